@@ -1,0 +1,9 @@
+"""Teams of AI agents, on Semantic Kernel.
+
+The public names are listed in `__init__.pyi` and imported on first use, so that `kernel-app --help` and a
+package's hooks do not pay for importing Semantic Kernel.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

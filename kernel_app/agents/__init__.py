@@ -1,0 +1,1 @@
+"""Everything that speaks, and the one loop that lets agents take turns."""

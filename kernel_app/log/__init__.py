@@ -1,0 +1,1 @@
+"""The session log: its events, and what is derived from them."""

@@ -1,0 +1,23 @@
+"""What a session needs from the place where its log is kept."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from kernel_app.log.events import Event
+
+
+class Store(Protocol):
+    """Durable session logs. Every method raises `StoreError` when the storage fails."""
+
+    def lock(self, session: str) -> AbstractAsyncContextManager[None]:
+        """Be the session's only writer: wait for others in this process, raise `SessionBusyError` for any other."""
+
+    async def load(self, session: str, after: int = 0) -> list[Event]:
+        """The events whose `seq` is above `after`, in order. An unknown session has none."""
+
+    async def append(self, session: str, events: Sequence[Event], *, team: str, erase: Sequence[int] = ()) -> None:
+        """Commit `events` and remove those whose `seq` is in `erase`, all or nothing.
+
+        The first append creates the session, under the name of its `team`.
+        """

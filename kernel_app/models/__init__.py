@@ -1,0 +1,1 @@
+"""Model services, and the requests and replies that they trade in."""

@@ -1,0 +1,1 @@
+"""What installed packages offer, found through the `kernel_app` entry point."""

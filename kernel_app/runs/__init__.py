@@ -1,0 +1,1 @@
+"""Teams, their sessions, and the runs within a session."""

@@ -1,0 +1,21 @@
+"""Registers the built-in plugins as any package would. Each is named as text, so it is imported only when used."""
+
+from kernel_app import Register, hookimpl
+
+
+@hookimpl
+def register_plugins(register: Register) -> None:
+    register("kernel_app_plugins.office:OfficePlugin")
+    register("kernel_app_plugins.dates:DateTimePlugin")
+
+
+@hookimpl
+def register_plugin_types(register: Register) -> None:
+    register("kernel_app_plugins.mcp:McpPlugin", "mcp")
+    register("kernel_app_plugins.openapi:openapi_plugin", "openapi")
+    register("kernel_app_plugins.prompts:prompts_plugin", "prompts")
+
+
+@hookimpl
+def register_models(register: Register) -> None:
+    register("kernel_app_plugins.local:LocalChatService", "local")
