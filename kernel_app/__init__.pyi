@@ -32,9 +32,9 @@ from .errors import ToolError as ToolError
 from .errors import needs_extra as needs_extra
 from .errors import unknown as unknown
 from .kernel import Kernel as Kernel
-from .log import events as events
-from .log.events import Event as Event
-from .log.events import Usage as Usage
+from . import events as events
+from .events import Event as Event
+from .events import Usage as Usage
 from .log.store import Store as Store
 from .models.contents import settings_of as settings_of
 from .models.contents import to_content as to_content

@@ -1,1 +1,1 @@
-"""The session log: its events, and what is derived from them."""
+"""What is derived from a session's log, and the protocol of the store that keeps it."""

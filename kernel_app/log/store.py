@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from kernel_app.log.events import Event
+from kernel_app.events import Event
 
 
 class Store(Protocol):
