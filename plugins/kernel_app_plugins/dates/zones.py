@@ -1,0 +1,44 @@
+"""Finds a time zone from its name or its city."""
+
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from kernel_app import ConfigError, KernelAppError, unknown
+
+_REGIONS = ("Africa", "America", "Asia", "Atlantic", "Australia", "Europe", "Indian", "Pacific")
+
+
+@cache
+def _names() -> dict[str, str]:
+    """Each zone under its name and its city. Bare names such as EST and CET are left out: people mean other things."""
+    zones = sorted(name for name in available_timezones() if "/" in name)
+    cities = {name.rpartition("/")[2]: name for name in zones if name.startswith(_REGIONS)}
+    names = {name: name for name in zones} | {"UTC": "UTC", "GMT": "UTC"}
+    return {key.lower(): name for key, name in (cities | names).items()}
+
+
+def find_zone(name: str, error: type[KernelAppError]) -> ZoneInfo:
+    """The zone called `name`: "Asia/Tokyo", "tokyo" or "UTC". Raises `error` if there is none."""
+    try:
+        if "/" in name or name == "UTC":  # spares the listing of every zone
+            return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        pass
+    if found := _names().get(name.strip().lower().replace(" ", "_")):
+        return ZoneInfo(found)
+    complaint = unknown("time zone", name[:100], set(_names().values()))
+    raise error(
+        complaint if "Did you mean" in complaint else f'no time zone "{name[:100]}". Use a name like Asia/Tokyo.'
+    )
+
+
+def user_zone(setting: str | None) -> ZoneInfo:
+    """The zone that a plugin's `timezone` setting names, or else the machine's."""
+    if setting:
+        return find_zone(setting, ConfigError)
+    import tzlocal
+
+    try:
+        return tzlocal.get_localzone()
+    except (LookupError, ValueError, OSError) as error:
+        raise ConfigError("Cannot tell this machine's time zone. Set `timezone`, such as Asia/Taipei.") from error

@@ -1,0 +1,137 @@
+"""All of a user's calendars as one: what is on, what is free, and changes that respect both."""
+
+import threading
+import unicodedata
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import TypedDict
+
+from kernel_app import ToolError, unknown
+
+from .document import Entry
+from .limits import MAX_DAYS
+from .sources import Source
+from .times import instant
+
+_NAMED_IN_ERRORS = 10
+
+
+class Listed(TypedDict):
+    """An event as a model is shown it. An all-day event has dates, and its `end` is its last day."""
+
+    summary: str
+    start: str
+    end: str
+    all_day: bool
+    location: str
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """When an event is: two dates or two UTC times. `end` is not part of it."""
+
+    start: date
+    end: date
+
+    def listed(self, summary: str, location: str, zone: tzinfo) -> Listed:
+        if isinstance(self.start, datetime):
+            start, end = (
+                instant(t, zone).astimezone(zone).isoformat(timespec="seconds") for t in (self.start, self.end)
+            )
+        else:
+            start, end = self.start.isoformat(), (self.end - timedelta(1)).isoformat()
+        return Listed(
+            summary=summary, start=start, end=end, all_day=not isinstance(self.start, datetime), location=location
+        )
+
+
+class Agenda:
+    """Reads every source, and writes to one while holding the locks of all, so that a clash check stays true."""
+
+    def __init__(self, sources: list[Source], zone: tzinfo) -> None:
+        self._sources, self._zone = sources, zone
+        self._writer = threading.Lock()
+
+    def on(self, first: date, last: date) -> list[Entry]:
+        """The events that overlap the days from `first` to `last`, in time order."""
+        if (last - first).days >= MAX_DAYS:
+            raise ToolError(f"{first} to {last} is longer than the limit of {MAX_DAYS} days.")
+        return [entry for _, entry in self._between(first, last + timedelta(1), self._sources)]
+
+    def listed(self, entry: Entry) -> Listed:
+        return self.slot_of(entry).listed(entry.summary, entry.location, self._zone)
+
+    def slot_of(self, entry: Entry) -> Slot:
+        if entry.all_day:
+            return Slot(entry.start.astimezone(self._zone).date(), entry.end.astimezone(self._zone).date())
+        return Slot(entry.start, entry.end)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold this from the look-up that a change rests on until the change is stored."""
+        with self._writer, ExitStack() as locks:
+            for source in sorted(self._sources, key=lambda source: source.lock_order):
+                if source.writable:
+                    locks.enter_context(source.locked())
+            yield
+
+    def destination(self, calendar: str) -> Source:
+        """The calendar of that name, or else the first that can be written."""
+        sources = self._named(calendar)
+        for source in sources:
+            if source.writable:
+                return source
+        raise sources[0].read_only()
+
+    def find(self, summary: str, when: date, calendar: str) -> tuple[Source, Entry]:
+        """The one event with this title on a day, or at a time. Titles match whole: a near miss must not be changed."""
+        day = date.fromordinal(when.toordinal())
+        that_day = self._between(day, day + timedelta(1), self._named(calendar))
+        found = [(source, entry) for source, entry in that_day if _plain(entry.summary) == _plain(summary)]
+        if isinstance(when, datetime):
+            found = [(source, entry) for source, entry in found if entry.start == when.astimezone(UTC)]
+        if not found:
+            others = self._named_events(that_day) or "no events"
+            raise ToolError(f'There is no "{summary}" on {when.isoformat()}. That day has {others}.')
+        if len({(source, entry.start, entry.end) for source, entry in found}) > 1:
+            raise ToolError(f"Several events match: {self._named_events(found)}. Give the time too, or the calendar.")
+        if not found[0][0].writable:
+            raise found[0][0].read_only()
+        return found[0]
+
+    def refuse_clash(self, slot: Slot, moving: Entry | None = None) -> None:
+        """Raise if a timed slot overlaps a busy event other than the one being moved, or its copy in another calendar."""
+        if not isinstance(slot.start, datetime):
+            return
+        overlapping = self._between(slot.start, slot.end, self._sources)
+        clashes = [(s, e) for s, e in overlapping if e.busy and e.start < e.end and not (moving and e.is_same(moving))]
+        if clashes:
+            raise ToolError(f"That time clashes with {self._named_events(clashes)}. Nothing was changed.")
+
+    def _between(self, start: date, stop: date, sources: list[Source]) -> list[tuple[Source, Entry]]:
+        span = instant(start, self._zone), instant(stop, self._zone)
+        found = [(s, entry) for s in sources for document in s.documents(*span) for entry in document.between(*span)]
+        return sorted(found, key=lambda pair: (pair[1].start, not pair[1].all_day, pair[1].end, pair[1].summary))
+
+    def _named(self, calendar: str) -> list[Source]:
+        named = [
+            s for s in self._sources if _plain(calendar) in ("", _plain(s.name), _plain(s.name).removesuffix(".ics"))
+        ]
+        if not named:
+            raise ToolError(unknown("calendar", calendar, [source.name for source in self._sources]))
+        return named
+
+    def _named_events(self, found: list[tuple[Source, Entry]]) -> str:
+        names = []
+        for source, entry in found[:_NAMED_IN_ERRORS]:
+            start, end = entry.start.astimezone(self._zone), entry.end.astimezone(self._zone)
+            when = "all day" if entry.all_day else f"{start:%Y-%m-%d %H:%M} to {end:%H:%M}"
+            names.append(f'"{entry.summary[:100]}" ({when}, in {source.name})')
+        more = len(found) - len(names)
+        return ", ".join(names) + (f" and {more} more" if more else "")
+
+
+def _plain(title: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", title).casefold().split())

@@ -1,0 +1,90 @@
+"""Cuts iCalendar bytes into components without parsing them.
+
+That is what lets a query parse only the events near its days, and a write leave every other byte as it was.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+_BOUNDARY = re.compile(
+    rb"^(?:\xef\xbb\xbf)?(?:(BEGIN|END):(VCALENDAR|VEVENT|VTIMEZONE)|X-WR-TIMEZONE[^:\n]*:(\S*))[ \t]*\r*(?:\n|\Z)",
+    re.I | re.M,
+)
+_LINE = re.compile(rb"(([\w-]*).*(?:\n[ \t].*)*\n?)")
+_FOLD = re.compile(rb"\r*\n[ \t]")
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """One component, from its BEGIN line to its END line, and where it lies in the file."""
+
+    offset: int
+    data: bytes
+
+    def properties(self, names: Collection[bytes]) -> list[tuple[bytes, bytes]]:
+        """The name and the unfolded line of each of its own properties that is among `names`."""
+        return [(name, _FOLD.sub(b"", line).rstrip()) for name, line in self._lines() if name in names]
+
+    def edited(self, drop: Collection[bytes], add: list[bytes]) -> bytes:
+        """Its bytes without the properties named in `drop`, and with the lines in `add`."""
+        begin, *rest = (line for name, line in self._lines() if name not in drop)
+        return b"".join([begin, *(in_style(line + b"\r\n", begin) for line in add), *rest])
+
+    def _lines(self) -> Iterator[tuple[bytes, bytes]]:
+        """Each logical line and its name. The lines of a nested component, such as an alarm, have no name."""
+        depth = 0
+        for line, name in _LINE.findall(self.data):
+            name = name.upper()
+            depth += name == b"BEGIN"
+            yield name if depth == 1 else b"", line
+            depth -= name == b"END"
+
+
+@dataclass(slots=True)
+class Outline:
+    """One VCALENDAR: its events, its zones, and the offset of its END line."""
+
+    events: list[Block] = field(default_factory=list)
+    zones: list[Block] = field(default_factory=list)
+    default_zone: str = ""
+    end: int = 0
+
+
+def outlines(data: bytes) -> list[Outline]:
+    """The calendars in `data`. A file that was cut short is refused, or its missing events would read as free time."""
+    found: list[Outline] = []
+    opened: list[tuple[bytes, int]] = []
+    for match in _BOUNDARY.finditer(data):
+        edge, kind = (match[1] or b"").upper(), (match[2] or b"").upper()
+        if not edge:
+            if len(opened) == 1:
+                found[-1].default_zone = match[3].decode()
+        elif edge == b"BEGIN" and len(opened) == (kind != b"VCALENDAR"):
+            opened.append((kind, match.start()))
+            found += [Outline()] if kind == b"VCALENDAR" else []
+        elif edge == b"END" and opened and opened[-1][0] == kind:
+            _, start = opened.pop()
+            if kind == b"VCALENDAR":
+                found[-1].end = match.start()
+            else:
+                (found[-1].events if kind == b"VEVENT" else found[-1].zones).append(
+                    Block(start, data[start : match.end()])
+                )
+        else:
+            raise ValueError(f"line {line_at(data, match.start())} has an unexpected {edge.decode()}:{kind.decode()}")
+    if opened:
+        raise ValueError(f"it is cut short: END:{opened[-1][0].decode()} is missing")
+    if not found:
+        raise ValueError("it is not an iCalendar (.ics) file in UTF-8: no line says BEGIN:VCALENDAR")
+    return found
+
+
+def line_at(data: bytes, offset: int) -> int:
+    """The number of the line that starts at `offset`."""
+    return data.count(b"\n", 0, offset) + 1
+
+
+def in_style(lines: bytes, model: bytes) -> bytes:
+    """CRLF `lines` with the line ending that `model` uses."""
+    return lines if b"\r\n" in model else lines.replace(b"\r\n", b"\n")

@@ -1,0 +1,110 @@
+"""One piece of iCalendar data (a file, a feed or a CalDAV resource), indexed by day."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta, tzinfo
+from itertools import islice
+from time import monotonic
+
+from icalendar import Event
+
+from kernel_app import ToolError
+
+from .blocks import line_at, outlines
+from .limits import MAX_EVENTS, MAX_SECONDS
+from .series import Part, Series
+from .times import Times, instant, values
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One instance of an event. `start` and `end` are in UTC, where they compare rightly across clock changes."""
+
+    summary: str
+    location: str
+    start: datetime
+    end: datetime
+    all_day: bool
+    busy: bool
+    recurrence_id: date
+    series: Series
+    document: "Document"
+
+    def is_same(self, other: "Entry") -> bool:
+        """Whether both are one instance of one event, perhaps as two calendars hold it."""
+        uid, other_uid = (entry.series.parts[0].raw(b"UID") or entry.series for entry in (self, other))
+        return (uid, self.start, self.recurrence_id) == (other_uid, other.start, other.recurrence_id)
+
+
+class Document:
+    """Answers which events overlap a span. Its bytes never change: a write makes a new document."""
+
+    def __init__(self, name: str, data: bytes, zone: tzinfo) -> None:
+        self.name, self.data, self.zone = name, data, zone
+        try:
+            self.outlines = outlines(data)
+        except ValueError as error:
+            raise ToolError(f"Cannot read the calendar {name}: {error}.") from None
+        by_uid: dict[bytes | int, list[Part]] = defaultdict(list)
+        for outline in self.outlines:
+            times = Times(outline, zone)
+            for block in outline.events:
+                part = Part.of(block, times)
+                by_uid[part.raw(b"UID") or block.offset].append(part)
+        self._series = [Series(parts) for parts in by_uid.values()]
+        self._latest: tuple[datetime, datetime, list[Entry]] | None = None
+
+    def between(self, start: datetime, stop: datetime) -> list[Entry]:
+        """The instances that overlap the span and are not cancelled."""
+        if (latest := self._latest) and latest[:2] == (start, stop):
+            return latest[2]
+        entries = list(islice(self._entries(start, stop), MAX_EVENTS + 1))
+        if len(entries) > MAX_EVENTS:
+            raise ToolError(f"{self.name} has more than the limit of {MAX_EVENTS:,} events in those days.")
+        self._latest = start, stop, entries
+        return entries
+
+    def _entries(self, start: datetime, stop: datetime) -> Iterator[Entry]:
+        first, last = start.toordinal(), stop.toordinal()
+        # The library reads dates and floating times in the zone of the span.
+        span = start.astimezone(self.zone), stop.astimezone(self.zone)
+        deadline = monotonic() + MAX_SECONDS
+        for series in self._series:
+            if series.first > last or series.last < first:
+                continue
+            if monotonic() > deadline:
+                raise ToolError(f"The repeating events of {self.name} take over the limit of {MAX_SECONDS} seconds.")
+            try:
+                for event in series.between(*span):
+                    if _text(event, "STATUS").upper() != "CANCELLED":
+                        yield self._entry(event, series)
+            except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+                raise self._unreadable(series, error) from error
+
+    def _entry(self, event: Event, series: Series) -> Entry:
+        start, end = event["DTSTART"].dt, event["DTEND"].dt
+        all_day = not isinstance(start, datetime)
+        return Entry(
+            summary=_text(event, "SUMMARY"),
+            location=_text(event, "LOCATION"),
+            start=instant(start, self.zone),
+            end=instant(end + timedelta(all_day and end == start), self.zone),
+            all_day=all_day,
+            busy=_text(event, "TRANSP").upper() != "TRANSPARENT",
+            recurrence_id=event["RECURRENCE-ID"].dt,
+            series=series,
+            document=self,
+        )
+
+    def _unreadable(self, series: Series, error: Exception) -> ToolError:
+        part = series.parts[0]
+        title = part.raw(b"SUMMARY").decode(errors="replace")[:60]
+        cause = "its text is not UTF-8" if isinstance(error, UnicodeError) else str(error)[:200]
+        return ToolError(
+            f'{self.name}:{line_at(self.data, part.block.offset)}: cannot use the event "{title}": {cause}.'
+        )
+
+
+def _text(event: Event, name: str) -> str:
+    return next((str(value).strip() for value in values(event, name)), "")

@@ -1,0 +1,105 @@
+"""A calendar in an .ics file."""
+
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, tzinfo
+from pathlib import Path
+
+from icalendar import Event
+
+from kernel_app import ConfigError, ToolError
+
+from ..blocks import outlines
+from ..document import Document
+from ..edits import added
+from ..limits import MAX_BYTES, MAX_SECONDS, TOO_BIG
+from .source import Source
+
+
+class CalendarFile(Source):
+    """Read again for every query, which is cheap, and indexed again only when its bytes differ."""
+
+    def __init__(self, path: Path, zone: tzinfo) -> None:
+        self.name, self.path, self._zone = path.name, path.resolve(), zone
+        self.lock_order = str(self.path)
+        self._document: Document | None = None
+        self._indexing = threading.Lock()
+        if not self.path.is_file():
+            raise ConfigError(f"The calendar {path} {'is not a file' if self.path.exists() else 'does not exist'}.")
+        try:
+            outlines(self._read())
+        except ValueError as error:
+            raise ConfigError(f"Cannot read the calendar {path}: {error}.") from None
+        except ToolError as error:
+            raise ConfigError(str(error)) from None
+
+    @property
+    def writable(self) -> bool:
+        return os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
+
+    def documents(self, start: datetime, stop: datetime) -> list[Document]:
+        return [self._current()]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=MAX_SECONDS)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise ToolError(f"Another process has kept {self.name} locked for {MAX_SECONDS} seconds.") from None
+        except OSError as error:
+            raise ToolError(f"Cannot lock the calendar {self.name}: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def add(self, event: Event) -> None:
+        document = self._current()
+        self.replace(document, added(document, event))
+
+    def replace(self, document: Document, data: bytes) -> None:
+        if len(data) > MAX_BYTES:
+            raise ToolError(f"With this change the calendar {self.name} {TOO_BIG}.")
+        try:
+            with tempfile.TemporaryDirectory(dir=self.path.parent, prefix=f".{self.path.name}.") as folder:
+                draft = Path(folder, "draft")
+                self._write(draft, data)
+                if self._read() != document.data:  # calendar programs do not take our lock
+                    raise self.changed_meanwhile()
+                draft.replace(self.path)
+        except OSError as error:
+            raise ToolError(f"Cannot write the calendar {self.name}: {error.strerror}.") from error
+
+    def _write(self, draft: Path, data: bytes) -> None:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        shutil.copymode(self.path, draft)
+        if hasattr(os, "chown"):
+            status = self.path.stat()
+            with suppress(PermissionError):
+                os.chown(draft, -1, status.st_gid)
+                os.chown(draft, status.st_uid, -1)
+
+    def _current(self) -> Document:
+        with self._indexing:
+            data = self._read()
+            if self._document is None or self._document.data != data:
+                self._document = Document(self.name, data, self._zone)
+            return self._document
+
+    def _read(self) -> bytes:
+        try:
+            if self.path.stat().st_size > MAX_BYTES:
+                raise ToolError(f"The calendar {self.name} {TOO_BIG}.")
+            return self.path.read_bytes()
+        except OSError as error:
+            raise ToolError(f"Cannot read the calendar {self.name}: {error.strerror}.") from error
