@@ -28,9 +28,9 @@ _AMOUNT = rf"(?P<count>\d+|{_any(NUMBERS)}) ?[个かヶカ]?(?P<unit>{_any(UNITS
 _MONTH = rf"(?P<month>{_any(MONTHS)})"
 
 
-def shifted(start: D, **amounts: int) -> D:
+def shifted(start: D, *, years: int = 0, months: int = 0, weeks: int = 0, days: int = 0) -> D:
     """`start` plus years, months, weeks and days. A month after January 31 is the last day of February."""
-    return start + relativedelta(None, None, **amounts)  # type: ignore[arg-type]
+    return start + relativedelta(years=years, months=months, weeks=weeks, days=days)
 
 
 def _weekday(word: str) -> int:

@@ -15,7 +15,7 @@ _NIGHT = "night|晚上|夜"
 _PART = f"{_MORNING}|{_NIGHT}|pm|afternoon|evening|下午|中午|傍晚|午後|夕方"
 _CLOCK = (
     r"(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d))?|点(?:(?P<half>半)|(?P<fen>\d\d?)分?|钟)?|(?= ?[ap]m))"
-    r"|(?P<noon>noon|midday|正午)|(?P<midnight>midnight)"
+    r"|(?P<noon>(?<!after)noon|midday|正午)|(?P<midnight>midnight)"
 )
 _TIME = re.compile(rf"(?P<before>{_PART})? ?(?<![\d:])(?:{_CLOCK})(?: ?(?:in )?(?P<after>{_PART}))?")
 _ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*(?:Z|[+-][\d:]+)?")
@@ -49,7 +49,7 @@ def resolve_time(phrase: str) -> time:
 
 
 def resolve_moment(phrase: str, now: datetime, default_day: date | None = None) -> date:
-    """A datetime in the zone of `now` if `phrase` has a time, else a date. A time alone is on `default_day` or today."""
+    """A datetime in the zone of `now` if `phrase` has a time, else a date. A lone time is on `default_day`."""
     if _ISO_MOMENT.fullmatch(phrase.strip()):
         day = resolve_day(phrase, now.date())
         try:
@@ -58,7 +58,7 @@ def resolve_moment(phrase: str, now: datetime, default_day: date | None = None) 
             raise ToolError(f'"{phrase}" is not a real time: {error}.') from None
         return moment.astimezone(now.tzinfo) if moment.tzinfo else _placed(moment, now.tzinfo)
     text = normalized(phrase)
-    if text in ("now", "现在", "現在", "今"):
+    if text in ("now", "现在", "今"):
         return now
     if not (match := _TIME.search(text)):
         if re.search(rf"(?:{_PART})$", text):

@@ -40,7 +40,7 @@ UNITS = {
 }
 
 _DIGITS = str.maketrans("〇零一二两三四五六七八九", "001223456789")
-_ONE_SCRIPT = str.maketrans("周后這個禮號點兩時鐘", "週後这个礼号点两点钟")
+_ONE_SCRIPT = str.maketrans("周后這個禮號點兩時鐘來現", "週後这个礼号点两点钟来现")
 _SPELLINGS = {
     r"星期|礼拜": "週",
     r"\b(?:on|at|the|of|o'clock)\b|[,、。?!的の]|\.$": " ",

@@ -13,7 +13,7 @@ from kernel_app import ToolError, unknown
 from .document import Entry
 from .limits import MAX_DAYS
 from .sources import Source
-from .times import instant
+from .times import day_of, instant
 
 _NAMED_IN_ERRORS = 10
 
@@ -51,7 +51,8 @@ class Agenda:
     """Reads every source, and writes to one while holding the locks of all, so that a clash check stays true."""
 
     def __init__(self, sources: list[Source], zone: tzinfo) -> None:
-        self._sources, self._zone = sources, zone
+        self._sources = list({source.place or source: source for source in sources}.values())
+        self._zone = zone
         self._writer = threading.Lock()
 
     def on(self, first: date, last: date) -> list[Entry]:
@@ -72,7 +73,7 @@ class Agenda:
     def writing(self) -> Iterator[None]:
         """Hold this from the look-up that a change rests on until the change is stored."""
         with self._writer, ExitStack() as locks:
-            for source in sorted(self._sources, key=lambda source: source.lock_order):
+            for source in sorted(self._sources, key=lambda source: source.place):
                 if source.writable:
                     locks.enter_context(source.locked())
             yield
@@ -87,7 +88,7 @@ class Agenda:
 
     def find(self, summary: str, when: date, calendar: str) -> tuple[Source, Entry]:
         """The one event with this title on a day, or at a time. Titles match whole: a near miss must not be changed."""
-        day = date.fromordinal(when.toordinal())
+        day = day_of(when)
         that_day = self._between(day, day + timedelta(1), self._named(calendar))
         found = [(source, entry) for source, entry in that_day if _plain(entry.summary) == _plain(summary)]
         if isinstance(when, datetime):
@@ -102,7 +103,7 @@ class Agenda:
         return found[0]
 
     def refuse_clash(self, slot: Slot, moving: Entry | None = None) -> None:
-        """Raise if a timed slot overlaps a busy event other than the one being moved, or its copy in another calendar."""
+        """Raise if a timed slot overlaps a busy event, other than the one being moved or a copy of it."""
         if not isinstance(slot.start, datetime):
             return
         overlapping = self._between(slot.start, slot.end, self._sources)

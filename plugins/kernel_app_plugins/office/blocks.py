@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 _BOUNDARY = re.compile(
-    rb"^(?:\xef\xbb\xbf)?(?:(BEGIN|END):(VCALENDAR|VEVENT|VTIMEZONE)|X-WR-TIMEZONE[^:\n]*:(\S*))[ \t]*\r*(?:\n|\Z)",
+    rb"^(?:\xef\xbb\xbf)?(?:(BEGIN|END):([\w-]{1,40})|X-WR-TIMEZONE[^:\n]*:(\S*))[ \t]*\r*(?:\n|\Z)",
     re.I | re.M,
 )
+_DEPTHS = {b"VCALENDAR": [0], b"VEVENT": [1], b"VTIMEZONE": [1]}
 _LINE = re.compile(rb"(([\w-]*).*(?:\n[ \t].*)*\n?)")
 _FOLD = re.compile(rb"\r*\n[ \t]")
 
@@ -60,17 +61,17 @@ def outlines(data: bytes) -> list[Outline]:
         if not edge:
             if len(opened) == 1:
                 found[-1].default_zone = match[3].decode()
-        elif edge == b"BEGIN" and len(opened) == (kind != b"VCALENDAR"):
+        elif edge == b"BEGIN" and len(opened) in _DEPTHS.get(kind, range(1, 8)):
             opened.append((kind, match.start()))
-            found += [Outline()] if kind == b"VCALENDAR" else []
+            if kind == b"VCALENDAR":
+                found.append(Outline())
         elif edge == b"END" and opened and opened[-1][0] == kind:
             _, start = opened.pop()
             if kind == b"VCALENDAR":
                 found[-1].end = match.start()
-            else:
-                (found[-1].events if kind == b"VEVENT" else found[-1].zones).append(
-                    Block(start, data[start : match.end()])
-                )
+            elif kind in _DEPTHS:
+                blocks = found[-1].events if kind == b"VEVENT" else found[-1].zones
+                blocks.append(Block(start, data[start : match.end()]))
         else:
             raise ValueError(f"line {line_at(data, match.start())} has an unexpected {edge.decode()}:{kind.decode()}")
     if opened:

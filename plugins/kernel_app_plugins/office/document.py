@@ -13,8 +13,9 @@ from kernel_app import ToolError
 
 from .blocks import line_at, outlines
 from .limits import MAX_EVENTS, MAX_SECONDS
-from .series import Part, Series
-from .times import Times, instant, values
+from .part import Part
+from .series import Series
+from .times import Times, instant, time_of, values
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +68,6 @@ class Document:
 
     def _entries(self, start: datetime, stop: datetime) -> Iterator[Entry]:
         first, last = start.toordinal(), stop.toordinal()
-        # The library reads dates and floating times in the zone of the span.
-        span = start.astimezone(self.zone), stop.astimezone(self.zone)
         deadline = monotonic() + MAX_SECONDS
         for series in self._series:
             if series.first > last or series.last < first:
@@ -76,23 +75,27 @@ class Document:
             if monotonic() > deadline:
                 raise ToolError(f"The repeating events of {self.name} take over the limit of {MAX_SECONDS} seconds.")
             try:
-                for event in series.between(*span):
-                    if _text(event, "STATUS").upper() != "CANCELLED":
-                        yield self._entry(event, series)
+                margin = _margin(series.zone, self.zone, start)
+                for event in series.between(start - margin, stop + margin):
+                    entry = self._entry(event, series)
+                    overlaps = entry.start < stop and (entry.end > start or entry.start >= start)
+                    if overlaps and _text(event, "STATUS").upper() != "CANCELLED":
+                        yield entry
             except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
                 raise self._unreadable(series, error) from error
 
     def _entry(self, event: Event, series: Series) -> Entry:
-        start, end = event["DTSTART"].dt, event["DTEND"].dt
+        start, end = time_of(event, "DTSTART"), time_of(event, "DTEND")
         all_day = not isinstance(start, datetime)
+        zone = self.zone if all_day else series.zone
         return Entry(
             summary=_text(event, "SUMMARY"),
             location=_text(event, "LOCATION"),
-            start=instant(start, self.zone),
-            end=instant(end + timedelta(all_day and end == start), self.zone),
+            start=instant(start, zone),
+            end=instant(end + timedelta(all_day and end == start), zone),
             all_day=all_day,
             busy=_text(event, "TRANSP").upper() != "TRANSPARENT",
-            recurrence_id=event["RECURRENCE-ID"].dt,
+            recurrence_id=series.due(time_of(event, "RECURRENCE-ID")),
             series=series,
             document=self,
         )
@@ -104,6 +107,12 @@ class Document:
         return ToolError(
             f'{self.name}:{line_at(self.data, part.block.offset)}: cannot use the event "{title}": {cause}.'
         )
+
+
+def _margin(series_zone: tzinfo, user_zone: tzinfo, moment: datetime) -> timedelta:
+    """A series is searched by its own clocks, which may repeat an hour, but its all-day instances lie by the user's."""
+    here, there = (moment.astimezone(zone).replace(tzinfo=None) for zone in (user_zone, series_zone))
+    return abs(here - there) + timedelta(hours=1)
 
 
 def _text(event: Event, name: str) -> str:

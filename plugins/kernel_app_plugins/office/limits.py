@@ -44,5 +44,6 @@ def check_rule(rule: vRecur, start: date) -> None:
     # dateutil gives up only at the year 9999, so try the rule from a year just before that with the same calendar.
     year = next(y for y in range(9971, 9900, -1) if calendar.monthrange(y, 2) == calendar.monthrange(start.year, 2))
     endless = vRecur({part: value for part, value in rule.items() if part not in ("COUNT", "UNTIL")})
-    if next(iter(rrulestr(endless.to_ical().decode(), dtstart=datetime(year, *start.timetuple()[1:6]))), None) is None:
+    text = endless.to_ical().decode()  # type: ignore[no-untyped-call]
+    if next(iter(rrulestr(text, dtstart=datetime(year, *start.timetuple()[1:6]))), None) is None:
         raise ValueError("its RRULE matches no date in 28 years")

@@ -18,6 +18,7 @@ from .agenda import Agenda, Slot
 from .free_time import WorkingTime, free_time
 from .limits import MAX_DAYS
 from .sources import open_source
+from .times import day_of
 
 Day = Annotated[str, 'The day: "today", "tomorrow", a weekday, or YYYY-MM-DD']
 Days = Annotated[str, 'The first day ("tomorrow", a weekday, YYYY-MM-DD), or "this week" or "next week"']
@@ -164,7 +165,7 @@ class OfficePlugin:
 
     def _slot(self, start: date, end: str, length: timedelta) -> Slot:
         """From `start` to the phrase `end`, or else for `length`."""
-        stop = resolve_moment(end, self._now(), date.fromordinal(start.toordinal())) if end.strip() else None
+        stop = resolve_moment(end, self._now(), day_of(start)) if end.strip() else None
         if stop and isinstance(stop, datetime) != isinstance(start, datetime):
             raise ToolError("Give a time for both the start and the end, or for neither if it lasts all day.")
         if isinstance(start, datetime):

@@ -1,85 +1,23 @@
 """The events that share a UID: a single event, or a repeating one with its changed instances."""
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta, tzinfo
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import recurring_ical_events
-from icalendar import Event, vDuration, vRecur
+from icalendar import Event, vDDDLists, vDDDTypes, vRecur
 
-from .blocks import Block
-from .limits import MAX_EVENT_BYTES, check_repeats, check_rule
-from .times import Times, values
+from .limits import check_repeats
+from .part import Part, latest
+from .times import day_of, instant, time_of, values
 
-_WHEN = {b"DTSTART", b"DTEND", b"DURATION", b"RRULE", b"RDATE", b"RECURRENCE-ID"}
-_READ = _WHEN | {b"UID", b"EXDATE", b"EXRULE", b"SEQUENCE", b"SUMMARY", b"LOCATION", b"STATUS", b"TRANSP"}
-_DAY = re.compile(rb"(?::|UNTIL=)(\d{8})", re.I)
-_ALWAYS = (date.min.toordinal(), date.max.toordinal())
-# No two zones are further apart than this, so days can be compared before any zone is known.
-_ZONE_SLACK = 2
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    """One VEVENT. `lines` are the properties that a schedule needs, which are parsed on first use."""
-
-    block: Block
-    lines: list[tuple[bytes, bytes]]
-    times: Times
-
-    @classmethod
-    def of(cls, block: Block, times: Times) -> "Part":
-        return cls(block, block.properties(_READ), times)
-
-    def raw(self, name: bytes) -> bytes:
-        """The unparsed value of a property, or nothing."""
-        return next((line.partition(b":")[2] for key, line in self.lines if key == name), b"")
-
-    def reach(self) -> tuple[int, int]:
-        """The ordinals of two days that all its instances lie between. Whatever is unusual reaches every day."""
-        when = [(name, line) for name, line in self.lines if name in _WHEN]
-        lines = dict(when)
-        if len(lines) < len(when) or b"RDATE" in lines or b"RANGE" in lines.get(b"RECURRENCE-ID", b"").upper():
-            return _ALWAYS
-        try:
-            start = _ordinal(lines[b"DTSTART"])
-            end = _ordinal(lines[b"DTEND"]) if b"DTEND" in lines else start
-            if b"DURATION" in lines:
-                end += vDuration.from_ical(self.raw(b"DURATION").decode()).days + 1
-            first, last = sorted((start, end))
-            if rule := lines.get(b"RRULE"):
-                last = max(last, _ordinal(rule) + last - first) if b"UNTIL=" in rule.upper() else _ALWAYS[1]
-        except (LookupError, ValueError):
-            return _ALWAYS
-        return first - _ZONE_SLACK, last + _ZONE_SLACK
-
-    @cached_property
-    def event(self) -> Event:
-        text = b"\r\n".join([b"BEGIN:VEVENT", *(line for _, line in self.lines), b"END:VEVENT"])
-        if len(text) > MAX_EVENT_BYTES:
-            raise ValueError(f"its title, place and dates exceed the limit of {MAX_EVENT_BYTES // 1000} kB")
-        event = cast(Event, Event.from_ical(text.decode()))
-        for name, problem in event.errors:
-            raise ValueError(f"its {name or 'text'} cannot be read ({problem[:120]})")
-        if "EXRULE" in event:
-            raise ValueError("it has an EXRULE, which is no longer part of iCalendar")
-        if len(values(event, "DTSTART")) != 1 or len(values(event, "DTEND")) > 1:
-            raise ValueError("it needs one DTSTART and at most one DTEND")
-        self.times.settle(event)
-        for rule in values(event, "RRULE"):
-            check_rule(rule, event["DTSTART"].dt)
-        return event
-
-
-def _ordinal(line: bytes) -> int:
-    return date.fromisoformat(_DAY.findall(line)[-1].decode()).toordinal()
+# A later UNTIL means "for ever", and could overflow in another zone.
+_FOR_EVER = datetime(9000, 1, 1)
 
 
 class Series:
-    """The parts with one UID, and the days that they can touch."""
+    """The parts with one UID, and the ordinals of the `first` and `last` day that they can touch."""
 
     def __init__(self, parts: list[Part]) -> None:
         self.parts = parts
@@ -87,25 +25,94 @@ class Series:
         self.first = min(first for first, _ in reaches)
         self.last = max(last for _, last in reaches)
 
+    @cached_property
+    def master(self) -> Part | None:
+        """The part that the others are changes to. An invitation to a single instance has none."""
+        return latest(part for part in self.parts if not part.is_change)
+
+    @cached_property
+    def zone(self) -> tzinfo:
+        """The zone by whose clocks it repeats."""
+        return getattr(self._start, "tzinfo", None) or self.parts[0].times.user_zone
+
     def between(self, start: datetime, stop: datetime) -> Iterator[Event]:
-        """Its instances that overlap the span, each as an event with its own times and RECURRENCE-ID."""
+        """Its instances in or just before the span, with their own RECURRENCE-ID. Floating times are in `zone`."""
         for rule, first in self._rules:
             check_repeats(rule, first, (stop + self._lead).date())
-        for instance in self._expanded.between(start, stop):
-            yield instance.as_component(keep_recurrence_attributes=False)
+        for instance in self._expansion.between(
+            (start - self._longest_period).astimezone(self.zone), stop.astimezone(self.zone)
+        ):
+            yield cast(Event, instance.as_component(keep_recurrence_attributes=False))
+
+    def due(self, recurrence_id: date) -> date:
+        """When an instance was due, in one form however it was written: a date if the series is all-day, else UTC."""
+        if not isinstance(self._start, datetime):
+            return day_of(recurrence_id) if self._start else instant(recurrence_id, self.zone)
+        if not isinstance(recurrence_id, datetime):
+            recurrence_id = datetime.combine(recurrence_id, self._start.time())
+        return instant(recurrence_id, self.zone)
+
+    @cached_property
+    def _start(self) -> date | None:
+        return time_of(self.master.event, "DTSTART") if self.master else None
 
     @cached_property
     def _rules(self) -> list[tuple[vRecur, date]]:
-        events = [part.event for part in self.parts]
-        return [(rule, date.fromordinal(e["DTSTART"].dt.toordinal())) for e in events for rule in values(e, "RRULE")]
+        rules = values(self.master.event, "RRULE") if self.master else []
+        return [(rule, day_of(self._start)) for rule in rules if self._start]
 
     @cached_property
     def _lead(self) -> timedelta:
         """How far past a span the rules are expanded, because later instances were moved back."""
-        return max(
-            (part.extend_query_span_by[1] for part in self._expanded.this_and_future_components), default=timedelta()
-        )
+        leads = (part.extend_query_span_by[1] for part in self._expansion.this_and_future_components)
+        return max(leads, default=timedelta())
 
     @cached_property
-    def _expanded(self) -> recurring_ical_events.Series:
-        return recurring_ical_events.Series([recurring_ical_events.EventAdapter(part.event) for part in self.parts])
+    def _longest_period(self) -> timedelta:
+        """An RDATE may last longer than its event, which the library does not allow for when it searches."""
+        return max(self._expansion.recurrence.replace_ends.values(), default=timedelta())
+
+    @cached_property
+    def _expansion(self) -> recurring_ical_events.Series:
+        repeats = self.master and self.master.repeats
+        events = [self._on_the_wall(part) if repeats else part.event for part in self.parts]
+        return recurring_ical_events.Series([recurring_ical_events.EventAdapter(event) for event in events])
+
+    def _on_the_wall(self, part: Part) -> Event:
+        """A copy of the part whose repetition is all in the wall-clock time of `zone`.
+
+        Given zones, the library lets an exception match by local time or by UTC, so that cancelling 17:00 in Taipei
+        also hides 09:00. It also drops the last day of a rule whose UNTIL is a date.
+        """
+        event = part.event.copy()
+        for name in {"DTSTART", "DTEND"} & set(event):
+            value = time_of(event, name)
+            if isinstance(value, datetime) and value.tzinfo:
+                event[name] = vDDDTypes(value.astimezone(self.zone) if part.is_change else self._wall(value))
+        if part.is_change:
+            due = self._wall(self.due(time_of(event, "RECURRENCE-ID")))
+            event["RECURRENCE-ID"] = vDDDTypes(
+                due, params={"RANGE": "THISANDFUTURE"} if part.changes_later_ones else {}
+            )
+        for name in {"EXDATE", "RDATE"} & set(event):
+            event[name] = [vDDDLists([self._wall(d.dt)]) for dates in values(event, name) for d in dates.dts]
+        if "RRULE" in event:
+            event["RRULE"] = [self._ending_on_the_wall(rule) for rule in values(event, "RRULE")]
+        return event
+
+    def _ending_on_the_wall(self, rule: vRecur) -> vRecur:
+        if "UNTIL" not in rule or not isinstance(self._start, datetime):
+            return rule
+        until = rule["UNTIL"][0]
+        if not isinstance(until, datetime):
+            until = datetime.combine(until, time(23, 59, 59))
+        return vRecur({**rule, "UNTIL": [_FOR_EVER if until.year > _FOR_EVER.year else self._wall(until)]})
+
+    def _wall(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(self._wall, value))
+        if not isinstance(value, datetime):
+            return value
+        if not isinstance(self._start, datetime):
+            return value.date()
+        return value.astimezone(self.zone).replace(tzinfo=None) if value.tzinfo else value

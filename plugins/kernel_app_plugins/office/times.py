@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, date, datetime, time, tzinfo
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 from icalendar import Component, Event, Parameters, Timezone, vDDDTypes
@@ -19,10 +19,23 @@ def instant(value: date, zone: tzinfo) -> datetime:
     return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
 
 
+def day_of(value: date) -> date:
+    """A date as it is, and the date of a datetime."""
+    return value.date() if isinstance(value, datetime) else value
+
+
 def values(event: Component, name: str) -> list[Any]:
     """The values of a property that may come any number of times."""
     found = event.get(name, [])
     return found if isinstance(found, list) else [found]
+
+
+def time_of(component: Component, name: str) -> date:
+    """The date or datetime that a property holds."""
+    value = values(component, name)[0].dt
+    if not isinstance(value, date):
+        raise ValueError(f"its {name} is not a date")
+    return value
 
 
 class Times:
@@ -35,29 +48,29 @@ class Times:
     def __init__(self, outline: Outline, user_zone: tzinfo) -> None:
         self._outline = outline
         self._default = _iana(outline.default_zone)
-        self._floating = self._default or user_zone
+        self.user_zone = user_zone
 
     def settle(self, event: Event) -> None:
-        """Give each time of a freshly parsed event its true zone, and make each UNTIL comparable with its start."""
+        """Give each time of a freshly parsed event its true zone."""
         for name in ("DTSTART", "DTEND", "RECURRENCE-ID", "EXDATE", "RDATE"):
             for prop in values(event, name):
                 for value in getattr(prop, "dts", [prop]):
                     value.dt = self._settled(value.dt, prop.params)
-        start = event["DTSTART"].dt
-        for rule in values(event, "RRULE"):
-            if "UNTIL" in rule and isinstance(start, datetime):
-                rule["UNTIL"] = [self._until(rule["UNTIL"][0], start)]
+        if not isinstance(time_of(event, "DTSTART"), datetime):
+            for rule in values(event, "RRULE"):
+                if "UNTIL" in rule:
+                    rule["UNTIL"] = [self._last_day(rule["UNTIL"][0])]
 
     def written(self, value: date, like: Event) -> vDDDTypes:
         """`value` as a property in the form of the event's start: in its zone, in UTC, or floating."""
         if not isinstance(value, datetime):
             return vDDDTypes(value)
-        start = like["DTSTART"]
-        moment = instant(value, self._floating)
+        start = values(like, "DTSTART")[0]
+        moment = instant(value, self.user_zone)
         tzid = start.params.get("TZID")
         if not isinstance(start.dt, datetime) or (start.dt.tzinfo and not tzid):
             return vDDDTypes(moment)
-        wall = moment.astimezone(start.dt.tzinfo or self._floating)
+        wall = moment.astimezone(start.dt.tzinfo or self.user_zone)
         if wall.fold:  # only UTC can name the second pass of a repeated hour
             return vDDDTypes(moment)
         prop = vDDDTypes(wall.replace(tzinfo=None))
@@ -77,11 +90,12 @@ class Times:
             return value.astimezone(self._default) if value.tzinfo else value.replace(tzinfo=self._default)
         return value
 
-    def _until(self, until: date, start: datetime) -> datetime:
-        last = until if isinstance(until, datetime) else datetime.combine(until, time(23, 59, 59))
-        last = datetime(9000, 1, 1) if last.year > 9000 else last  # "forever" would overflow in another zone
-        moment = instant(last, start.tzinfo or self._floating)
-        return moment if start.tzinfo else moment.astimezone(self._floating).replace(tzinfo=None)
+    def _last_day(self, until: date) -> date:
+        """Outlook ends an all-day series at the midnight that starts its last day, in UTC: often on the day before."""
+        if isinstance(until, datetime) and until.tzinfo and until.year < date.max.year:
+            local = (until.astimezone(self._zone(tzid)) for tzid in self._defined)
+            until = next((moment for moment in local if moment.time() == time()), until)
+        return day_of(until)
 
     def _zone(self, tzid: str) -> tzinfo:
         defined = self._defined.get(tzid)
@@ -106,10 +120,10 @@ def _iana(name: str) -> ZoneInfo | None:
 
 @lru_cache(maxsize=64)
 def _custom(definition: bytes) -> tzinfo:
-    zone = Timezone.from_ical(definition)
+    zone = cast(Timezone, Timezone.from_ical(definition))
     for part in zone.subcomponents:
         for rule in values(part, "RRULE"):
-            check_rule(rule, part["DTSTART"].dt)
+            check_rule(rule, time_of(part, "DTSTART"))
             if rule["FREQ"] != ["YEARLY"] or len(rule.get("BYHOUR", [])) > 1:
                 raise ValueError("its time zone changes by a rule that is not yearly")
-    return zone.to_tz(lookup_tzid=False)
+    return cast(tzinfo, zone.to_tz(lookup_tzid=False))

@@ -25,7 +25,7 @@ class CalendarFile(Source):
 
     def __init__(self, path: Path, zone: tzinfo) -> None:
         self.name, self.path, self._zone = path.name, path.resolve(), zone
-        self.lock_order = str(self.path)
+        self.place = str(self.path)
         self._document: Document | None = None
         self._indexing = threading.Lock()
         if not self.path.is_file():

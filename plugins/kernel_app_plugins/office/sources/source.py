@@ -15,8 +15,8 @@ class Source(ABC):
     """A calendar, read-only unless a subclass says otherwise. `name` is shown to models and holds no secret."""
 
     name: str
-    # Every process takes its locks in this order, so that no two wait for each other.
-    lock_order = ""
+    # A file's real path. Every process takes its locks in this order, so that no two wait for each other.
+    place = ""
 
     @property
     def writable(self) -> bool:

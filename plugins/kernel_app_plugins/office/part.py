@@ -1,0 +1,99 @@
+"""One VEVENT: cheap to place among the days, and parsed only when a query comes near it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import cast
+
+from icalendar import Event, vDuration
+
+from .blocks import Block
+from .limits import MAX_EVENT_BYTES, check_rule
+from .times import Times, time_of, values
+
+_WHEN = {b"DTSTART", b"DTEND", b"DURATION", b"RRULE", b"RDATE", b"RECURRENCE-ID"}
+_READ = _WHEN | {b"UID", b"EXDATE", b"EXRULE", b"SEQUENCE", b"SUMMARY", b"LOCATION", b"STATUS", b"TRANSP"}
+_DAY = re.compile(rb"(?::|UNTIL=)(\d{8})", re.I)
+_ALWAYS = (date.min.toordinal(), date.max.toordinal())
+# No two zones are further apart than this, so days can be compared before any zone is known.
+_ZONE_SLACK = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One VEVENT. `lines` are the properties that a schedule needs, which are parsed on first use."""
+
+    block: Block
+    lines: list[tuple[bytes, bytes]]
+    times: Times
+
+    @classmethod
+    def of(cls, block: Block, times: Times) -> "Part":
+        return cls(block, block.properties(_READ), times)
+
+    def raw(self, name: bytes) -> bytes:
+        """The unparsed value of a property, or nothing."""
+        return next((line.partition(b":")[2] for key, line in self.lines if key == name), b"")
+
+    @property
+    def sequence(self) -> int:
+        return int(self.event.get("SEQUENCE", -1))
+
+    @property
+    def is_change(self) -> bool:
+        """Whether it stands in for one instance of a series."""
+        return "RECURRENCE-ID" in self.event
+
+    @property
+    def changes_later_ones(self) -> bool:
+        return self.is_change and "RANGE" in values(self.event, "RECURRENCE-ID")[0].params
+
+    @property
+    def repeats(self) -> bool:
+        return "RRULE" in self.event or "RDATE" in self.event or self.changes_later_ones
+
+    def reach(self) -> tuple[int, int]:
+        """The ordinals of two days that all its instances lie between. Whatever is unusual reaches every day."""
+        when = [(name, line) for name, line in self.lines if name in _WHEN]
+        lines = dict(when)
+        if len(lines) < len(when) or b"RDATE" in lines or b"RANGE" in lines.get(b"RECURRENCE-ID", b"").upper():
+            return _ALWAYS
+        try:
+            start = _ordinal(lines[b"DTSTART"])
+            end = _ordinal(lines[b"DTEND"]) if b"DTEND" in lines else start
+            if b"DURATION" in lines:
+                end += vDuration.from_ical(self.raw(b"DURATION").decode()).days + 1  # type: ignore[no-untyped-call]
+            first, last = sorted((start, end))
+            if rule := lines.get(b"RRULE"):
+                last = max(last, _ordinal(rule) + last - first) if b"UNTIL=" in rule.upper() else _ALWAYS[1]
+        except (LookupError, ValueError, OverflowError):
+            return _ALWAYS
+        return first - _ZONE_SLACK, last + _ZONE_SLACK
+
+    @cached_property
+    def event(self) -> Event:
+        text = b"\r\n".join([b"BEGIN:VEVENT", *(line for _, line in self.lines), b"END:VEVENT"])
+        if len(text) > MAX_EVENT_BYTES:
+            raise ValueError(f"its title, place and dates exceed the limit of {MAX_EVENT_BYTES // 1000} kB")
+        event = cast(Event, Event.from_ical(text.decode()))
+        for name, problem in event.errors:
+            raise ValueError(f"its {name or 'text'} cannot be read ({problem[:120]})")
+        if "EXRULE" in event:
+            raise ValueError("it has an EXRULE, which is no longer part of iCalendar")
+        if len(values(event, "DTSTART")) != 1 or len(values(event, "DTEND")) > 1:
+            raise ValueError("it needs one DTSTART and at most one DTEND")
+        self.times.settle(event)
+        for rule in values(event, "RRULE"):
+            check_rule(rule, time_of(event, "DTSTART"))
+        return event
+
+
+def _ordinal(line: bytes) -> int:
+    return date.fromisoformat(_DAY.findall(line)[-1].decode()).toordinal()
+
+
+def latest(parts: Iterable[Part]) -> Part | None:
+    """The newest of several versions of one thing."""
+    return max(parts, key=lambda part: part.sequence, default=None)

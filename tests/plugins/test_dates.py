@@ -1,0 +1,168 @@
+from datetime import date, datetime, time
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kernel_app import ConfigError, ToolError
+from kernel_app_plugins.dates import DateTimePlugin
+from kernel_app_plugins.dates.phrases import resolve_day, resolve_days, resolve_moment, resolve_time
+
+WEDNESDAY = date(2027, 3, 10)
+NOW = datetime(2027, 3, 10, 8, tzinfo=ZoneInfo("America/New_York"))
+
+DAYS = {
+    "2027-03-10": "today|Today.|tonight|this afternoon|Wednesday|今天|今日|本日|今晚|週三|水曜日",
+    "2027-03-11": " Tomorrow |tomorrow morning|tomorrow at 3pm|明天|明日|あした|明天下午|明日の午後|in a day|Thurs",
+    "2027-03-12": "the day after tomorrow|後天|后天|明後日|Friday|on Fri|this Friday|next Friday"
+    "|星期五|這週五|今週の金曜日|次の金曜日",
+    "2027-03-13": "in 3 days|three days from now|三天後|3天后|３日後|大後天",
+    "2027-03-09": "yesterday|昨天|昨日|last Tuesday|1 day ago",
+    "2027-03-08": "前天|一昨日|おととい|本周一|Monday this week",
+    "2027-03-03": "last Wednesday|上週三|先週の水曜日|a week ago|一週前",
+    "2027-03-17": "next Wednesday|in one week|1週間後|下个星期三",
+    "2027-03-19": "Friday next week|next week Friday|下週五|下周五|下禮拜五|下個星期五"
+    "|来週の金曜日|來週五|来週金曜|下週五下午三點",
+    "2027-03-21": "下週日|下星期天|来週の日曜日",
+    "2027-03-26": "下下週五|再来週の金曜日",
+    "2027-03-05": "March 5|5 March|the 5th of March|Mar. 5, 2027|Friday, March 5"
+    "|3月5日|三月五號|2027年3月5日(金)|3月5日 星期五",
+    "2027-12-25": "2027-12-25|2027/12/25|20271225|25/12/2027|12/25|25.12.2027|十二月二十五日|2027-12-25T00:00:00Z",
+    "2027-04-04": "04/04/2027|下個月4號|来月4日",
+    "2027-05-10": "in 2 months|兩個月後|2ヶ月後",
+    "2028-01-15": "January 15|明年1月15日|来年の1月15日",
+    "2028-02-29": "2028-02-29",
+}
+
+
+@pytest.mark.parametrize(("expected", "phrases"), DAYS.items(), ids=DAYS)
+def test_phrases_in_three_languages_name_the_day(expected, phrases):
+    resolved = {phrase: str(resolve_day(phrase, WEDNESDAY)) for phrase in phrases.split("|")}
+    assert resolved == dict.fromkeys(resolved, expected)
+
+
+@pytest.mark.parametrize(
+    ("phrase", "reason"),
+    [
+        ("01/02/2027", "ambiguous: it can be 2027-01-02 or 2027-02-01"),
+        ("5/6", "ambiguous"),
+        ("2027-02-30", "not a real date"),
+        ("in 99999999999 days", "not a real date"),
+        ("0001-01-01", "outside the years"),
+        ("Monday, March 5", "2027-03-05 is a Friday, not a Monday"),
+        ("next week", "several days, 2027-03-15 to 2027-03-21"),
+        ("not tomorrow", "Cannot read"),
+        ("", "Cannot read"),
+        ("x" * 101, "at most 100 characters"),
+    ],
+)
+def test_a_doubtful_day_is_refused_with_the_reason(phrase, reason):
+    with pytest.raises(ToolError, match=reason):
+        resolve_day(phrase, WEDNESDAY)
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [
+        ("this week", "", "03-08 03-14"),
+        ("来週", "", "03-15 03-21"),
+        ("the weekend", "", "03-13 03-14"),
+        ("下個月", "", "04-01 04-30"),
+        ("Monday", "Friday", "03-15 03-19"),
+        ("today", "next week", "03-10 03-21"),
+    ],
+)
+def test_a_run_of_days_includes_both_ends(first, last, expected):
+    assert "{:%m-%d} {:%m-%d}".format(*resolve_days(first, last, WEDNESDAY)) == expected
+
+
+@pytest.mark.parametrize(
+    ("expected", "phrases"),
+    [
+        (time(15), "15:00|3pm|3 P.M.|3:00 in the afternoon|下午三點|午後3時|15時"),
+        (time(9, 30), "9:30|09:30:00|9:30am|上午九点半|午前9時30分"),
+        (time(12), "noon|12pm|中午12點|正午"),
+        (time(0, 15), "00:15|12:15 am|凌晨12点15分"),
+    ],
+)
+def test_times_are_read_in_three_languages(expected, phrases):
+    assert {resolve_time(phrase) for phrase in phrases.split("|")} == {expected}
+
+
+@pytest.mark.parametrize(
+    "phrase", ["Friday 15:00", "at 3pm on Friday", "週五3點pm", "星期五十五點", "2027-03-12T20:00Z"]
+)
+def test_a_day_and_a_time_make_a_moment_in_the_users_zone(phrase):
+    assert resolve_moment(phrase, NOW).isoformat() == "2027-03-12T15:00:00-05:00"
+
+
+@pytest.mark.parametrize(
+    ("phrase", "reason"),
+    [
+        ("2027-03-14 02:30", "does not exist in America/New_York"),
+        ("2027-11-07 01:30", "comes twice"),
+        ("tomorrow 3:00", "ambiguous"),
+        ("Friday midnight", "ambiguous"),
+        ("tomorrow afternoon", "does not say the time"),
+        ("tomorrow 25:00", "not a real time"),
+        ("tomorrow 15:00 PST", "Cannot read"),
+    ],
+)
+def test_a_doubtful_moment_is_refused_with_the_reason(phrase, reason):
+    with pytest.raises(ToolError, match=reason):
+        resolve_moment(phrase, NOW)
+
+
+WORDS = "next|last|in| |0|3|12|99|2027|-|/|:|T|Z|pm|March|Friday|week|days|ago|下|週|十|月|日|點|後|(|)|金|٣"
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from(WORDS.split("|")), max_size=7).map("".join))
+def test_any_phrase_gives_a_date_or_an_error_for_the_model(phrase):
+    try:
+        assert 1900 <= resolve_moment(phrase, NOW).year < 2200
+    except ToolError as error:
+        assert str(error).endswith(".")
+
+
+def test_today_is_the_users_not_the_machines():
+    east, west = (DateTimePlugin(zone).today()["date"] for zone in ("Pacific/Kiritimati", "Pacific/Pago_Pago"))
+    assert east > west
+
+
+def test_now_can_be_asked_of_a_city():
+    now = DateTimePlugin("UTC").now("new york")
+    assert now["timezone"] == "America/New_York"
+    assert now["datetime"][-6:] in ("-05:00", "-04:00")
+
+
+def test_a_day_keeps_the_clock_time_and_24_hours_do_not_when_clocks_change():
+    dates = DateTimePlugin("America/New_York")
+    assert dates.add_to_date("2027-03-13 12:00", days=1)["datetime"] == "2027-03-14T12:00:00-04:00"
+    assert dates.add_to_date("2027-03-13 12:00", hours=24)["datetime"] == "2027-03-14T13:00:00-04:00"
+
+
+def test_dates_are_resolved_added_to_and_counted():
+    dates = DateTimePlugin("UTC")
+    assert dates.resolve_date("5 March 2027") == {"date": "2027-03-05", "weekday": "Friday"}
+    assert dates.add_to_date("2027-01-31", months=1) == {"date": "2027-02-28", "weekday": "Sunday"}
+    assert dates.days_between("2027-03-01", "2027-02-01")["days"] == -28
+    with pytest.raises(ToolError, match="outside the years"):
+        dates.add_to_date("today", years=10_000)
+
+
+def test_a_time_is_converted_between_zones():
+    converted = DateTimePlugin("Asia/Taipei").convert_time("2027-07-01 09:00", "America/Los_Angeles")
+    assert converted == {
+        "datetime": "2027-06-30T18:00:00-07:00",
+        "weekday": "Wednesday",
+        "timezone": "America/Los_Angeles",
+    }
+
+
+def test_an_unknown_zone_is_named_with_the_nearest_one():
+    with pytest.raises(ConfigError, match='Did you mean "Asia/Taipei"'):
+        DateTimePlugin("Asia/Taipie")
+    with pytest.raises(ToolError, match='no time zone "CST"'):
+        DateTimePlugin("UTC").now("CST")
