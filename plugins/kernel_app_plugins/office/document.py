@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
 from itertools import islice
@@ -12,7 +13,7 @@ from icalendar import Event
 from kernel_app import ToolError
 
 from .blocks import line_at, outlines
-from .limits import MAX_EVENTS, MAX_SECONDS
+from .limits import MAX_EVENTS, MAX_SECONDS, MAX_TOTAL_REPEATS
 from .part import Part
 from .series import Series
 from .times import Times, instant, time_of, values
@@ -67,22 +68,27 @@ class Document:
         return entries
 
     def _entries(self, start: datetime, stop: datetime) -> Iterator[Entry]:
-        first, last = start.toordinal(), stop.toordinal()
         deadline = monotonic() + MAX_SECONDS
-        for series in self._series:
-            if series.first > last or series.last < first:
-                continue
-            if monotonic() > deadline:
-                raise ToolError(f"The repeating events of {self.name} take over the limit of {MAX_SECONDS} seconds.")
-            try:
+        for series in self._near(start, stop, deadline):
+            with self._reading(series, deadline):
                 margin = _margin(series.zone, self.zone, start)
                 for event in series.between(start - margin, stop + margin):
                     entry = self._entry(event, series)
                     overlaps = entry.start < stop and (entry.end > start or entry.start >= start)
                     if overlaps and _text(event, "STATUS").upper() != "CANCELLED":
                         yield entry
-            except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-                raise self._unreadable(series, error) from error
+
+    def _near(self, start: datetime, stop: datetime, deadline: float) -> list[Series]:
+        """The series that can touch the span, once it is known that expanding them is within the limits."""
+        first, last = start.toordinal(), stop.toordinal()
+        near = [series for series in self._series if series.first <= last and series.last >= first]
+        total = 0.0
+        for series in near:
+            with self._reading(series, deadline):
+                total += series.repeats_by(stop)
+            if total > MAX_TOTAL_REPEATS:
+                raise ToolError(f"The events of {self.name} repeat more than the limit of {MAX_TOTAL_REPEATS:,} times.")
+        return near
 
     def _entry(self, event: Event, series: Series) -> Entry:
         start, end = time_of(event, "DTSTART"), time_of(event, "DTEND")
@@ -100,13 +106,19 @@ class Document:
             document=self,
         )
 
-    def _unreadable(self, series: Series, error: Exception) -> ToolError:
-        part = series.parts[0]
-        title = part.raw(b"SUMMARY").decode(errors="replace")[:60]
-        cause = "its text is not UTF-8" if isinstance(error, UnicodeError) else str(error)[:200]
-        return ToolError(
-            f'{self.name}:{line_at(self.data, part.block.offset)}: cannot use the event "{title}": {cause}.'
-        )
+    @contextmanager
+    def _reading(self, series: Series, deadline: float) -> Iterator[None]:
+        """Name the event that is at fault. The libraries report bad data through all of these exceptions."""
+        if monotonic() > deadline:
+            raise ToolError(f"The events of {self.name} take over the limit of {MAX_SECONDS} seconds to work out.")
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+            part = series.parts[0]
+            place = f"{self.name}:{line_at(self.data, part.block.offset)}"
+            title = part.raw(b"SUMMARY").decode(errors="replace")[:60]
+            cause = "its text is not UTF-8" if isinstance(error, UnicodeError) else str(error)[:200]
+            raise ToolError(f'{place}: cannot use the event "{title}": {cause}.') from error
 
 
 def _margin(series_zone: tzinfo, user_zone: tzinfo, moment: datetime) -> timedelta:

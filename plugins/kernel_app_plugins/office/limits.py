@@ -12,6 +12,8 @@ MAX_EVENT_BYTES = 200_000
 MAX_DAYS = 366
 MAX_EVENTS = 5_000
 MAX_REPEATS = 100_000
+MAX_TOTAL_REPEATS = 5_000_000
+MAX_RULES = 4
 MAX_SECONDS = 20
 
 TOO_BIG = f"is larger than the limit of {MAX_BYTES // 1_000_000} MB"
@@ -19,17 +21,24 @@ TOO_BIG = f"is larger than the limit of {MAX_BYTES // 1_000_000} MB"
 _PER_DAY = {"SECONDLY": 86_400, "MINUTELY": 1_440, "HOURLY": 24}
 
 
-def check_repeats(rule: vRecur, first: date, last: date) -> None:
-    """Refuse a rule that may repeat too often between two days, since expansion walks from the very first instance."""
-    per_day = _PER_DAY.get(rule["FREQ"][0], 1) * prod(
-        len(rule.get(by, [0])) for by in ("BYHOUR", "BYMINUTE", "BYSECOND")
-    )
+def repeats(rule: vRecur, first: date, last: date) -> float:
+    """At most about how often a rule repeats between two days. Expansion walks them all, from the very first."""
     if until := rule.get("UNTIL"):
         last = min(last, date.fromordinal(until[0].toordinal()))
-    repeats = per_day * ((last - first).days + 1) / rule.get("INTERVAL", [1])[0]
-    count = rule.get("COUNT", [-1])[0]
-    if repeats > MAX_REPEATS and not 0 <= count <= MAX_REPEATS:
-        raise ValueError(f"it repeats more often than the limit of {MAX_REPEATS:,} times by {last}")
+    times_a_day = prod(len(rule.get(by, [0])) for by in ("BYHOUR", "BYMINUTE", "BYSECOND"))
+    total: float = _periods_a_day(rule) * times_a_day * max(0, (last - first).days + 1) / rule.get("INTERVAL", [1])[0]
+    count: int = rule.get("COUNT", [-1])[0]
+    return total if count < 0 else min(total, count)
+
+
+def _periods_a_day(rule: vRecur) -> float:
+    frequency = rule["FREQ"][0]
+    picks_days = any(by in rule for by in ("BYDAY", "BYMONTHDAY", "BYYEARDAY", "BYWEEKNO"))
+    if frequency == "WEEKLY" and (not picks_days or "BYDAY" in rule):
+        return len(rule.get("BYDAY", [0])) / 7
+    if frequency in ("MONTHLY", "YEARLY"):
+        return len(rule.get("BYMONTH", range(12))) / (12 if picks_days else 365)
+    return _PER_DAY.get(frequency, 1)
 
 
 def check_rule(rule: vRecur, start: date) -> None:

@@ -10,7 +10,7 @@ from typing import cast
 from icalendar import Event, vDuration
 
 from .blocks import Block
-from .limits import MAX_EVENT_BYTES, check_rule
+from .limits import MAX_EVENT_BYTES, MAX_RULES, check_rule
 from .times import Times, time_of, values
 
 _WHEN = {b"DTSTART", b"DTEND", b"DURATION", b"RRULE", b"RDATE", b"RECURRENCE-ID"}
@@ -84,6 +84,8 @@ class Part:
             raise ValueError("it has an EXRULE, which is no longer part of iCalendar")
         if len(values(event, "DTSTART")) != 1 or len(values(event, "DTEND")) > 1:
             raise ValueError("it needs one DTSTART and at most one DTEND")
+        if len(values(event, "RRULE")) > MAX_RULES:
+            raise ValueError(f"it has more than the limit of {MAX_RULES} RRULEs")
         self.times.settle(event)
         for rule in values(event, "RRULE"):
             check_rule(rule, time_of(event, "DTSTART"))

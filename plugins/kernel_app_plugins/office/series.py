@@ -8,7 +8,7 @@ from typing import Any, cast
 import recurring_ical_events
 from icalendar import Event, vDDDLists, vDDDTypes, vRecur
 
-from .limits import check_repeats
+from .limits import MAX_REPEATS, repeats
 from .part import Part, latest
 from .times import day_of, instant, time_of, values
 
@@ -35,10 +35,15 @@ class Series:
         """The zone by whose clocks it repeats."""
         return getattr(self._start, "tzinfo", None) or self.parts[0].times.user_zone
 
+    def repeats_by(self, stop: datetime) -> float:
+        """How many instances `between` walks to get that far. Raises if one series alone is too much."""
+        total = sum(repeats(rule, first, (stop + self._lead).date()) for rule, first in self._rules)
+        if total > MAX_REPEATS:
+            raise ValueError(f"it repeats more often than the limit of {MAX_REPEATS:,} times by {stop.date()}")
+        return total
+
     def between(self, start: datetime, stop: datetime) -> Iterator[Event]:
         """Its instances in or just before the span, with their own RECURRENCE-ID. Floating times are in `zone`."""
-        for rule, first in self._rules:
-            check_repeats(rule, first, (stop + self._lead).date())
         for instance in self._expansion.between(
             (start - self._longest_period).astimezone(self.zone), stop.astimezone(self.zone)
         ):
@@ -70,12 +75,12 @@ class Series:
     @cached_property
     def _longest_period(self) -> timedelta:
         """An RDATE may last longer than its event, which the library does not allow for when it searches."""
-        return max(self._expansion.recurrence.replace_ends.values(), default=timedelta())
+        return cast(timedelta, max(self._expansion.recurrence.replace_ends.values(), default=timedelta()))
 
     @cached_property
     def _expansion(self) -> recurring_ical_events.Series:
-        repeats = self.master and self.master.repeats
-        events = [self._on_the_wall(part) if repeats else part.event for part in self.parts]
+        repeating = self.master and self.master.repeats
+        events = [self._on_the_wall(part) if repeating else part.event for part in self.parts]
         return recurring_ical_events.Series([recurring_ical_events.EventAdapter(event) for event in events])
 
     def _on_the_wall(self, part: Part) -> Event:

@@ -86,7 +86,7 @@ def test_a_file_reads_the_same_however_it_was_saved(saved, office_with, path, br
         "DTSTART:20400301T200000|RRULE:FREQ=DAILY;UNTIL=20400305T120000Z",
         "DTSTART;TZID=Asia/Tokyo:20400301T200000|RRULE:FREQ=DAILY;UNTIL=99991231T235959Z",
         "DTSTART;TZID=Pacific/Pago_Pago:20400304T060000",
-        "DTSTART;VALUE=DATE:19500305|RRULE:FREQ=YEARLY",
+        "DTSTART;VALUE=DATE:16040305|RRULE:FREQ=YEARLY",
         "DTSTART;VALUE=DATE:20400305|DTEND;VALUE=DATE:20400305",
         "DTSTART:20400305T090000|BEGIN:VALARM|TRIGGER:-PT5M|DURATION:nonsense|END:VALARM",
     ],
@@ -121,6 +121,7 @@ def test_two_calendars_may_define_one_zone_name_differently(office_with, brief):
         ("LOCATION:Here", "needs one DTSTART"),
         ("DTSTART;TZID=Mars/Olympus:20400305T090000", '"Mars/Olympus" is unknown'),
         ("DTSTART:20400305T090000|RRULE:FREQ=DAILY;INTERVAL=0", "INTERVAL"),
+        ("DTSTART:20400305T090000" + "|RRULE:FREQ=DAILY" * 5, "limit of 4 RRULEs"),
         ("DTSTART:20000101T090000|RRULE:FREQ=SECONDLY", "limit of 100,000 times"),
         ("DTSTART:20000101T090000|RRULE:FREQ=SECONDLY;COUNT=999999999", "limit of 100,000 times"),
         ("DTSTART:20400305T090000|RRULE:FREQ=SECONDLY;BYSETPOS=2", "cannot have BY parts"),
@@ -137,6 +138,11 @@ def test_text_that_is_not_utf8_is_refused_not_garbled(office_with, path):
     path.write_bytes(path.read_bytes().decode().encode("cp1252"))
     with pytest.raises(ToolError, match="not UTF-8"):
         office.get_schedule("2040-03-05")
+
+
+def test_many_rules_that_are_too_much_together_meet_a_limit(office_with):
+    with pytest.raises(ToolError, match="limit of 5,000,000 times"):
+        office_with(*["DTSTART:20300101T000000|RRULE:FREQ=HOURLY"] * 60).get_schedule("2040-03-05")
 
 
 def test_too_many_days_or_events_meet_a_limit(office_with):
