@@ -1,3 +1,4 @@
+from . import events as events
 from .agents.agent import Agent as Agent
 from .agents.agent_tool import AgentTool as AgentTool
 from .agents.chat import ChatCompletionAgent as ChatCompletionAgent
@@ -8,7 +9,9 @@ from .agents.stock import as_reducer as as_reducer
 from .agents.stock import as_selection as as_selection
 from .agents.stock import as_termination as as_termination
 from .agents.strategy import Choice as Choice
+from .agents.strategy import DefaultTerminationStrategy as DefaultTerminationStrategy
 from .agents.strategy import Floor as Floor
+from .agents.strategy import Forecast as Forecast
 from .agents.strategy import Reducer as Reducer
 from .agents.strategy import RoundRobin as RoundRobin
 from .agents.strategy import Selection as Selection
@@ -31,10 +34,9 @@ from .errors import StoreError as StoreError
 from .errors import ToolError as ToolError
 from .errors import needs_extra as needs_extra
 from .errors import unknown as unknown
-from .kernel import Kernel as Kernel
-from . import events as events
 from .events import Event as Event
 from .events import Usage as Usage
+from .kernel import Kernel as Kernel
 from .log.store import Store as Store
 from .models.contents import settings_of as settings_of
 from .models.contents import to_content as to_content
@@ -57,6 +59,7 @@ from .runs.model_calls import ModelCallContext as ModelCallContext
 from .runs.model_calls import Question as Question
 from .runs.result import RunResult as RunResult
 from .runs.run import Run as Run
+from .runs.run import Turn as Turn
 from .runs.session import Session as Session
 from .runs.team import Team as Team
 from .serve.app import create_app as create_app

@@ -21,6 +21,14 @@ class ConfigError(KernelAppError, ValueError):
     """A team, a file, a setting or an input is wrong. Trying again will not help."""
 
 
+class AgentConfigError(ConfigError):
+    """A mistake in how one agent is set up. A team file uses `agent` to give the line."""
+
+    def __init__(self, agent: str, message: str) -> None:
+        super().__init__(message)
+        self.agent = agent
+
+
 class AgentError(KernelAppError):
     """An agent, a strategy or a filter failed. The original exception is the `__cause__`."""
 

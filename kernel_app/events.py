@@ -87,13 +87,21 @@ class TextDelta(Event):
 
 @dataclass(slots=True)
 class AgentMessage(Event):
-    """What an agent said. It is `interim` if tool calls came with it, `incomplete` if it was cut off."""
+    """What an agent said. It is `interim` if tool calls came with it, and `incomplete` if it was cut off.
+
+    One cut off by a failure or a cancel is also `interrupted`: resuming the run replaces it.
+    """
 
     type = "message"
     agent: str
     text: str
     incomplete: bool = False
     interim: bool = False
+    interrupted: bool = False
+
+    @property
+    def slot(self) -> str:
+        return "interrupted" if self.interrupted else ""
 
 
 @dataclass(slots=True)
@@ -180,11 +188,15 @@ class ApprovalDecided(ToolEvent):
 
 @dataclass(slots=True)
 class ToolResult(ToolEvent):
-    """What the model is told: a `result` or an `error`. It is `final` if a filter made it the agent's reply."""
+    """What the model is told: a `result` or an `error`.
+
+    It is `rejected` if the call itself was at fault, and `final` if a filter made it the agent's reply.
+    """
 
     type = "tool_result"
     result: Any = None
     error: str | None = None
+    rejected: bool = False
     final: bool = False
 
 
@@ -258,7 +270,11 @@ class RunEnded(Event):
         return self.reason in ("awaiting_approval", "cancelled", "error")
 
 
-_TYPES = {kind.type: kind for kind in list(globals().values()) if Event in getattr(kind, "__mro__", ()) and "type" in vars(kind)}
+_TYPES = {
+    kind.type: kind
+    for kind in list(globals().values())
+    if Event in getattr(kind, "__mro__", ()) and "type" in vars(kind)
+}
 _NESTED: Mapping[str, Any] = {
     "path": tuple,
     "loop": tuple,

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import orjson
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from kernel_app.models.messages import well_formed
 
@@ -12,4 +11,4 @@ def jsonable(value: Any) -> Any:
     """A copy of the value as it would come back from the store. Raises `ValueError` if it has no JSON form."""
     if isinstance(value, str):
         return well_formed(value)
-    return orjson.loads(to_json(value, inf_nan_mode="strings"))
+    return from_json(to_json(value, inf_nan_mode="strings"))

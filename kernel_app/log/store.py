@@ -16,8 +16,10 @@ class Store(Protocol):
     async def load(self, session: str, after: int = 0) -> list[Event]:
         """The events whose `seq` is above `after`, in order. An unknown session has none."""
 
-    async def append(self, session: str, events: Sequence[Event], *, team: str, erase: Sequence[int] = ()) -> None:
+    async def append(
+        self, session: str, events: Sequence[Event], *, team: str, source: str, erase: Sequence[int] = ()
+    ) -> None:
         """Commit `events` and remove those whose `seq` is in `erase`, all or nothing.
 
-        The first append creates the session, under the name of its `team`.
+        The first append creates the session, with the name of its `team` and that team's `source`.
         """

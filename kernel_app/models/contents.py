@@ -28,7 +28,9 @@ def to_content(message: Message) -> ChatMessageContent:
         items.append(FunctionResultContent(id=call.id, name=call.name, result=message.text))
     elif message.text:
         items.append(TextContent(text=message.text))
-    items += [ImageContent(data_uri=url) if url.startswith("data:") else ImageContent(uri=url) for url in message.images]
+    items += [
+        ImageContent(data_uri=url) if url.startswith("data:") else ImageContent(uri=url) for url in message.images
+    ]
     items += [FunctionCallContent(id=call.id, name=call.name, arguments=call.arguments) for call in message.calls]
     return ChatMessageContent(role=AuthorRole(message.role), items=items, name=message.name or None)
 
@@ -63,5 +65,12 @@ def settings_of(settings: PromptExecutionSettings | None) -> dict[str, Any]:
     if settings is None:
         return {}
     values = settings.extension_data | {name: getattr(settings, name) for name in settings.model_fields_set}
-    own = ("service_id", "extension_data", "function_choice_behavior", "ai_model_id", "structured_json_response", "stream")
+    own = (
+        "service_id",
+        "extension_data",
+        "function_choice_behavior",
+        "ai_model_id",
+        "structured_json_response",
+        "stream",
+    )
     return {name: value for name, value in values.items() if name not in own and value is not None}

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 from collections.abc import AsyncGenerator, Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 from weakref import finalize
@@ -52,7 +53,11 @@ class OpenAIChatService(ChatService):
         key = (api_key or os.environ.get("OPENAI_API_KEY", "")).strip()
         if not (key.isascii() and key.isprintable()):
             raise ConfigError(f'the API key of model "{name}" holds a character that no key has; paste it again')
-        options = {"timeout": openai.Timeout(timeout, connect=10), "max_retries": max_retries, "default_headers": headers}
+        options = {
+            "timeout": openai.Timeout(timeout, connect=10),
+            "max_retries": max_retries,
+            "default_headers": headers,
+        }
         self._endpoint = _Endpoint(name, url, key, settings or {}, options)
 
     def service_url(self) -> str:
@@ -103,8 +108,12 @@ class _Endpoint:
         if not self._key and self.address == _OPENAI:
             raise ModelAuthError(self.complain("no key. Set OPENAI_API_KEY, or give the base URL of your own server."))
         client = await self._client()
-        body = {**self._settings, **body_of(request, self._model)}
-        extras = {name: it for name, it in extras_of(request).items() if name not in body and name not in self._rejected}
+        if self._settings:
+            request = replace(request, settings={**self._settings, **request.settings})
+        body = body_of(request, self._model)
+        extras = {
+            name: it for name, it in extras_of(request).items() if name not in body and name not in self._rejected
+        }
         dropped: list[str] = []
         while True:
             try:

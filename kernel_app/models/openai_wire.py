@@ -17,12 +17,21 @@ MAX_REPLY_BYTES = 64 * 2**20
 
 def body_of(request: ModelRequest, model: str) -> dict[str, Any]:
     """The body that any server must take."""
-    body = {"model": model, "messages": [_message(message) for message in alternating(request.messages)]}
+    body: dict[str, Any] = {
+        "model": model,
+        "messages": [_message(message) for message in alternating(request.messages)],
+    }
     if request.tools:
-        body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]  # type: ignore[misc]
+        body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
         if request.tool_choice != "auto":
             body["tool_choice"] = request.tool_choice
-    return {**body, **request.settings, "stream": True}
+    settings = dict(request.settings)
+    settings |= settings.pop("extra_body", {})
+    if not request.tools:
+        settings.pop("parallel_tool_calls", None)  # OpenAI refuses it without tools.
+    if describe := getattr(settings.get("response_format"), "model_json_schema", None):
+        settings["response_format"] = _format(describe(), strict=False)
+    return {**body, **settings, "stream": True}
 
 
 def extras_of(request: ModelRequest) -> dict[str, Any]:

@@ -28,7 +28,7 @@ class ChatService(ChatCompletionClientBase):
         """Make one model call, passing each piece of the reply's text to `on_text`. Raise `ModelError` on failure."""
 
     async def prepare(self) -> None:
-        """Do slow one-off work, such as a download. Called before each run's clock starts."""
+        """Do slow one-off work, such as a download. Called before a run's first request, with its clock stopped."""
 
     async def aclose(self) -> None:
         """Release connections and processes. The service may be used again afterwards."""

@@ -1,0 +1,3 @@
+from kernel_app.cli import main
+
+main()

@@ -1,0 +1,211 @@
+"""The three kinds of strategy: who speaks next, whether it is over, and how much of the past is sent."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import ConfigDict, Field
+from semantic_kernel.agents import Agent as StockAgent
+from semantic_kernel.agents.strategies import SelectionStrategy, TerminationStrategy
+from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
+from semantic_kernel.contents import ChatMessageContent
+
+from kernel_app.agents.agent import Agent, adopt
+from kernel_app.agents.custom import FunctionAgent
+from kernel_app.errors import ConfigError, unknown
+from kernel_app.models.messages import Message
+from kernel_app.runs.model_calls import Question
+from kernel_app.runs.run import Run, Turn
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Floor:
+    """A conversation between two turns, as a strategy sees it. `turns` are those of the current request."""
+
+    run: Run
+    members: Sequence[Agent]
+    turns: tuple[Turn, ...] = ()
+    allow_repeat: bool = True
+
+    @property
+    def last(self) -> Turn | None:
+        return self.turns[-1] if self.turns else None
+
+    @property
+    def candidates(self) -> Sequence[Agent]:
+        """The members who may speak now."""
+        if self.allow_repeat or not self.turns:
+            return self.members
+        return [member for member in self.members if member is not self.turns[-1].agent]
+
+    @property
+    def history(self) -> list[Message]:
+        """What the user and the agents have said, in the whole session."""
+        return self.run.transcript.spoken()
+
+    def member(self, agent: StockAgent | str) -> Agent:
+        name = name_of(agent)
+        for member in self.members:
+            if member.name == name:
+                return member
+        raise ConfigError(f'"{self.run.agent.name}" has {unknown("member", name, (it.name for it in self.members))}')
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """Who speaks next, or None if the conversation is over."""
+
+    agent: Agent | None
+    by: str
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """Whether the conversation is over."""
+
+    done: bool
+    by: str
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """How a choice that is worth guessing will be made: by which service, among whom, and how many turns from now."""
+
+    service: ChatCompletionClientBase
+    among: Sequence[Agent]
+    question: Question | None = None
+    distance: int = 0
+
+
+class Selection(SelectionStrategy):
+    """Write `choose`. One object serves all sessions, so read the position from `floor` and keep none."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    finishes: ClassVar[bool] = False
+    """True if it can choose nobody. It is then asked once more at the limit of turns, to learn whether all is done."""
+    announces: ClassVar[bool] = True
+    """False if its choices follow from the log alone, and need no `selected` event."""
+
+    initial_agent: StockAgent | str | None = None  # type: ignore[assignment]
+
+    @abstractmethod
+    async def choose(self, floor: Floor) -> Choice:
+        """Pick one of `floor.candidates`."""
+
+    async def foresee(self, floor: Floor) -> Forecast | None:
+        """For `speculate`: how the next choice will be made, if it takes a model call. Must have no effects."""
+        return None
+
+    async def select_agent(self, agents: list[StockAgent], history: list[ChatMessageContent]) -> StockAgent:
+        """Semantic Kernel's form of `choose`."""
+        chosen = (await _on_floor(self.choose, agents, history)).agent or agents[0]
+        return next(agent for agent in agents if agent.name == chosen.name)
+
+
+class Termination(TerminationStrategy):
+    """Write `judge`. It is asked after each turn of the members in `agents`, or of all if that is empty."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    agents: list[StockAgent | str] = Field(default_factory=list)  # type: ignore[assignment]
+
+    @property
+    def pure(self) -> bool:
+        """True if the verdict follows from the log alone, at no cost. Only its yes is then logged."""
+        return False
+
+    @abstractmethod
+    async def judge(self, floor: Floor) -> Verdict:
+        """Say whether the conversation is over after `floor.last`."""
+
+    def covers(self, floor: Floor) -> bool:
+        return not self.agents or floor.turns[-1].agent.name in map(name_of, self.agents)
+
+    async def should_agent_terminate(self, agent: StockAgent, history: list[ChatMessageContent]) -> bool:
+        """Semantic Kernel's form of `judge`."""
+        return (await _on_floor(self.judge, [agent], history)).done
+
+    async def should_terminate(self, agent: StockAgent, history: list[ChatMessageContent]) -> bool:
+        covered = not self.agents or agent.name in map(name_of, self.agents)
+        return covered and await self.should_agent_terminate(agent, history)
+
+
+class Reducer(ABC):
+    """Shortens what an agent or a strategy is sent. The log keeps everything."""
+
+    pure: ClassVar[bool] = False
+    """True if it calls no model and logs nothing, so that it may run on a guess."""
+
+    @abstractmethod
+    async def reduce(self, messages: Sequence[Message], run: Run, view: str) -> Sequence[Message]:
+        """The messages to send. `view` names whose they are. Instructions are not among them."""
+
+    async def apply(self, messages: Sequence[Message], run: Run, view: str) -> Sequence[Message]:
+        """`reduce`, then mend what no request can do without: the user's current request, and each call's result."""
+        kept = await self.reduce(messages, run, view)
+        if kept is messages:
+            return kept
+        answered = {message.answers.id for message in kept if message.answers}
+        whole = [message for message in kept if all(call.id in answered for call in message.calls)]
+        asked = {call.id for message in whole for call in message.calls}
+        whole = [message for message in whole if not message.answers or message.answers.id in asked]
+        request = run.transcript.request
+        return whole if request is None or request in whole else [request, *whole]
+
+
+class RoundRobin(Selection):
+    """Each member in turn, going on from whoever spoke last in the session."""
+
+    async def choose(self, floor: Floor) -> Choice:
+        names = [member.name for member in floor.members]
+        last = floor.run.transcript.speakers.get(floor.run.agent.name, "")
+        position = names.index(last) + 1 if last in names else 0
+        return Choice(floor.members[position % len(names)], "round_robin", "next in order")
+
+
+class DefaultTerminationStrategy(Termination):
+    """Never ends the chat, which then stops after five turns."""
+
+    maximum_iterations: int = 5
+
+    @property
+    def pure(self) -> bool:
+        return True
+
+    async def judge(self, floor: Floor) -> Verdict:
+        return Verdict(False, "default")
+
+
+def name_of(agent: StockAgent | str) -> str:
+    return agent if isinstance(agent, str) else agent.name
+
+
+current_floor: ContextVar[Floor] = ContextVar("floor")
+"""Set while a subclass's Semantic Kernel method runs, so that its `super()` call can reach our method."""
+
+
+async def _on_floor(
+    decide: Callable[[Floor], Awaitable[T]], agents: Sequence[StockAgent], history: list[ChatMessageContent]
+) -> T:
+    if floor := current_floor.get(None):
+        names = [agent.name for agent in agents]
+        return await decide(Floor(floor.run, [it for it in floor.members if it.name in names], floor.turns))
+    decided: list[Any] = []
+    members = [adopt(agent) for agent in agents]
+
+    async def outside_a_chat(run: Run) -> None:
+        said = run.transcript.replies[-1] if run.transcript.replies and history[-1].role == "assistant" else None
+        run.transcript.speakers[run.agent.name] = said.agent if said else ""
+        decided.append(await decide(Floor(run, members, (Turn(members[0], said),) if len(members) == 1 else ())))
+
+    await FunctionAgent(function=outside_a_chat).session().run(history)
+    return decided[0]  # type: ignore[no-any-return]

@@ -1,0 +1,73 @@
+"""The `kernel-app` command. Its modules import Semantic Kernel only inside the commands that need it."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from kernel_app.cli import call, check, plugins, run, scaffold
+from kernel_app.cli.terminal import complain
+from kernel_app.errors import ConfigError, KernelAppError
+
+_COMMANDS: dict[str, Callable[..., Any] | typer.Typer] = {
+    "run": run.run,
+    "check": check.check,
+    "call": call.call,
+    "new": scaffold.new,
+    "plugins": plugins.app,
+}
+
+
+def main() -> None:
+    """Exit codes: 0 ended, 1 failed or over budget, 2 bad usage or file, 3 waiting for approval."""
+    try:
+        _app(next((word for word in sys.argv[1:] if not word.startswith("-")), None))()
+    except KernelAppError as error:
+        logging.getLogger("kernel_app").debug("the cause", exc_info=error)
+        complain(error)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python would complain again as it exits.
+        sys.exit(1)
+
+
+def _app(wanted: str | None) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    commands = dict(_COMMANDS)
+    if wanted and wanted not in commands:
+        from kernel_app.registry.registry import Registry
+
+        registry = Registry()
+        if wanted not in registry.names("command"):
+            raise ConfigError(registry.missing("command", wanted, commands))
+        commands[wanted] = registry.find("command", wanted)
+    for name, command in commands.items():
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def _options(debug: Annotated[bool, typer.Option("--debug", help="Log the tracebacks behind errors.")] = False) -> None:
+    """Teams of AI agents, on Semantic Kernel. Try: kernel-app run office"""
+    if debug:
+        logging.basicConfig()
+        logging.getLogger("kernel_app").setLevel(logging.DEBUG)
+    else:
+        logging.basicConfig(handlers=[_OneLine(logging.WARNING)])
+
+
+class _OneLine(logging.Handler):
+    """Our own warnings, without their tracebacks. Those of libraries repeat errors that we report better."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = record.exc_info[1] if record.exc_info else None
+        if record.name.startswith("kernel_app"):
+            complain(
+                record.getMessage() + (f" ({type(cause).__name__}; --debug shows more)" if cause else ""), "warning"
+            )

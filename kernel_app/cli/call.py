@@ -1,0 +1,64 @@
+"""`kernel-app call`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kernel_app.cli import options
+from kernel_app.cli.driver import event_loop
+from kernel_app.cli.terminal import as_json, inert
+from kernel_app.errors import ConfigError, ToolError
+
+if TYPE_CHECKING:
+    from kernel_app.runs.run import Run
+
+
+def call(
+    function: Annotated[str, typer.Argument(metavar="PLUGIN.FUNCTION")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+    team: Annotated[str | None, typer.Option(help="The team file or sample that holds the plugin's settings.")] = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    json: options.Json = False,
+) -> None:
+    """Run one function. Typing the call is its approval."""
+    from kernel_app import Kernel, Team, agent, load_team
+
+    kernel = load_team(team, model, base_url).kernel if team else Kernel()
+    if model and not team:
+        kernel.add_model(model, base_url=base_url)
+    results: list[Any] = []
+
+    async def caller(run: Run) -> None:
+        results.append(await _call(run, function, options.pairs(arguments)))
+
+    alone = Team(agent(caller, name=function), kernel=kernel)
+    with event_loop(alone) as runner:
+        runner.run(alone.run(function))
+    for result in results:
+        print(inert(result) if isinstance(result, str) and not json else as_json(result, None if json else 2))
+
+
+async def _call(run: Run, reference: str, typed: dict[str, str]) -> Any:
+    from kernel_app.agents.equipment import pick
+    from kernel_app.log.paths import CALL
+    from kernel_app.tools.execution import as_result
+
+    plugin, name = run.kernel.split_function(reference)
+    tools = await run.kernel.named_plugin(plugin).open()
+    if not name:
+        raise ConfigError(f"name a function too: {', '.join(f'{plugin}.{tool.title}' for tool in tools)}")
+    tool = pick(tools, plugin, name)[0]
+    fields, hosted = tool.input_schema["properties"], {key: typed.pop(key) for key in tool.hosted if key in typed}
+    given = {key: text if _is_text(fields.get(key, {})) else options.json_or_text(text) for key, text in typed.items()}
+    try:
+        checked = tool.check(given)
+    except ToolError as error:
+        raise ConfigError(f"{reference}: {error}") from None
+    return as_result(await tool.body(checked | hosted, run.at(f"{CALL}1"), run.kernel))
+
+
+def _is_text(field: Any) -> bool:
+    return isinstance(field, dict) and any(it.get("type") == "string" for it in (field, *field.get("anyOf", ())))

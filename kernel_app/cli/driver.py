@@ -1,0 +1,84 @@
+"""Driving a session from a terminal: one event loop, Ctrl-C, approval, and the exit code."""
+
+from __future__ import annotations
+
+import asyncio
+import shlex
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from kernel_app.cli.display import Display, call_text, print_json
+from kernel_app.cli.terminal import complain, console, note
+from kernel_app.runs.approval import Decision
+
+if TYPE_CHECKING:
+    from kernel_app.runs.result import RunResult
+    from kernel_app.runs.session import Session
+    from kernel_app.runs.team import Team
+    from kernel_app.store.sql import SqlStore
+
+_EXIT_CODES = {"completed": 0, "max_iterations": 0, "awaiting_approval": 3}
+
+
+def announce_model(team: Team) -> None:
+    service = team.model()
+    address = service.service_url()
+    note(f"model: {service.ai_model_id}" + (f" at {address}" if address else ""))
+
+
+@contextmanager
+def event_loop(*owners: Team | SqlStore) -> Iterator[asyncio.Runner]:
+    """A loop in which Ctrl-C cancels the current job alone. The owners are closed at the end."""
+    with asyncio.Runner() as runner:
+        try:
+            yield runner
+        finally:
+            for owner in owners:
+                runner.run(owner.aclose())
+
+
+class Driver:
+    def __init__(self, runner: asyncio.Runner, session: Session, *, json: bool, quiet: bool, flags: list[str]) -> None:
+        self._runner, self._session, self._flags = runner, session, flags
+        self._asks = not json and sys.stdin.isatty() and sys.stderr.isatty()
+        self._show = print_json if json else Display(quiet=quiet)
+
+    def play(self, start: Callable[..., Coroutine[Any, Any, RunResult]]) -> int:
+        """Run `start(on_event=...)` to its end, asking for approvals on a terminal. Returns the exit code."""
+        try:
+            result = self._runner.run(start(on_event=self._show))
+            while result.reason == "awaiting_approval" and self._asks:
+                decisions = {call.id: _ask(call.agent, call_text(call)) for call in result.pending}
+                result = self._runner.run(self._session.resume(decisions, on_event=self._show))
+        except (KeyboardInterrupt, EOFError):
+            note(f"cancelled. To go on: {self._command('resume')}")
+            return 130
+        if result.reason == "budget":
+            complain(result.detail)
+        for call in result.pending:
+            console(stderr=True).print(f"{call.agent} waits for approval of {call_text(call)} [{call.id}]")
+        if result.pending:
+            note(f"To go on: {self._command('approve')} (or deny)")
+        return _EXIT_CODES.get(result.reason, 1)
+
+    def _command(self, verb: str) -> str:
+        return shlex.join(["kernel-app", "sessions", verb, self._session.id, *self._flags])
+
+
+def repeated_flags(model: str | None, base_url: str | None, store: str | None) -> list[str]:
+    """The flags that a later command needs too. One that holds a password is named, not shown."""
+    given = {"--model": model, "--base-url": base_url, "--store": store}
+    return [word for flag, value in given.items() if value for word in (flag, "URL" if "@" in value else value)]
+
+
+def _ask(agent: str, call: str) -> Decision:
+    terminal = console(stderr=True)
+    terminal.print(f"{agent} wants to run {call}", style="bold yellow")
+    answer = terminal.input("Allow? y, n, or a reason to refuse: ").strip()
+    return (
+        Decision(True)
+        if answer.lower() in ("y", "yes")
+        else Decision(False, "" if answer.lower() in ("n", "no") else answer)
+    )

@@ -1,0 +1,39 @@
+"""The arguments that several commands take."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from kernel_app.errors import ConfigError
+
+Team = Annotated[str, typer.Argument(metavar="TEAM", help="A team file, or the name of a bundled sample.")]
+Model = Annotated[str | None, typer.Option(help="A model's name, or local, local:REPO or local:FILE.gguf.")]
+BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server, such as http://localhost:11434/v1.")]
+Store = Annotated[
+    str | None,
+    typer.Option(envvar="KERNEL_APP_STORE", help="A SQLAlchemy URL. By default, SQLite in your data folder."),
+]
+State = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Set a state key. JSON, or else text.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show the replies alone, without routing and calls.")]
+
+
+def pairs(words: list[str] | None) -> dict[str, str]:
+    for word in words or ():
+        if "=" not in word[1:]:
+            raise ConfigError(f'expected key=value, not "{word}"')
+    return dict(word.split("=", 1) for word in words or ())
+
+
+def json_or_text(text: str) -> Any:
+    """A number that would not print back the same, such as `1.10`, stays text."""
+    try:
+        value = json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return text
+    return text if isinstance(value, float) and repr(value) != text else value
+
+
+def state_of(words: list[str] | None) -> dict[str, Any]:
+    return {key: json_or_text(text) for key, text in pairs(words).items()}

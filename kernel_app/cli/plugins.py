@@ -1,0 +1,58 @@
+"""`kernel-app plugins`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from kernel_app.cli import options, scaffold
+from kernel_app.cli.terminal import as_json, console, one_line
+from kernel_app.errors import ConfigError
+
+if TYPE_CHECKING:
+    from kernel_app.registry.registry import Entry
+
+app = typer.Typer(help="See what is installed, or start a plugin package.", no_args_is_help=True)
+app.command("new")(scaffold.new_plugin)
+
+
+@app.command("list")
+def list_plugins(json: options.Json = False) -> None:
+    """What each installed package offers, and what failed to load."""
+    from kernel_app.registry.registry import Registry
+
+    registry = Registry()
+    claims = Counter((entry.kind, entry.name) for entry in registry.entries)
+    rows = [_row(entry, contested=claims[entry.kind, entry.name] > 1) for entry in registry.entries]
+    rows += [
+        {"kind": "package", "name": it.distribution, "distribution": it.distribution, "version": it.version}
+        | {"functions": [], "error": it.error}
+        for it in registry.failures
+    ]
+    if json:
+        print(as_json(rows))
+        return
+    terminal = console()
+    for package in dict.fromkeys((row["distribution"], row["version"]) for row in rows):
+        terminal.print(one_line(" ".join(package)), style="bold")
+        for row in (row for row in rows if (row["distribution"], row["version"]) == package):
+            about = f"FAILED: {row['error']}" if row["error"] else ", ".join(row["functions"])
+            line = f"  {row['kind'].replace('_', ' '):<12} {one_line(row['name']):<16} {one_line(about)}"
+            terminal.print(line.rstrip(), style="red" if row["error"] else None)
+
+
+def _row(entry: Entry, *, contested: bool) -> dict[str, Any]:
+    from kernel_app.tools.sources import marked_methods
+
+    functions, error = [], "more than one package claims this name" if contested else None
+    try:
+        if entry.kind == "plugin" or not entry.built_in:
+            loaded = entry.load()
+            methods = marked_methods(loaded) if entry.kind == "plugin" else []
+            functions = [method.__kernel_function_name__ for method in methods]
+    except ConfigError as failure:
+        error = str(failure)
+    about = {"kind": entry.kind, "name": entry.name, "distribution": entry.distribution, "version": entry.version}
+    return about | {"functions": functions, "error": error}

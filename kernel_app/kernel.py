@@ -1,0 +1,116 @@
+"""The kernel: model services, filters, and the plugins that installed packages offer."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, PrivateAttr
+from semantic_kernel import Kernel as StockKernel
+from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
+
+from kernel_app.errors import ConfigError
+from kernel_app.models.service import ChatService
+from kernel_app.registry.factories import accepts, call_factory
+from kernel_app.registry.plugins import NamedPlugin
+from kernel_app.registry.registry import Registry
+
+FILTER_KINDS = ("model_call", "function_invocation", "auto_function_invocation", "prompt_rendering")
+
+
+class Kernel(StockKernel):
+    """A Semantic Kernel `Kernel` with a registry of its own. Use it with `async with`, or call `aclose`."""
+
+    model_call_filters: list[Any] = Field(default_factory=list)
+    _settings: dict[str, tuple[Mapping[str, Any], Path]] = PrivateAttr(default_factory=dict)
+    _built: dict[str, NamedPlugin] = PrivateAttr(default_factory=dict)
+
+    @classmethod
+    def around(cls, kernel: StockKernel) -> Kernel:
+        """The kernel itself if it is one of ours, or else one that shares its services."""
+        return kernel if isinstance(kernel, Kernel) else cls(services=dict(kernel.services))
+
+    @cached_property
+    def registry(self) -> Registry:
+        """What the installed packages offer. Read on first use."""
+        return Registry()
+
+    def add_model(
+        self, name: str, *, service_id: str = "default", base_dir: Path = Path(), **settings: Any
+    ) -> ChatCompletionClientBase:
+        """Add a service for `gpt-4.1-mini`, `local`, `local:FILE.gguf` or any registered `TYPE:NAME`."""
+        prefix, _, rest = name.partition(":")
+        settings = {key: value for key, value in settings.items() if value is not None}
+        kind = settings.pop("type", None)
+        if kind is None and prefix in self.registry.names("model") and not settings.get("base_url"):
+            kind, name = prefix, rest
+        factory = self.registry.find("model", kind or "openai", base_dir)
+        named = {"name" if accepts(factory, "name") else "ai_model_id": name} if name else {}
+        service = call_factory(factory, settings | named, base_dir)
+        if not isinstance(service, ChatCompletionClientBase):
+            raise ConfigError(f'model type "{kind}" does not give a chat service')
+        service.service_id = service_id
+        self.add_service(service, overwrite=True)
+        return service
+
+    def model(self) -> ChatCompletionClientBase:
+        """The default service. A kernel with none gets `OPENAI_CHAT_MODEL_ID`, or else the embedded model."""
+        services = chat_services(self)
+        return services.get("default") or next(iter(services.values()), None) or self.add_model(default_model_name())
+
+    def configure_plugin(self, name: str, settings: Mapping[str, Any], base_dir: Path = Path()) -> None:
+        """Give the settings of a plugin that agents will name. With a `type`, this also declares the plugin."""
+        self._settings[name] = settings, base_dir
+
+    def declares(self, name: str) -> bool:
+        return name in self._settings
+
+    def named_plugin(self, name: str) -> NamedPlugin:
+        """The installed or declared plugin of that name, built on first use."""
+        built = self._built
+        if name not in built:
+            built[name] = NamedPlugin(self.registry, name, *self._settings.get(name, ({}, Path())))
+        return built[name]
+
+    def split_function(self, reference: str) -> tuple[str, str]:
+        """`Plugin` or `Plugin.Function` as the two names. A function's name may hold dots too."""
+        return (reference, "") if self.declares(reference) else reference.partition(".")[::2]
+
+    def add_filter(self, filter_type: Any, filter: Any) -> None:
+        """As in Semantic Kernel, with one more kind: `model_call`, which gets a `ModelCallContext`."""
+        if filter_type == "model_call":
+            self.model_call_filters.append(filter)
+        else:
+            super().add_filter(filter_type, filter)
+
+    def add_filters(self, filters: object) -> None:
+        """Add each method of the object that is named for a kind of filter."""
+        if not (kinds := [kind for kind in FILTER_KINDS if hasattr(filters, kind)]):
+            raise ConfigError(f"a filter needs a method named one of: {', '.join(FILTER_KINDS)}")
+        for kind in kinds:
+            self.add_filter(kind, getattr(filters, kind))
+
+    async def aclose(self) -> None:
+        """Close the plugins and model services. They open again if the kernel is used after this."""
+        for plugin in reversed(self._built.values()):
+            await plugin.aclose()
+        for service in self.services.values():
+            if isinstance(service, ChatService):
+                await service.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: Any) -> None:
+        await self.aclose()
+
+
+def chat_services(kernel: StockKernel) -> dict[str, ChatCompletionClientBase]:
+    return {id: service for id, service in kernel.services.items() if isinstance(service, ChatCompletionClientBase)}
+
+
+def default_model_name() -> str:
+    return os.environ.get("OPENAI_CHAT_MODEL_ID") or "local"

@@ -1,0 +1,110 @@
+"""Calling a class or function with settings from a file, validated against its signature."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from kernel_app.errors import ConfigError, KernelAppError, unknown
+
+_CONFIG = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+
+
+class SettingError(ConfigError):
+    """A setting is wrong. `where` leads to it, so that a team file can give the line."""
+
+    def __init__(self, message: str, where: Iterable[str | int] = ()) -> None:
+        super().__init__(message)
+        self.where = tuple(where)
+
+
+def call_factory(factory: Any, settings: Mapping[str, Any], base_dir: Path = Path()) -> Any:
+    """Call it, unless it is already the thing itself."""
+    if not (inspect.isclass(factory) or inspect.isroutine(factory)):
+        _refuse_unknown(settings, ())
+        return factory
+    try:
+        if _takes_its_fields(factory):
+            _refuse_unknown(settings, _keys_of(factory))
+            return factory(**settings)
+        return factory(**_validated(factory, settings, base_dir))
+    except ValidationError as error:
+        raise setting_error(error) from None
+    except KernelAppError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{factory.__name__} could not be set up: {type(error).__name__}: {error}") from error
+
+
+def accepts(factory: Any, name: str) -> bool:
+    return callable(factory) and name in (factory.model_fields if _takes_its_fields(factory) else _parameters(factory))
+
+
+def setting_error(error: ValidationError) -> SettingError:
+    """The first problem. Its value is left out, since it may be a key."""
+    problem = error.errors()[0]
+    if isinstance(cause := problem.get("ctx", {}).get("error"), ConfigError):
+        return SettingError(str(cause), (*problem["loc"], *getattr(cause, "where", ())))
+    where = [part for part in problem["loc"] if isinstance(part, int) or part.isidentifier() or not part.isascii()]
+    name = next((part for part in reversed(where) if isinstance(part, str) and part not in _TYPE_NAMES), "")
+    why = problem["msg"].removeprefix("Value error, ")
+    text = f'"{name}" is missing' if problem["type"] == "missing" else f"{name}: {why}".removeprefix(": ")
+    return SettingError(text, problem["loc"])
+
+
+_TYPE_NAMES = {"str", "int", "float", "bool", "none"}
+
+
+def _takes_its_fields(factory: Any) -> bool:
+    if not (inspect.isclass(factory) and issubclass(factory, BaseModel)):
+        return False
+    return factory.__init__ is BaseModel.__init__ or factory.model_config.get("extra") == "forbid"
+
+
+def _parameters(factory: Any) -> dict[str, inspect.Parameter]:
+    is_class = inspect.isclass(factory)
+    if is_class and factory.__init__ is object.__init__:
+        return {}
+    function = factory.__init__ if is_class else factory
+    try:
+        signature = inspect.signature(function, eval_str=True)
+    except NameError:  # Types imported only for a type checker cannot be checked.
+        signature = inspect.signature(function)
+    return dict(list(signature.parameters.items())[is_class:])
+
+
+def _keys_of(model: Any) -> list[str]:
+    aliases = [getattr(field.validation_alias, "choices", []) for field in model.model_fields.values()]
+    return [*model.model_fields, *(name for names in aliases for name in names)]
+
+
+def _refuse_unknown(settings: Iterable[str], known: Iterable[str]) -> None:
+    for name in settings:
+        if name not in known:
+            raise SettingError(unknown("setting", name, known), [name])
+
+
+def _validated(factory: Any, settings: Mapping[str, Any], base_dir: Path) -> dict[str, Any]:
+    parameters = _parameters(factory).values()
+    named = {it.name: it for it in parameters if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)}
+    given = {"base_dir": base_dir} if named.pop("base_dir", None) else {}
+    if not any(it.kind is it.VAR_KEYWORD for it in parameters):
+        _refuse_unknown(settings, named)
+    fields: dict[str, Any] = {
+        f"p_{name}": (
+            Any if it.annotation is it.empty or isinstance(it.annotation, str) else it.annotation,
+            Field(alias=name),
+        )
+        for name, it in named.items()
+        if name in settings or it.default is it.empty
+    }
+    checked = create_model("Settings", __config__=_CONFIG, **fields).model_validate(settings)
+    return {**settings, **{key[2:]: _anchored(value, base_dir) for key, value in checked}, **given}
+
+
+def _anchored(value: Any, base_dir: Path) -> Any:
+    if isinstance(value, Path):
+        return base_dir / value.expanduser()
+    return [_anchored(item, base_dir) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,156 @@
+"""Everything that the installed packages offer, by kind and name."""
+
+import importlib.util
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import pluggy
+
+from kernel_app.errors import ConfigError, KernelAppError, unknown
+from kernel_app.registry import hooks
+from kernel_app.registry.factories import call_factory
+
+KINDS = ("plugin", "plugin_type", "model", "selection", "termination", "reducer", "agent", "filter", "command")
+_OURS = "kernel-app"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One thing on offer."""
+
+    kind: str
+    name: str
+    factory: Any
+    distribution: str
+    version: str
+
+    @property
+    def built_in(self) -> bool:
+        return self.distribution == _OURS
+
+    def load(self) -> Any:
+        if not isinstance(self.factory, str):
+            return self.factory
+        return _imported(self.factory, f'{self.kind} "{self.name}" of {self.distribution}')
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A package that did not load, or a name that it may not have."""
+
+    distribution: str
+    version: str
+    error: str
+
+
+class Registry:
+    """Loads each package apart from the others, so that a broken one costs only what it offered."""
+
+    def __init__(self) -> None:
+        self._manager = pluggy.PluginManager("kernel_app")
+        self._manager.add_hookspecs(hooks)
+        self._entries: defaultdict[tuple[str, str], list[Entry]] = defaultdict(list)
+        self._files: dict[Path, Any] = {}
+        self.failures: list[Failure] = []
+        points = [
+            (point, point.dist.name, point.dist.version) for point in entry_points(group="kernel_app") if point.dist
+        ]
+        for point, distribution, version in sorted(points, key=lambda it: (it[1] != _OURS, it[1])):
+            try:
+                self.add(point.load(), distribution, version)
+            except (Exception, SystemExit) as error:
+                self.failures.append(Failure(distribution, version, f"{point.value}: {_one_line(error)}"))
+
+    def add(self, module: object, distribution: str = "the host", version: str = "") -> None:
+        """Take what a module or object with `@hookimpl` functions offers, as if it were installed."""
+        if self._manager.is_registered(module):
+            return
+        self._manager.register(module, f"{distribution}:{id(module)}")
+        found: list[Entry] = []
+        try:
+            self._manager.check_pending()
+            for kind in KINDS:
+                self._collect(kind, module, found, distribution, version)
+        except BaseException:
+            self._manager.unregister(module)
+            raise
+        for entry in found:
+            claims = self._entries[entry.kind, entry.name]
+            if claims and claims[0].built_in:
+                self.failures.append(Failure(distribution, version, f'{entry.kind} "{entry.name}" is a built-in name'))
+            else:
+                claims.append(entry)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for claims in self._entries.values() for entry in claims]
+
+    def missing(self, kind: str, name: str, others: Iterable[str] = ()) -> str:
+        """The complaint about an unknown name. It names the packages that failed, since one of them may have it."""
+        broken = "".join(f" The package {it.distribution} failed to load: {it.error}" for it in self.failures)
+        return unknown(kind.replace("_", " "), name, [*others, *self.names(kind)]) + broken
+
+    def names(self, kind: str) -> list[str]:
+        return [name for of_kind, name in self._entries if of_kind == kind]
+
+    def find(self, kind: str, name: str, base_dir: Path = Path()) -> Any:
+        """The class or function for a registered name, a `module:Class`, a `file.py:Class` or a whole `file.py`."""
+        claims = self._entries.get((kind, name), [])
+        if len(claims) == 1:
+            return claims[0].load()
+        if claims:
+            rivals = " and ".join(claim.distribution for claim in claims)
+            raise ConfigError(f'{kind} "{name}" is claimed by both {rivals}. Uninstall one, or write module:Class.')
+        file, _, attribute = name.rpartition(":") if ".py:" in name else (name, "", "")
+        if file.endswith(".py"):
+            return self._from_file((base_dir / file).resolve(), attribute)
+        if ":" in name:
+            return _imported(name, f'"{name}"')
+        raise ConfigError(self.missing(kind, name))
+
+    def build(self, kind: str, name: str, settings: Mapping[str, Any], base_dir: Path = Path()) -> Any:
+        """Make one, with `settings` validated against its signature."""
+        return call_factory(self.find(kind, name, base_dir), settings, base_dir)
+
+    def _collect(self, kind: str, module: object, found: list[Entry], distribution: str, version: str) -> None:
+        def register(factory: Any, name: str | None = None) -> None:
+            own = factory.rpartition(":")[2] if isinstance(factory, str) else getattr(factory, "__name__", None)
+            found.append(Entry(kind, name or own or type(factory).__name__, factory, distribution, version))
+
+        others = [plugin for plugin in self._manager.get_plugins() if plugin is not module]
+        self._manager.subset_hook_caller(f"register_{kind}s", others)(register=register)
+
+    def _from_file(self, path: Path, attribute: str) -> Any:
+        if path not in self._files:
+            # Pydantic looks a class's module up by name, so it has to be in sys.modules; the name keeps it apart.
+            spec = importlib.util.spec_from_file_location(f"kernel_app_file_{id(self):x}_{len(self._files)}", path)
+            assert spec and spec.loader
+            sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+            try:
+                spec.loader.exec_module(module)
+            except (Exception, SystemExit) as error:
+                raise ConfigError(f"{path.name} failed to load: {_one_line(error)}") from error
+            self._files[path] = module
+        module = self._files[path]
+        if attribute and not hasattr(module, attribute):
+            raise ConfigError(f"{path.name} has {unknown('name', attribute, vars(module))}")
+        return getattr(module, attribute) if attribute else module
+
+
+def _imported(target: str, what: str) -> Any:
+    try:
+        return resolve_name(target)
+    except KernelAppError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"{what} failed to load: {_one_line(error)}") from error
+
+
+def _one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"

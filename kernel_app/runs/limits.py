@@ -1,0 +1,89 @@
+"""What one run may spend."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from kernel_app.events import Reason, Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """The most that one run may use, over the whole tree of agents and their strategies."""
+
+    model_calls: int = 500
+    tokens: int = 2_000_000
+    seconds: float = 1800
+
+
+class Stop(BaseException):
+    """Ends the run without failing it. Not an `Exception`, so that a tool's or agent's `except` lets it pass."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        self.reason, self.detail = reason, detail
+
+
+class Meter:
+    """Counts a model call as it starts, so that parallel branches cannot pass the limit together."""
+
+    def __init__(self, limits: Limits, spent: Usage) -> None:
+        self._limits = limits
+        self.calls, self.tokens = spent.model_calls, spent.input_tokens + spent.output_tokens
+
+    def allows(self, calls: int) -> bool:
+        return self.calls + calls <= self._limits.model_calls and self.tokens < self._limits.tokens
+
+    def start_call(self) -> None:
+        if not self.allows(1):
+            name = "model_calls" if self.tokens < self._limits.tokens else "tokens"
+            raise Stop("budget", f"the run reached its limit of {name}: {getattr(self._limits, name)}")
+        self.calls += 1
+
+
+class Clock:
+    """Interrupts the run when its time is up, or when it is cancelled."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._timeout = asyncio.timeout(seconds)
+        self._pauses, self._left = 0, 0.0
+        self._cancelled = self._running = False
+
+    async def __aenter__(self) -> None:
+        await self._timeout.__aenter__()
+        self._running = True
+        if self._cancelled:
+            self.cancel()
+
+    async def __aexit__(self, kind: type[BaseException] | None, error: BaseException | None, trace: None) -> None:
+        self._running = False
+        try:
+            await self._timeout.__aexit__(kind, error, trace)
+        except TimeoutError:
+            if self._cancelled:
+                raise Stop("cancelled", "") from None
+            raise Stop("budget", f"the run reached its limit of seconds: {self._seconds:g}") from None
+
+    def cancel(self) -> None:
+        self._set(0)
+        self._cancelled = True
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Do not count this time, which goes to one-off work such as a download."""
+        now = asyncio.get_running_loop().time
+        self._pauses += 1
+        if self._pauses == 1 and not self._cancelled:
+            self._left = (self._timeout.when() or 0) - now()
+            self._set(None)
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if not self._pauses and not self._cancelled:
+                self._set(now() + self._left)
+
+    def _set(self, when: float | None) -> None:
+        if self._running and not self._timeout.expired():
+            self._timeout.reschedule(when)

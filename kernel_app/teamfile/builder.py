@@ -1,0 +1,156 @@
+"""Making the agents and strategies that a team file describes, with each mistake traced to its line."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from semantic_kernel.agents import Agent as StockAgent
+
+from kernel_app.agents.agent import MAX_DEPTH, Agent, adopt
+from kernel_app.agents.custom import FunctionAgent
+from kernel_app.agents.equipment import pick
+from kernel_app.errors import AgentConfigError, ConfigError, unknown
+from kernel_app.kernel import Kernel, chat_services
+from kernel_app.registry.factories import accepts, call_factory, setting_error
+from kernel_app.teamfile.spec import Component, TeamSpec
+from kernel_app.teamfile.yaml_file import PlacedError, Where, YamlFile
+
+_COMPONENTS = {"selection": "selection", "otherwise": "selection", "termination": "termination", "reducer": "reducer"}
+_TURNS = 10
+
+
+class Builder:
+    def __init__(self, path: Path, kernel: Kernel) -> None:
+        self.file, self.folder, self.kernel = YamlFile(path), path.resolve().parent, kernel
+        if not isinstance(self.file.data, dict):
+            raise self.file.error((), 'a team file is a mapping with the key "agents"')
+        with self.at():
+            self.spec = TeamSpec.model_validate(self.file.data)
+        self._agents: dict[str, Agent] = {}
+        self._building: list[str] = []
+
+    @contextmanager
+    def at(self, *where: str | int, only_if: bool = True) -> Iterator[None]:
+        """Give any mistake inside the block the line of `where`, or of the setting below it that is at fault."""
+        try:
+            yield
+        except PlacedError:
+            raise
+        except AgentConfigError as error:
+            raise self.file.error(("agents", error.agent), error) from error
+        except (ConfigError, ValidationError) as error:
+            fault = setting_error(error) if isinstance(error, ValidationError) else error
+            if not only_if:
+                raise fault from None
+            raise self.file.error((*where, *getattr(fault, "where", ())), fault) from error.__cause__
+
+    def agent(self, name: str) -> Agent:
+        if name in self._building:
+            raise ConfigError(
+                f"agents form a cycle: {' -> '.join([*self._building[self._building.index(name) :], name])}"
+            )
+        if len(self._building) > MAX_DEPTH:
+            raise ConfigError(f"agents are nested deeper than the limit of {MAX_DEPTH}")
+        if name not in self.spec.agents:
+            raise ConfigError(unknown("agent", name, self.spec.agents))
+        if name not in self._agents:
+            self._building.append(name)
+            with self.at("agents", name):
+                self._agents[name] = self._make_agent(name, ("agents", name))
+            self._building.pop()
+        return self._agents[name]
+
+    def component(self, kind: str, given: Any, where: Where, members: Sequence[str] = ()) -> Any:
+        with self.at(*where):
+            settings = Component.model_validate({"type": given} if isinstance(given, str) else given).given()
+            with self.at(*where, "type"):
+                factory = self.kernel.registry.find(kind, settings.pop("type"), self.folder)
+            return call_factory(factory, self._resolved(settings, where, members), self.folder)
+
+    def _make_agent(self, name: str, where: Where) -> Agent:
+        spec = self.spec.agents[name]
+        given = {key: value for key, value in spec.given().items() if key != "type"}
+        with self.at(*where, "type"):
+            factory = self.kernel.registry.find("agent", spec.type, self.folder)
+        if spec.type == "group_chat":
+            capped = isinstance(spec.termination, Component) and "maximum_iterations" in spec.termination.given()
+            given = {"selection": "moderator", **({} if capped else {"max_iterations": _TURNS}), **given}
+            if not (spec.members or spec.sub_agents):
+                raise ConfigError('"members" is missing')
+        if spec.members and spec.type == "chat":
+            raise self.file.error((*where, "members"), 'a chat agent has no members. Did you mean "type: group_chat"?')
+        settings = {"name": name, **self._resolved(given, where, spec.members or spec.sub_agents or ())}
+        for key, field in (
+            ("members", "sub_agents"),
+            ("selection", "selection_strategy"),
+            ("termination", "termination_strategy"),
+        ):
+            if key in settings and not accepts(factory, key) and (key == "members" or accepts(factory, field)):
+                settings[field] = settings.pop(key)
+        if inspect.iscoroutinefunction(factory):
+            factory, settings = FunctionAgent, {"function": factory, "description": inspect.getdoc(factory), **settings}
+        elif isinstance(factory, StockAgent):
+            made = adopt(factory)
+            factory, settings = type(made), {**{it: getattr(made, it) for it in made.model_fields_set}, **settings}
+        if spec.type == "chat":
+            settings.setdefault("plugins", [])
+        return adopt(call_factory(factory, settings, self.folder))
+
+    def _resolved(self, settings: dict[str, Any], where: Where, members: Sequence[str]) -> dict[str, Any]:
+        """The settings with names and nested descriptions turned into objects, or at least checked."""
+        resolved = {}
+        for key, value in settings.items():
+            with self.at(*where, key):
+                resolved[key] = self._value(key, value, (*where, key), members)
+        return resolved
+
+    def _value(self, key: str, value: Any, where: Where, members: Sequence[str]) -> Any:
+        if key in _COMPONENTS:
+            return self.component(_COMPONENTS[key], value, where, members)
+        if key == "model" and value != "default" and value not in list(services := chat_services(self.kernel)):
+            raise ConfigError(unknown("model", str(value), services) + ' Models are declared under "models".')
+        if key in ("fallback", "initial_agent"):
+            return _member(value, members)
+        if key not in ("members", "sub_agents", "tools", "plugins", "agents", "of", "strategies"):
+            return value
+        items = []
+        for index, item in enumerate(value if isinstance(value, list) else [value]):
+            with self.at(*where, index):
+                items.append(self._item(key, item, (*where, index), members))
+        return items
+
+    def _item(self, key: str, item: Any, where: Where, members: Sequence[str]) -> Any:
+        if key in ("of", "strategies"):
+            return self.component("termination", item, where, members)
+        if key == "agents":
+            return self.agent(_member(item, members))
+        if key == "plugins":
+            return self._plugin(item)
+        return self.agent(item)
+
+    def _plugin(self, reference: str) -> str:
+        if ":" in reference or reference.endswith(".py"):
+            name = reference.rpartition(":")[2] if ":" in reference else Path(reference).stem
+            self.kernel.configure_plugin(name, {"type": reference}, self.folder)
+            reference = name
+        name, function = self.kernel.split_function(reference)
+        if name not in self.kernel.plugins:
+            declared = name in self.spec.plugins
+            if not declared and not self.kernel.declares(name) and name not in self.kernel.registry.names("plugin"):
+                raise ConfigError(
+                    self.kernel.registry.missing("plugin", name, [*self.spec.plugins, *self.kernel.plugins])
+                )
+            with self.at("plugins", name, only_if=declared):
+                tools = self.kernel.named_plugin(name).known
+            if tools is not None:
+                pick(tools, name, function)
+        return reference
+
+
+def _member(name: Any, members: Sequence[str]) -> str:
+    if str(name) not in members:
+        raise ConfigError(unknown("member", str(name), members))
+    return str(name)

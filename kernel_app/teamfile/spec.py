@@ -1,0 +1,135 @@
+"""The keys of a team file. `docs/team.schema.json` is generated from these classes."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+
+from kernel_app.errors import unknown
+from kernel_app.registry.factories import SettingError
+
+
+class _Keys(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known(cls, data: Any) -> Any:
+        """A key with nothing after it counts as left out."""
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        for key in data if cls.model_config["extra"] == "forbid" else ():
+            if key not in cls.model_fields:
+                raise SettingError(unknown("key", key, cls.model_fields), [key])
+        return {key: value for key, value in data.items() if value is not None}
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+
+class Component(_Keys):
+    """A strategy, reducer or filter. Its other keys are its settings."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    """A built-in or installed name, `module:Class` or `file.py:Class`."""
+
+
+class ModelSpec(_Keys):
+    """A model. Other keys are settings of its service."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str = ""
+    """`gpt-4.1-mini`, `local`, `local:REPO` or `local:FILE.gguf`."""
+    type: str | None = None
+    """`openai` (the default), `local`, or one that a package adds."""
+    base_url: str | None = None
+    api_key: str | None = None
+    settings: dict[str, Any] | None = None
+    """Sent with every request, such as `temperature`."""
+
+
+class LimitsSpec(_Keys):
+    """The most that one run may use, nested agents and strategies included."""
+
+    model_calls: PositiveInt | None = None
+    tokens: PositiveInt | None = None
+    seconds: PositiveFloat | None = None
+
+
+class AgentSpec(_Keys):
+    """An agent. Which keys apply depends on its type."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str = "chat"
+    """`chat`, `group_chat`, `sequential`, `parallel`, `loop`, an installed name, or `file.py:Name`."""
+    description: str | None = None
+    """What it is for. Selectors and transferring agents read this."""
+    examples: list[str] | None = None
+    """Requests that it should get."""
+    output_key: str | None = None
+    """The state key that its reply is written to."""
+    members: list[str] | None = None
+    instructions: str | None = None
+    """May read state as `{key}`, `{key?}` or `{{$key}}`."""
+    model: str | None = None
+    """A key of `models`."""
+    settings: dict[str, Any] | None = None
+    plugins: list[str] | None = None
+    """`Plugin`, or `Plugin.Function`."""
+    tools: list[str] | None = None
+    """Agents that it calls as functions."""
+    sub_agents: list[str] | None = None
+    """Agents that it may transfer the request to."""
+    tool_choice: Literal["auto", "required", "none"] | None = None
+    max_tool_rounds: PositiveInt | None = None
+    approve: list[str] | None = None
+    """Plugins or functions that need a person's yes."""
+    reducer: Component | str | None = None
+    output_schema: dict[str, Any] | None = None
+    """A JSON Schema that its reply must fit."""
+    sticky: bool | None = None
+    hand_back: bool | None = None
+    selection: Component | str | None = None
+    """`moderator` (the default), `round_robin`, `prompt` or `router`."""
+    termination: Component | str | None = None
+    """`prompt`, `keyword`, `answered`, `state`, `any` or `all`."""
+    max_iterations: PositiveInt | None = None
+    """Turns of a group chat, or passes of a loop."""
+    initial_agent: str | None = None
+    allow_repeat: bool | None = None
+    speculate: bool | None = None
+    until: dict[str, Any] | None = None
+    """`{state: review.score, at_least: 8}`, or with `equals`."""
+    exit_loop: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_name_for_a_list(cls, data: Any) -> Any:
+        lists = ("members", "plugins", "tools", "sub_agents", "approve", "examples")
+        if not isinstance(data, dict):
+            return data
+        return {key: [value] if key in lists and isinstance(value, str) else value for key, value in data.items()}
+
+
+class TeamSpec(_Keys):
+    """A kernel-app team."""
+
+    name: str | None = None
+    description: str | None = None
+    root: str | None = None
+    """May be left out when only one agent is nobody's member."""
+    global_instructions: str = ""
+    """Given to every chat agent, ahead of its own."""
+    models: dict[str, ModelSpec | str] = Field(default_factory=dict)
+    plugins: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
+    """Settings by plugin name. With a `type` (`mcp`, `openapi`, `prompts`, `file.py:Class`), declares a plugin."""
+    filters: list[Component | str] = Field(default_factory=list)
+    limits: LimitsSpec = Field(default_factory=LimitsSpec)
+    state: dict[str, Any] = Field(default_factory=dict)
+    """What each session starts with."""
+    inputs: list[str] = Field(default_factory=list)
+    """State keys that the host or `--state` will supply."""
+    agents: dict[str, AgentSpec] = Field(min_length=1)

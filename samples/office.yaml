@@ -1,0 +1,26 @@
+# A copywriter and a secretary. A model routes each request, and judges when it has been answered.
+name: office
+description: Writes advertising copy, and tells you what is on your calendar.
+plugins:
+  OfficePlugin: {calendars: [office.ics]}
+agents:
+  Office:
+    type: group_chat
+    members: [CopyWriterAgent, OfficeSecretaryAgent]
+    max_iterations: 5
+    selection: {type: prompt, fallback: OfficeSecretaryAgent, reducer: {type: truncate, keep: 1}}
+    termination: {type: prompt, automatic_reset: true, reducer: {type: truncate, keep: 1}}
+  CopyWriterAgent:
+    description: Writes advertising copy, slogans and taglines.
+    instructions: >-
+      You are a copywriter known for brevity and dry humour.
+      Give exactly one proposal, of one or two sentences, and nothing else.
+    examples: [Write a slogan for our new coffee, I need an ad for these running shoes]
+  OfficeSecretaryAgent:
+    description: Looks up the schedule, meetings, dates and times.
+    instructions: >-
+      You are an office secretary. Look the schedule up, and never guess it.
+      List each event with its time, briefly.
+    examples: [What meetings do I have on Monday?, Am I busy this afternoon?]
+    plugins: [OfficePlugin.GetSchedule, DateTimePlugin]
+    tool_choice: required

@@ -1,0 +1,15 @@
+from .compatible import DefaultTerminationStrategy as DefaultTerminationStrategy
+from .compatible import SelectionStrategy as SelectionStrategy
+from .compatible import SequentialSelectionStrategy as SequentialSelectionStrategy
+from .compatible import TerminationStrategy as TerminationStrategy
+from .judge import KernelFunctionTerminationStrategy as KernelFunctionTerminationStrategy
+from .reducers import Summarize as Summarize
+from .reducers import Tokens as Tokens
+from .reducers import Truncate as Truncate
+from .router import Router as Router
+from .rules import AggregateTerminationCondition as AggregateTerminationCondition
+from .rules import AggregatorTerminationStrategy as AggregatorTerminationStrategy
+from .rules import Answered as Answered
+from .rules import Keyword as Keyword
+from .selector import KernelFunctionSelectionStrategy as KernelFunctionSelectionStrategy
+from .selector import Moderator as Moderator
