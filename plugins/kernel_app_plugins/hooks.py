@@ -19,3 +19,4 @@ def register_plugin_types(register: Register) -> None:
 @hookimpl
 def register_models(register: Register) -> None:
     register("kernel_app_plugins.local:LocalChatService", "local")
+    register("kernel_app_plugins.local:LocalEmbedder", "local_embedding")

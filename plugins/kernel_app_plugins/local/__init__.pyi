@@ -1,0 +1,2 @@
+from .embedder import LocalEmbedder as LocalEmbedder
+from .service import LocalChatService as LocalChatService

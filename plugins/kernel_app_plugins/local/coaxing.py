@@ -1,0 +1,90 @@
+"""Gets real calls, choices and JSON out of a small model, by asking it one constrained thing at a time."""
+
+import json
+import re
+import secrets
+from dataclasses import dataclass, replace
+
+from kernel_app import Call, ChatService, ModelError, ModelReply, ModelRequest, OnText
+from kernel_app_plugins.local import grammars
+from kernel_app_plugins.local.views import for_answering, for_calling, split_turn
+
+_OPENING = "<tool_call>"
+"""How the default model was trained to start its calls."""
+_CALL_TOKENS = 1024
+_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
+
+
+@dataclass(frozen=True, slots=True)
+class Coaxed:
+    """A model on llama.cpp's server. If its chat template `takes_tools`, it is trusted with them."""
+
+    model: ChatService
+    takes_tools: bool
+
+    async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
+        if not request.tools or request.tool_choice == "none":
+            return await self._answer(request, on_text)
+        if self.takes_tools:
+            return await self._native(request, on_text)
+        if request.tool_choice == "auto" and split_turn(request.messages)[1]:
+            return await self._answer(request, on_text)
+        called = await self._call(request, _OPENING)
+        return called if called.calls else _after(called, await self._answer(request, on_text))
+
+    async def _native(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
+        if request.tool_choice == "auto":
+            return await self.model.complete(request, on_text)
+        # The server takes "required" as a hint. What the model says in place of a call must not be shown.
+        tried = await self.model.complete(request)
+        return replace(tried, text="") if tried.calls else _after(tried, await self._call(request, ""))
+
+    async def _answer(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
+        messages = request.messages if self.takes_tools else for_answering(request.messages)
+        plain = ModelRequest(messages, settings=request.settings)
+        if request.choices:
+            plain = _constrained(plain, grammars.one_of(request.choices))
+        elif request.schema is not None:
+            plain = _constrained(plain, grammars.fitting(request.schema))
+        return await self.model.complete(plain, on_text)
+
+    async def _call(self, request: ModelRequest, opening: str) -> ModelReply:
+        required = request.tool_choice == "required"
+        grammar = grammars.call_to(
+            request.tools, opening=opening, optional=not required, dates_in_words=not _knows_the_year(request)
+        )
+        # The agent's own limit and stop words are meant for its answer, and would cut a call short.
+        settings = {**request.settings, "max_tokens": _CALL_TOKENS, "stop": []}
+        asking = ModelRequest(for_calling(request.messages, request.tools, opening), settings=settings)
+        reply = await self.model.complete(_constrained(asking, grammar))
+        if not required and not reply.text.startswith(f"{opening}["):
+            return replace(reply, text="")
+        try:
+            calls = tuple(
+                Call(f"call_{secrets.token_hex(8)}", call["name"], json.dumps(call["arguments"], ensure_ascii=False))
+                for call in json.loads(reply.text.removeprefix(opening))
+            )
+        except (ValueError, LookupError, TypeError) as error:
+            raise ModelError(f"it did not finish a valid function call: {reply.text[:80]!r}") from error
+        return replace(reply, text="", calls=calls)
+
+
+def _knows_the_year(request: ModelRequest) -> bool:
+    """Whether the instructions, or anything since the user last spoke, name one."""
+    messages = request.messages
+    asked = max((index for index, message in enumerate(messages) if message.from_user), default=0)
+    return any(_YEAR.search(it.text) for index, it in enumerate(messages) if index >= asked or it.role == "system")
+
+
+def _constrained(request: ModelRequest, grammar: str) -> ModelRequest:
+    no_thinking = {"chat_template_kwargs": {"enable_thinking": False}}
+    return replace(request, settings={**request.settings, **no_thinking, "grammar": grammar})
+
+
+def _after(first: ModelReply, reply: ModelReply) -> ModelReply:
+    """The reply, charged with the tokens of the step before it."""
+    return replace(
+        reply,
+        input_tokens=first.input_tokens + reply.input_tokens,
+        output_tokens=first.output_tokens + reply.output_tokens,
+    )

@@ -1,0 +1,88 @@
+"""The embedded chat model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import PrivateAttr
+
+from kernel_app import (
+    ChatService,
+    ConfigError,
+    ModelConnectionError,
+    ModelError,
+    ModelReply,
+    ModelRequest,
+    OnText,
+    OpenAIChatService,
+)
+from kernel_app_plugins.local.coaxing import Coaxed
+from kernel_app_plugins.local.server import LocalServer
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_SETTINGS = {"temperature": 0, "max_tokens": 512}
+_PATIENCE = 3600
+"""Seconds. Requests queue and a long prompt takes minutes on a CPU; the run's own limit is the one that counts."""
+
+
+class LocalChatService(ChatService):
+    """A model that runs on this machine, with no key and no server. It is fetched once, on first use.
+
+    `name` is `OWNER/REPO` or `OWNER/REPO/FILE.gguf` on Hugging Face, or a GGUF file's path from `base_dir`.
+    `context` is how many tokens a prompt and its reply may take. `settings` go with every request.
+    """
+
+    speculative: ClassVar[bool] = False
+
+    _server: LocalServer = PrivateAttr()
+    _settings: Mapping[str, Any] = PrivateAttr()
+    _coaxed: Coaxed | None = PrivateAttr(None)
+
+    def __init__(
+        self,
+        name: str = "",
+        *,
+        service_id: str = "",
+        base_dir: Path = Path(),
+        settings: Mapping[str, Any] | None = None,
+        context: int = 8192,
+    ) -> None:
+        super().__init__(ai_model_id=name or DEFAULT_MODEL, service_id=service_id)
+        if context < 256:
+            raise ConfigError(f"the embedded model's context must be at least 256 tokens, not {context}")
+        self._server = LocalServer(self.ai_model_id, base_dir, context)
+        self._settings = {**_SETTINGS, **(settings or {})}
+
+    async def prepare(self) -> None:
+        await self._connect()
+
+    async def complete(self, request: ModelRequest, on_text: OnText | None = None) -> ModelReply:
+        if any(message.images for message in request.messages):
+            raise ModelError(f'embedded model "{self.ai_model_id}": it reads no images. Name a model that does.')
+        coaxed = await self._connect()
+        try:
+            return await coaxed.complete(request, on_text)
+        except ModelError as error:
+            cause = str(error).rpartition("/v1: ")[2]
+            if isinstance(error, ModelConnectionError):
+                cause = "its process ended. Is memory short?"
+            elif "context size" in cause:
+                cause = (
+                    f"the conversation does not fit its context of {self._server.job.context} tokens. "
+                    "Shorten it, give the agent a reducer, or raise the model's context."
+                )
+            raise type(error)(f'embedded model "{self.ai_model_id}": {cause}', error.status) from error
+
+    async def aclose(self) -> None:
+        coaxed, self._coaxed = self._coaxed, None
+        self._server.stop()
+        if coaxed:
+            await coaxed.model.aclose()
+
+    async def _connect(self) -> Coaxed:
+        listening = await self._server.start()
+        url, key = f"{listening.url}/v1", self._server.job.key
+        if not self._coaxed or self._coaxed.model.service_url() != url:
+            model = OpenAIChatService("local", url, key, settings=self._settings, timeout=_PATIENCE, max_retries=0)
+            self._coaxed = Coaxed(model, listening.takes_tools)
+        return self._coaxed

@@ -1,0 +1,118 @@
+"""Two views of a conversation for a small model whose chat template knows nothing of tools.
+
+It calls well when it sees only requests and calls, and answers well when it sees only results and the question.
+Given both at once, it repeats calls and invents results.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from kernel_app import Call, Message, ToolSpec, as_text
+
+_CALLING = """\
+You are an expert in composing functions. Given a question and a set of functions, make the calls that achieve its \
+purpose. If none of the functions can be used, point it out and refuse to answer.
+
+You have access to the following tools:
+<tools>{tools}</tools>
+
+The output must follow this format. If no function call is needed, make it an empty list.
+{opening}[{{"name": "function_name", "arguments": {{"argument": "value"}}}}]"""
+_ANSWERING = "{results}\n\nUsing only the information above, and leaving none of it out, reply to this: {request}"
+_DAY = re.compile(r'"(\d{4}-\d\d-\d\d)"')
+
+
+def split_turn(messages: Sequence[Message]) -> tuple[Sequence[Message], Sequence[Message]]:
+    """What the agent has heard, and the calls and results of the turn that it is taking."""
+    start = len(messages)
+    while start and (messages[start - 1].calls or messages[start - 1].answers):
+        start -= 1
+    return messages[:start], messages[start:]
+
+
+def for_calling(messages: Sequence[Message], tools: Sequence[ToolSpec], opening: str) -> list[Message]:
+    """The tools, the instructions, the requests and the calls that they led to; results of this turn only."""
+    listed = [{"name": it.name, "description": it.description, "parameters": _parameters(it)} for it in tools]
+    view = [Message("system", _CALLING.format(tools=_dumps(listed), opening=opening))]
+    heard, _ = split_turn(messages)
+    for index, message in enumerate(messages):
+        if message.calls:
+            view.append(Message("assistant", f"{opening}[{', '.join(map(_written, message.calls))}]"))
+        elif message.answers and index >= len(heard):
+            view.append(Message("user", f"<tool_response>{_readable(message.text)}</tool_response>"))
+        elif not message.answers and not (message.role == "assistant" and index and messages[index - 1].answers):
+            view.append(message)
+    return view
+
+
+def for_answering(messages: Sequence[Message]) -> list[Message]:
+    """The conversation without calls. Fresh results come as plain lines, and displace turns built on older ones."""
+    heard, turn = split_turn(messages)
+    results = [_readable(message.text) for message in turn if message.answers]
+    view: list[Message] = []
+    for index, message in enumerate(heard):
+        if results and message.calls:
+            view = [kept for kept in view if kept.role == "system"]
+        elif not (message.calls or message.answers or (results and index and heard[index - 1].answers)):
+            view.append(message)
+    if not results:
+        return view
+    asked = next((message for message in reversed(heard) if message.from_user), Message("user", "Continue."))
+    question = Message("user", _ANSWERING.format(results="\n\n".join(results), request=asked.text))
+    return [*(message for message in view if message is not asked), question]
+
+
+def _parameters(tool: ToolSpec) -> dict[str, Any]:
+    """Only what the grammar does not enforce: on a CPU, every 30 tokens of prompt are a second of waiting."""
+    return {name: _hint(schema) for name, schema in tool.parameters.get("properties", {}).items()}
+
+
+def _hint(schema: Any) -> Any:
+    if not isinstance(schema, Mapping) or schema.keys() & {"properties", "enum"}:
+        return schema
+    return schema.get("description") or schema.get("type", "")
+
+
+def _written(call: Call) -> str:
+    return f'{{"name": {_dumps(call.name)}, "arguments": {call.arguments or "{}"}}}'
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=dict)
+
+
+def _readable(result: str) -> str:
+    """JSON as lines. A timestamp costs 25 tokens, so on the one day that a result is about it is only the time."""
+    if len(days := set(_DAY.findall(result))) == 1:
+        result = re.sub(rf'"{days.pop()}T(\d\d:\d\d):00(?:Z|[+-][\d:]+)?"', r'"\1"', result)
+    try:
+        return "\n".join(_lines(json.loads(result)))
+    except ValueError:
+        return result
+
+
+def _lines(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            if isinstance(item, list) and item:
+                yield f"{key}:"
+                yield from _lines(item)
+            elif item is not None:
+                yield f"{key}: {_inline(item)}"
+    elif isinstance(value, list) and value:
+        yield from (f"- {_inline(item)}" for item in value)
+    else:
+        yield _inline(value)
+
+
+def _inline(value: Any) -> str:
+    if value in ([], {}, None):
+        return "none"
+    if isinstance(value, dict):
+        pairs = ((key, item) for key, item in value.items() if item not in (None, ""))
+        return ", ".join(
+            f"{key}: ({_inline(it)})" if isinstance(it, dict) else f"{key}: {_inline(it)}" for key, it in pairs
+        )
+    return "; ".join(map(_inline, value)) if isinstance(value, list) else as_text(value)
