@@ -161,7 +161,8 @@ class _Endpoint:
 
 async def _hold(options: dict[str, Any]) -> AsyncGenerator[openai.AsyncOpenAI, None]:
     """An event loop closes its generators as it ends, and so this client, also for a host that never closes us."""
-    async with openai.AsyncOpenAI(**options, http_client=openai.DefaultAioHttpClient()) as client:
+    direct = options["base_url"].startswith("http://127.0.0.1:")  # No proxy can reach this machine's loopback.
+    async with openai.AsyncOpenAI(**options, http_client=openai.DefaultAioHttpClient(trust_env=not direct)) as client:
         yield client
 
 
