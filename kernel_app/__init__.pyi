@@ -30,6 +30,7 @@ from .errors import ModelError as ModelError
 from .errors import ModelRateLimitError as ModelRateLimitError
 from .errors import ResumeError as ResumeError
 from .errors import SessionBusyError as SessionBusyError
+from .errors import SessionChangedError as SessionChangedError
 from .errors import StoreError as StoreError
 from .errors import ToolError as ToolError
 from .errors import needs_extra as needs_extra
@@ -63,6 +64,7 @@ from .runs.run import Turn as Turn
 from .runs.session import Session as Session
 from .runs.team import Team as Team
 from .serve.app import create_app as create_app
+from .store.sql import SessionInfo as SessionInfo
 from .store.sql import SqlStore as SqlStore
 from .teamfile.loader import load_team as load_team
 from .tools.marks import Host as Host

@@ -61,6 +61,10 @@ class StoreError(KernelAppError):
     """The session store could not be read or written."""
 
 
+class SessionChangedError(StoreError):
+    """A write was refused, because someone else made, added to or deleted the session first."""
+
+
 class SessionBusyError(KernelAppError):
     """Another process is running this session."""
 

@@ -1,0 +1,64 @@
+"""Locks between processes that the system frees when their holder dies.
+
+Each is one byte of an empty file, so any number of them take one descriptor and leave nothing to clean up.
+"""
+
+import errno
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_guard = threading.RLock()
+# Closing any descriptor of a file drops all the process's locks on it, so the holders share one.
+_open: dict[str, tuple[int, set[str]]] = {}
+
+
+@contextmanager
+def try_lock(path: str, name: str) -> Iterator[bool]:
+    """Give False if another process holds `name`. Within a process, the callers must take turns."""
+    offset = int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
+    with _descriptor(path, name) as descriptor:
+        taken = _set(descriptor, offset, locked=True)
+        try:
+            yield taken
+        finally:
+            if taken:
+                _set(descriptor, offset, locked=False)
+
+
+@contextmanager
+def _descriptor(path: str, user: str) -> Iterator[int]:
+    with _guard:
+        if path not in _open:
+            _open[path] = os.open(path, os.O_RDWR | os.O_CREAT, 0o600), set()
+        descriptor, users = _open[path]
+        users.add(user)
+    try:
+        yield descriptor
+    finally:
+        with _guard:
+            users.remove(user)
+            if not users:
+                os.close(_open.pop(path)[0])
+
+
+def _set(descriptor: int, offset: int, *, locked: bool) -> bool:
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            with _guard:
+                os.lseek(descriptor, offset, os.SEEK_SET)
+                msvcrt.locking(descriptor, msvcrt.LK_NBLCK if locked else msvcrt.LK_UNLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if locked else fcntl.LOCK_UN, 1, offset)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EAGAIN):
+            raise
+        return False
+    return True

@@ -1,0 +1,116 @@
+"""What is read and written. Each function runs inside one transaction, the same on every database."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import sqlalchemy as sa
+
+from kernel_app import events as ev
+from kernel_app.errors import SessionChangedError, StoreError
+from kernel_app.models.messages import well_formed
+from kernel_app.store.tables import events, sessions
+
+_TITLE_LENGTH = 120
+
+
+@dataclass(frozen=True, slots=True)
+class SessionInfo:
+    """A stored session, without its events. Times are in seconds since 1970.
+
+    `status` is the reason for which its last run ended, `unfinished` if that run has no end (it is running, queued
+    or crashed), or `new` if there is no run. `title` is the start of its first message.
+    """
+
+    id: str
+    team: str
+    source: str
+    owner: str | None
+    created: float
+    updated: float
+    status: str
+    title: str
+
+
+# Built once, since building a statement costs more than running it.
+_INFO = sa.select(*(sessions.c[field.name] for field in fields(SessionInfo)))
+_ADD_EVENTS = events.insert()
+_ADVANCE = (
+    sessions.update()
+    .where(sessions.c.id == sa.bindparam("session"), sessions.c.last_seq == sa.bindparam("after"))
+    .values(title=sa.func.coalesce(sa.func.nullif(sessions.c.title, ""), sa.bindparam("asked")))
+)
+_ERASE = events.delete().where(events.c.session == sa.bindparam("id"), events.c.seq == sa.bindparam("gone"))
+_LOAD = (
+    sa.select(events.c.data)
+    .where(events.c.session == sa.bindparam("session"), events.c.seq > sa.bindparam("after"))
+    .order_by(events.c.seq)
+)
+
+
+def load(connection: sa.Connection, session: str, after: int) -> list[ev.Event]:
+    rows = connection.scalars(_LOAD, {"session": session, "after": after}).all()
+    try:
+        return [ev.event_from_dict(json.loads(row)) for row in rows]
+    except (ValueError, KeyError, TypeError) as error:
+        raise StoreError(f'session "{session}" holds a damaged event ({type(error).__name__}: {error})') from error
+
+
+def append(
+    connection: sa.Connection, session: str, batch: Sequence[ev.Event], team: str, source: str, erase: Sequence[int]
+) -> None:
+    last, after = batch[-1], (batch[0].seq or 0) - 1
+    asked = next((event.text for event in batch if isinstance(event, ev.UserMessage)), "")
+    advance = {
+        "session": session,
+        "after": after,
+        "asked": well_formed(" ".join(asked[:_TITLE_LENGTH].replace("\0", " ").split())),
+        "last_seq": last.seq,
+        "team": team,
+        "source": source,
+        "updated": time.time(),
+        "status": last.reason if isinstance(last, ev.RunEnded) else "unfinished",
+    }
+    if after == 0 and info(connection, session) is None:
+        create(connection, session, team, source, None)
+    if not connection.execute(_ADVANCE, advance).rowcount:
+        raise SessionChangedError(f'session "{session}" was changed or deleted by another process. Open it again.')
+    connection.execute(_ADD_EVENTS, [{"session": session, "seq": it.seq, "data": _encoded(it)} for it in batch])
+    if erase:
+        connection.execute(_ERASE, [{"id": session, "gone": seq} for seq in erase])
+
+
+def create(connection: sa.Connection, id: str, team: str, source: str, owner: str | None) -> SessionInfo:
+    now = time.time()
+    made = SessionInfo(id, team, source, owner, now, now, "new", "")
+    try:
+        connection.execute(
+            sessions.insert(), {it.name: getattr(made, it.name) for it in fields(made)} | {"last_seq": 0}
+        )
+    except sa.exc.IntegrityError:
+        raise SessionChangedError(f'session "{id}" already exists') from None
+    return made
+
+
+def delete(connection: sa.Connection, id: str) -> bool:
+    found = connection.execute(sessions.delete().where(sessions.c.id == id)).rowcount
+    connection.execute(events.delete().where(events.c.session == id))
+    return bool(found)
+
+
+def info(connection: sa.Connection, id: str) -> SessionInfo | None:
+    row = connection.execute(_INFO.where(sessions.c.id == id)).first()
+    return SessionInfo(*row) if row else None
+
+
+def latest(
+    connection: sa.Connection, owner: str | None, team: str | None, limit: int | None, offset: int
+) -> list[SessionInfo]:
+    query = _INFO.filter_by(**{name: it for name, it in {"owner": owner, "team": team}.items() if it is not None})
+    query = query.order_by(sessions.c.updated.desc(), sessions.c.id).limit(limit).offset(offset)
+    return [SessionInfo(*row) for row in connection.execute(query)]
+
+
+def _encoded(event: ev.Event) -> str:
+    return well_formed(json.dumps(event.to_dict(), ensure_ascii=False, separators=(",", ":")))

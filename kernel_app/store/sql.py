@@ -1,0 +1,138 @@
+"""The store that comes with kernel-app."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Self
+
+import sqlalchemy as sa
+from platformdirs import user_data_path
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from kernel_app.errors import ConfigError, SessionBusyError, SessionChangedError, StoreError
+from kernel_app.events import Event
+from kernel_app.store import queries
+from kernel_app.store.postgres import Postgres
+from kernel_app.store.queries import SessionInfo as SessionInfo
+from kernel_app.store.sqlite import Sqlite
+from kernel_app.store.turns import is_taken, turn
+
+_EXAMPLES = "Use sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
+
+
+class SqlStore:
+    """Sessions in SQLite or PostgreSQL, given by a SQLAlchemy URL or the host's own engine.
+
+    With neither, it is SQLite in the user's data folder. Its tables are made on first use.
+    """
+
+    def __init__(self, url_or_engine: str | AsyncEngine | None = None) -> None:
+        host = url_or_engine if isinstance(url_or_engine, AsyncEngine) else None
+        url = host.url if host else _parsed(url_or_engine)
+        kind = {"sqlite": Sqlite, "postgresql": Postgres, "postgres": Postgres}.get(url.get_backend_name())
+        if kind is None:
+            raise ConfigError(f'sessions cannot be kept in "{url.get_backend_name()}". {_EXAMPLES}')
+        self._database: Sqlite | Postgres = kind(url, host)
+
+    @asynccontextmanager
+    async def lock(self, session: str) -> AsyncIterator[None]:
+        """Be the session's only writer: wait for others in this process, raise `SessionBusyError` for any other."""
+        async with turn((self._database.identity, session)), AsyncExitStack() as held:
+            async with self._opened() as database:
+                taken = await held.enter_async_context(database.try_lock(session))
+            if not taken:
+                raise SessionBusyError(f'session "{session}" is busy in another process. Try again when it is done.')
+            yield
+
+    async def load(self, session: str, after: int = 0) -> list[Event]:
+        """The events whose `seq` is above `after`, in order. An unknown session has none."""
+        if not session.isprintable():
+            return []
+        async with self._opened() as database:
+            return await database.read(lambda it: queries.load(it, session, min(after, 2**31 - 1)))
+
+    async def append(
+        self, session: str, events: Sequence[Event], *, team: str, source: str, erase: Sequence[int] = ()
+    ) -> None:
+        """Commit `events` and remove those whose `seq` is in `erase`, all or nothing.
+
+        Raises `SessionChangedError` unless the first `seq` follows the last one stored.
+        """
+        if events:
+            async with self._opened() as database:
+                await database.write(
+                    lambda it: queries.append(it, session, events, team, source, erase), erases=bool(erase)
+                )
+
+    async def sessions(
+        self, owner: str | None = None, limit: int | None = 100, *, offset: int = 0, team: str | None = None
+    ) -> list[SessionInfo]:
+        """The sessions, the last used first. Without `owner`, they are everybody's."""
+        async with self._opened() as database:
+            return await database.read(lambda it: queries.latest(it, owner, team, limit, offset))
+
+    async def info(self, id: str) -> SessionInfo | None:
+        """That session, or None."""
+        if not id.isprintable():
+            return None
+        async with self._opened() as database:
+            return await database.read(lambda it: queries.info(it, id))
+
+    async def create(self, id: str, *, team: str, source: str = "", owner: str | None = None) -> SessionInfo:
+        """Make an empty session. `owner` is any text. Raises `SessionChangedError` if the id is in use."""
+        if not (0 < len(id) <= 200 and id.isprintable()):
+            raise ConfigError("a session id is 1 to 200 printable characters")
+        async with self._opened() as database:
+            return await database.write(lambda it: queries.create(it, id, team, source, owner))
+
+    async def delete(self, id: str) -> bool:
+        """Remove a session for good. False if there is none. Raises `SessionBusyError` while it runs."""
+        if not id.isprintable():
+            return False
+        if is_taken((self._database.identity, id)):
+            raise SessionBusyError(f'session "{id}" is busy. Try again when it is done.')
+        async with self.lock(id), self._opened() as database:
+            return await database.write(lambda it: queries.delete(it, id), erases=True)
+
+    async def aclose(self) -> None:
+        """Close the store's own connections, never a host's engine. Using the store again reopens it."""
+        await self._database.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()
+
+    @asynccontextmanager
+    async def _opened(self) -> AsyncIterator[Sqlite | Postgres]:
+        database = self._database
+        try:
+            if not database.ready:
+                async with turn(database):
+                    if not database.ready:
+                        await database.open()
+            yield database
+        except (ConfigError, SessionChangedError):
+            raise
+        except Exception as error:  # Drivers raise their own types, and SQLAlchemy's wrapper quotes the user's data.
+            cause = getattr(error, "orig", None) or error
+            reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
+            raise StoreError(f"the session store ({database.name}) failed: {reason}") from cause
+
+
+def _parsed(given: object) -> sa.URL:
+    """No message here repeats the URL, since it may hold a password."""
+    if given is None:
+        return sa.URL.create("sqlite", database=str(user_data_path("kernel-app", appauthor=False) / "sessions.db"))
+    if not isinstance(given, str):
+        raise ConfigError(f"a store is a URL or an AsyncEngine, not a {type(given).__name__}. {_EXAMPLES}")
+    try:
+        url = sa.make_url(given)
+    except (sa.exc.ArgumentError, ValueError):
+        raise ConfigError(f"the store's URL cannot be read. {_EXAMPLES}") from None
+    if url.get_backend_name() == "sqlite":
+        if url.host or url.query:
+            raise ConfigError("a SQLite URL is sqlite:///relative/file or sqlite:////absolute/file, with no options")
+    elif "@" in f"{url.host}{url.database}":
+        raise ConfigError('the store\'s URL has more than one "@". In a password, write it as %40.')
+    return url

@@ -1,0 +1,145 @@
+"""SQLite: one connection in one thread, which belongs to no event loop and takes one hop a transaction."""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+import weakref
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, nullcontext, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from kernel_app.errors import StoreError
+from kernel_app.store import file_locks, tables
+from kernel_app.store.turns import turn
+
+T = TypeVar("T")
+logger = logging.getLogger("kernel_app")
+
+_WRITE_WAIT = 60
+_SCRUB_WAIT = 5
+_creating = threading.Lock()
+
+
+class Sqlite:
+    def __init__(self, url: sa.URL, host: AsyncEngine | None) -> None:
+        in_memory = url.database in (None, "", ":memory:")
+        self._path = None if in_memory else Path(url.database or "").expanduser().absolute()
+        self.name = str(self._path or "in memory")
+        self._host = host
+        self._file: tuple[int, int] | None = None
+        self.ready = False
+        self._thread = ThreadPoolExecutor(1, "kernel-app-store")
+        self._engine = sa.create_engine(
+            sa.URL.create("sqlite", database=self._path and str(self._path)),
+            poolclass=sa.StaticPool,
+            connect_args={"check_same_thread": False, "timeout": _WRITE_WAIT},
+        )
+        weakref.finalize(self, self._engine.dispose)
+
+    @cached_property
+    def identity(self) -> str:
+        return os.path.realpath(self._path) if self._path else f"memory {id(self._host or self)}"
+
+    async def open(self) -> None:
+        if self._path:
+            with _creating, suppress(FileExistsError):  # Closing a file that is in use would drop SQLite's locks.
+                self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                os.close(os.open(self.identity, os.O_CREAT | os.O_EXCL, 0o600))
+        self._file = self._identify()
+        if not await self.read(tables.is_current):
+            async with turn(tables.migrate):
+                await self.write(tables.migrate)
+        await self.read(self._configure)
+        self.ready = True
+
+    async def read(self, work: Callable[[sa.Connection], T]) -> T:
+        if self._host is None:
+            return await self._in_thread(lambda: self._connected(work))
+        async with turn(self._host), self._host.connect() as connection:  # Its pool may share one connection.
+            return await connection.run_sync(work)
+
+    async def write(self, work: Callable[[sa.Connection], T], *, erases: bool = False) -> T:
+        def transact(connection: sa.Connection) -> T:
+            with connection.begin():
+                if self._host:
+                    connection.exec_driver_sql("PRAGMA secure_delete = ON")
+                if not getattr(connection.connection.driver_connection, "in_transaction", False):
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                result = work(connection)
+            if erases:
+                _scrub(connection)
+            return result
+
+        return await self.read(transact)
+
+    @asynccontextmanager
+    async def try_lock(self, session: str) -> AsyncIterator[bool]:
+        with file_locks.try_lock(f"{self.identity}-lock", session) if self._path else nullcontext(True) as taken:
+            yield taken
+
+    async def aclose(self) -> None:
+        if self.ready:
+            await self._in_thread(self._disconnect)
+
+    async def _in_thread(self, job: Callable[[], T]) -> T:
+        try:
+            outcome = self._thread.submit(job)
+        except RuntimeError:  # Python is exiting, and has stopped the thread.
+            return job()
+        return await asyncio.wrap_future(outcome)
+
+    def _connected(self, work: Callable[[sa.Connection], T]) -> T:
+        if self._identify() != self._file:  # SQLite would go on writing to a file that nobody can open again.
+            self._disconnect()
+            raise StoreError("the file was removed or replaced while it was in use")
+        with self._engine.connect() as connection:
+            return work(connection)
+
+    def _disconnect(self) -> None:
+        self.ready = False
+        self._engine.dispose()
+
+    def _identify(self) -> tuple[int, int] | None:
+        with suppress(FileNotFoundError):
+            if self._path:
+                found = self._path.stat()
+                return found.st_dev, found.st_ino
+        return None
+
+    def _configure(self, connection: sa.Connection) -> None:
+        if self._host is None:
+            connection.exec_driver_sql("PRAGMA secure_delete = ON")
+            connection.exec_driver_sql("PRAGMA synchronous = FULL")
+            _insist(lambda: connection.exec_driver_sql("PRAGMA journal_mode = WAL").scalar() is not None)
+
+
+def _scrub(connection: sa.Connection) -> None:
+    """Empty the write-ahead log, which still holds the pages as they were before rows were erased."""
+    usual = connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
+    connection.exec_driver_sql("PRAGMA busy_timeout = 200")  # Other writers are held up while this waits.
+    try:
+        if not _insist(lambda: not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()):
+            logger.warning(
+                "erased data stays in SQLite's files for now: another program is reading, or the disk is full"
+            )
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual}")
+
+
+def _insist(attempt: Callable[[], bool]) -> bool:
+    """Repeat a statement for which SQLite does not wait when another connection is in the way."""
+    deadline = time.monotonic() + _SCRUB_WAIT
+    while time.monotonic() < deadline:
+        with suppress(sa.exc.OperationalError):
+            if attempt():
+                return True
+        time.sleep(0.01)
+    return False
