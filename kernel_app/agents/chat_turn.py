@@ -69,9 +69,8 @@ class ChatTurn:
             agent.output_shape and (not self.toolbox.specs or self._corrections) and self._choice != "required"
         )
         schema = agent.output_shape.schema if constrained and agent.output_shape else None
-        return Question(
-            self.service, ModelRequest(messages, self.toolbox.specs, self._choice, self.settings, schema=schema)
-        )
+        settings = {**run.scope.settings, **self.settings}
+        return Question(self.service, ModelRequest(messages, self.toolbox.specs, self._choice, settings, schema=schema))
 
     @property
     def _choice(self) -> ToolChoice:

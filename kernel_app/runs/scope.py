@@ -32,6 +32,8 @@ class Scope:
     decisions: Mapping[str, Decision]
     copies: dict[int, Any] | None
     """The session's own copies of strategies that keep state, or None to use them as they are."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The session's model settings."""
     prepared: set[int] = field(default_factory=set)
     early: list[EarlyCall] = field(default_factory=list)
 

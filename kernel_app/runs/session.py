@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +43,8 @@ class Session:
             raise ConfigError("a session id is 1 to 200 printable characters")
         self.team, self.id = team, id or uuid.uuid4().hex[:16]
         self.copies: dict[int, Any] | None = {}
+        self.settings: Data = {}
+        """Model settings, such as `temperature`, for the chat agents that do not set them. Never stored."""
         self._store, self._initial, self._values = store, dict(state), values
         self._log = SessionLog(self.id, team.name, team.source, store)
         self._relay = Relay()
@@ -110,8 +112,12 @@ class Session:
         *,
         values: Data | None = None,
         on_event: OnEvent | None = None,
+        on_start: Callable[[], object] = lambda: None,
     ) -> RunResult:
-        """Go on with an interrupted run. `decisions` answer calls that wait for approval, by their `id`."""
+        """Go on with an interrupted run. `decisions` answer calls that wait for approval, by their `id`.
+
+        `on_start` is called once the session is ours and the run is known to be resumable.
+        """
         async with self._exclusive() as clock:
             await self.team.prepare()
             run = self._resumable_run()
@@ -120,6 +126,7 @@ class Session:
                 if id not in waiting:
                     raise ResumeError(f'session "{self.id}" has {unknown("waiting call", id, waiting)}')
             scope = self._scope(run[0].run, clock, Journal(run), usage_of(run), on_event, values, decisions or {})
+            on_start()
             return await attempt(scope, len(self._log.runs) - 1)
 
     def stream_resume(
@@ -197,4 +204,6 @@ class Session:
         decisions: Mapping[str, Decision],
     ) -> Scope:
         meter, given = Meter(self.team.limits, spent), {**self._values, **(values or {})}
-        return Scope(id, self.team, self._log, journal, meter, clock, on_event, given, decisions, self.copies)
+        return Scope(
+            id, self.team, self._log, journal, meter, clock, on_event, given, decisions, self.copies, self.settings
+        )
