@@ -83,6 +83,10 @@ class LocalChatService(ChatService):
         listening = await self._server.start()
         url, key = f"{listening.url}/v1", self._server.job.key
         if not self._coaxed or self._coaxed.model.service_url() != url:
-            model = OpenAIChatService("local", url, key, settings=self._settings, timeout=_PATIENCE, max_retries=0)
+            # The server hangs up after a stream without saying so, which would fail the next request.
+            headers = {"Connection": "close"}
+            model = OpenAIChatService(
+                "local", url, key, settings=self._settings, headers=headers, timeout=_PATIENCE, max_retries=0
+            )
             self._coaxed = Coaxed(model, listening.takes_tools)
         return self._coaxed
