@@ -3,12 +3,15 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from kernel_app import events as ev
+from kernel_app.errors import SessionChangedError
 from kernel_app.log.paths import standing
 from kernel_app.log.state import TEMP, Values
 from kernel_app.log.store import Store
 from kernel_app.log.transcript import Transcript
+from kernel_app.turns import turn
 
 
 class SessionLog:
@@ -18,7 +21,6 @@ class SessionLog:
         self.call_ids: set[str] = set()
         self._seq, self._run = 0, ""
         self._temp: list[int] = []
-        self._writing = asyncio.Lock()
         self._transcript, self._values, self._derived = Transcript(), Values(), 0
 
     @property
@@ -27,8 +29,14 @@ class SessionLog:
 
     async def catch_up(self) -> None:
         """Read what others have added to the store."""
-        if self._store:
-            loaded = await self._store.load(self.session, self._seq)
+        if self._store is None:
+            return
+        async with turn(self):
+            # One known event is read again, since the session may have been deleted and its id used anew.
+            known = next((it for it in reversed(self.last_run) if it.seq not in self._temp), None)
+            loaded = await self._store.load(self.session, (known.seq or 1) - 1 if known else self._seq)
+            if known and not (loaded and loaded[0].run == known.run):
+                raise SessionChangedError(f'session "{self.session}" has been deleted. Open it again to start anew.')
             self._add([event for event in loaded if (event.seq or 0) > self._seq])
 
     async def append(self, run: str, events: Sequence[ev.Event], *, erase_temp: bool = False) -> None:
@@ -85,7 +93,7 @@ class SessionLog:
         return False
 
     async def _commit(self, run: str, events: Sequence[ev.Event], erase_temp: bool) -> None:
-        async with self._writing:
+        async with turn(self) if self._store else nullcontext():
             now, erase = time.time(), self._temp if erase_temp else []
             for seq, event in enumerate(events, self._seq + 1):
                 event.session, event.run, event.seq, event.time = self.session, run, seq, now

@@ -9,20 +9,20 @@ from typing import Any
 from kernel_app.concurrency import stop
 from kernel_app.events import AgentMessage, Event
 from kernel_app.runs.scope import OnEvent
+from kernel_app.turns import turn
 
 _BACKLOG = 256
 
 
 class Relay:
     def __init__(self) -> None:
-        self._lock = asyncio.Lock()
         self._pipes: set[_Pipe] = set()
 
     @asynccontextmanager
     async def exclusive(self) -> AsyncIterator[None]:
         """Wait for the runs ahead."""
         await self._close_abandoned()
-        async with self._lock:
+        async with turn(self):
             yield
 
     async def stream(self, work: Callable[[OnEvent], Coroutine[Any, Any, Any]]) -> AsyncGenerator[Event, None]:

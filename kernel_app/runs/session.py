@@ -24,6 +24,7 @@ from kernel_app.runs.limits import Clock, Meter
 from kernel_app.runs.relay import Relay
 from kernel_app.runs.result import RunResult, usage_of
 from kernel_app.runs.scope import OnEvent, Scope
+from kernel_app.tracing.spans import traced
 
 if TYPE_CHECKING:
     from kernel_app.runs.team import Team
@@ -88,7 +89,8 @@ class Session:
             before = len(self._log.runs)
             id, opened = await self._open(opening, state)
             scope = self._scope(id, clock, Journal(), ev.Usage(), on_event, values, {})
-            return await attempt(scope, before, opened)
+            with traced(scope, resumed=False):
+                return await attempt(scope, before, opened)
 
     def stream(
         self, message: Input, *, state: Data | None = None, values: Data | None = None
@@ -113,21 +115,26 @@ class Session:
         values: Data | None = None,
         on_event: OnEvent | None = None,
         on_start: Callable[[], object] = lambda: None,
+        run_id: str | None = None,
     ) -> RunResult:
         """Go on with an interrupted run. `decisions` answer calls that wait for approval, by their `id`.
 
         `on_start` is called once the session is ours and the run is known to be resumable.
+        With `run_id`, as `submit` returned it, any other run is refused.
         """
         async with self._exclusive() as clock:
             await self.team.prepare()
             run = self._resumable_run()
+            if run_id not in (None, run[0].run):
+                raise ResumeError(f'run {run_id} is not the last run of session "{self.id}"')
             waiting = [call.id for call in self.pending]
             for id in decisions or ():
                 if id not in waiting:
                     raise ResumeError(f'session "{self.id}" has {unknown("waiting call", id, waiting)}')
             scope = self._scope(run[0].run, clock, Journal(run), usage_of(run), on_event, values, decisions or {})
             on_start()
-            return await attempt(scope, len(self._log.runs) - 1)
+            with traced(scope, resumed=True):
+                return await attempt(scope, len(self._log.runs) - 1)
 
     def stream_resume(
         self, decisions: Mapping[str, Decision] | None = None, *, values: Data | None = None

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 
 from kernel_app.errors import needs_extra
 from kernel_app.store import tables
-from kernel_app.store.turns import turn
+from kernel_app.turns import turn
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class Postgres:
     async def read(self, work: Callable[[sa.Connection], T]) -> T:
         return await self.write(work)
 
-    async def write(self, work: Callable[[sa.Connection], T], *, erases: bool = False) -> T:
+    async def write(self, work: Callable[[sa.Connection], T]) -> T:
         engine, retried = (await self._link()).engine, False
         while True:
             async with engine.connect() as connection:
@@ -59,6 +59,9 @@ class Postgres:
                 else:
                     await connection.commit()
                     return result
+
+    async def scrub(self, *, rebuild: bool) -> None:
+        """The server's own vacuum reclaims deleted rows."""
 
     @asynccontextmanager
     async def try_lock(self, session: str) -> AsyncIterator[bool]:

@@ -41,7 +41,10 @@ _ADVANCE = (
     .where(sessions.c.id == sa.bindparam("session"), sessions.c.last_seq == sa.bindparam("after"))
     .values(title=sa.func.coalesce(sa.func.nullif(sessions.c.title, ""), sa.bindparam("asked")))
 )
-_ERASE = events.delete().where(events.c.session == sa.bindparam("id"), events.c.seq == sa.bindparam("gone"))
+_ERASED = (events.c.session == sa.bindparam("id")) & (events.c.seq == sa.bindparam("gone"))
+_ERASE = events.delete().where(_ERASED)
+# Deleting rows makes SQLite move their neighbours, and leaves copies of those in the file that no later delete wipes.
+_BLANK = events.update().where(_ERASED).values(data=sa.text("printf('%*s', length(CAST(data AS BLOB)), '')"))
 _LOAD = (
     sa.select(events.c.data)
     .where(events.c.session == sa.bindparam("session"), events.c.seq > sa.bindparam("after"))
@@ -52,7 +55,7 @@ _LOAD = (
 def load(connection: sa.Connection, session: str, after: int) -> list[ev.Event]:
     rows = connection.scalars(_LOAD, {"session": session, "after": after}).all()
     try:
-        return [ev.event_from_dict(json.loads(row)) for row in rows]
+        return [ev.event_from_dict(json.loads(row)) for row in rows if not row.isspace()]
     except (ValueError, KeyError, TypeError) as error:
         raise StoreError(f'session "{session}" holds a damaged event ({type(error).__name__}: {error})') from error
 
@@ -78,7 +81,8 @@ def append(
         raise SessionChangedError(f'session "{session}" was changed or deleted by another process. Open it again.')
     connection.execute(_ADD_EVENTS, [{"session": session, "seq": it.seq, "data": _encoded(it)} for it in batch])
     if erase:
-        connection.execute(_ERASE, [{"id": session, "gone": seq} for seq in erase])
+        statement = _BLANK if connection.dialect.name == "sqlite" else _ERASE
+        connection.execute(statement, [{"id": session, "gone": seq} for seq in erase])
 
 
 def create(connection: sa.Connection, id: str, team: str, source: str, owner: str | None) -> SessionInfo:

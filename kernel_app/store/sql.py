@@ -14,7 +14,7 @@ from kernel_app.store import queries
 from kernel_app.store.postgres import Postgres
 from kernel_app.store.queries import SessionInfo as SessionInfo
 from kernel_app.store.sqlite import Sqlite
-from kernel_app.store.turns import is_taken, turn
+from kernel_app.turns import is_taken, turn
 
 _EXAMPLES = "Use sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
 
@@ -43,6 +43,18 @@ class SqlStore:
                 raise SessionBusyError(f'session "{session}" is busy in another process. Try again when it is done.')
             yield
 
+    async def is_busy(self, session: str) -> bool:
+        """True while any process runs the session. Finding out takes its lock for an instant."""
+        key = self._database.identity, session
+        async with turn(("is_busy", key)):  # Two who ask must not take each other for a run.
+            if is_taken(key):
+                return True
+            try:
+                async with self.lock(session):
+                    return False
+            except SessionBusyError:
+                return True
+
     async def load(self, session: str, after: int = 0) -> list[Event]:
         """The events whose `seq` is above `after`, in order. An unknown session has none."""
         if not session.isprintable():
@@ -59,9 +71,9 @@ class SqlStore:
         """
         if events:
             async with self._opened() as database:
-                await database.write(
-                    lambda it: queries.append(it, session, events, team, source, erase), erases=bool(erase)
-                )
+                await database.write(lambda it: queries.append(it, session, events, team, source, erase))
+                if erase:
+                    await database.scrub(rebuild=False)
 
     async def sessions(
         self, owner: str | None = None, limit: int | None = 100, *, offset: int = 0, team: str | None = None
@@ -91,7 +103,9 @@ class SqlStore:
         if is_taken((self._database.identity, id)):
             raise SessionBusyError(f'session "{id}" is busy. Try again when it is done.')
         async with self.lock(id), self._opened() as database:
-            return await database.write(lambda it: queries.delete(it, id), erases=True)
+            if found := await database.write(lambda it: queries.delete(it, id)):
+                await database.scrub(rebuild=True)
+            return found
 
     async def aclose(self) -> None:
         """Close the store's own connections, never a host's engine. Using the store again reopens it."""

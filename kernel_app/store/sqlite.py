@@ -18,13 +18,13 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from kernel_app.errors import StoreError
 from kernel_app.store import file_locks, tables
-from kernel_app.store.turns import turn
+from kernel_app.turns import turn
 
 T = TypeVar("T")
 logger = logging.getLogger("kernel_app")
 
 _WRITE_WAIT = 60
-_SCRUB_WAIT = 5
+_RETRY_WAIT = 5
 _creating = threading.Lock()
 
 
@@ -66,19 +66,21 @@ class Sqlite:
         async with turn(self._host), self._host.connect() as connection:  # Its pool may share one connection.
             return await connection.run_sync(work)
 
-    async def write(self, work: Callable[[sa.Connection], T], *, erases: bool = False) -> T:
+    async def write(self, work: Callable[[sa.Connection], T]) -> T:
         def transact(connection: sa.Connection) -> T:
             with connection.begin():
                 if self._host:
                     connection.exec_driver_sql("PRAGMA secure_delete = ON")
                 if not getattr(connection.connection.driver_connection, "in_transaction", False):
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
-                result = work(connection)
-            if erases:
-                _scrub(connection)
-            return result
+                return work(connection)
 
         return await self.read(transact)
+
+    async def scrub(self, *, rebuild: bool) -> None:
+        """Remove the traces of erased rows. Those of deleted ones need a rebuild, which a host's database is spared."""
+        if not await self.read(lambda connection: _scrub(connection, rebuild and self._host is None)):
+            logger.warning("erased data stays in SQLite's files for now: the disk is full, or a long read holds them")
 
     @asynccontextmanager
     async def try_lock(self, session: str) -> AsyncIterator[bool]:
@@ -121,25 +123,27 @@ class Sqlite:
             _insist(lambda: connection.exec_driver_sql("PRAGMA journal_mode = WAL").scalar() is not None)
 
 
-def _scrub(connection: sa.Connection) -> None:
-    """Empty the write-ahead log, which still holds the pages as they were before rows were erased."""
-    usual = connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
-    connection.exec_driver_sql("PRAGMA busy_timeout = 200")  # Other writers are held up while this waits.
+def _scrub(connection: sa.Connection, rebuild: bool) -> bool:
+    run = connection.exec_driver_sql
+    rebuilt = not rebuild or _insist(lambda: run("VACUUM") is not None)
+    usual = run("PRAGMA busy_timeout").scalar()
+    run("PRAGMA busy_timeout = 200")  # Other writers are held up while a checkpoint waits.
     try:
-        if not _insist(lambda: not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()):
-            logger.warning(
-                "erased data stays in SQLite's files for now: another program is reading, or the disk is full"
-            )
+        # The write-ahead log still holds the pages as they were.
+        return _insist(lambda: not run("PRAGMA wal_checkpoint(TRUNCATE)").scalar()) and rebuilt
     finally:
-        connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual}")
+        run(f"PRAGMA busy_timeout = {usual}")
 
 
 def _insist(attempt: Callable[[], bool]) -> bool:
     """Repeat a statement for which SQLite does not wait when another connection is in the way."""
-    deadline = time.monotonic() + _SCRUB_WAIT
+    deadline = time.monotonic() + _RETRY_WAIT
     while time.monotonic() < deadline:
-        with suppress(sa.exc.OperationalError):
+        try:
             if attempt():
                 return True
+        except sa.exc.OperationalError as error:
+            if "locked" not in str(error.orig):
+                break
         time.sleep(0.01)
     return False
