@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequ
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from weakref import WeakKeyDictionary
 
-from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, ValidationInfo, field_validator, model_validator
 from semantic_kernel import Kernel as StockKernel
 from semantic_kernel.agents import Agent as StockAgent
 from semantic_kernel.agents import AgentResponseItem, AgentThread
@@ -21,6 +21,7 @@ from kernel_app.errors import AgentConfigError, AgentError, ConfigError
 from kernel_app.kernel import Kernel, chat_services
 from kernel_app.log.inputs import Input
 from kernel_app.log.paths import MARKERS
+from kernel_app.registry.factories import setting_error
 from kernel_app.runs.model_calls import Question
 from kernel_app.runs.run import Run
 
@@ -57,6 +58,14 @@ class Agent(StockAgent):
 
     _parent: Agent | None = PrivateAttr(default=None)
     _mirrors: WeakKeyDictionary[AgentThread, Mirror] = PrivateAttr(default_factory=WeakKeyDictionary)
+
+    if not TYPE_CHECKING:  # An editor is to go on seeing the fields as the parameters.
+
+        def __init__(self, **fields: Any) -> None:
+            try:
+                super().__init__(**fields)
+            except ValidationError as error:
+                raise setting_error(error, type(self).model_fields) from None
 
     @abstractmethod
     async def speak(self, run: Run) -> None:
@@ -177,8 +186,8 @@ class Agent(StockAgent):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_given(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
+    def _as_given(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, dict) or info.field_name:  # A field's name means an assignment.
             return data
         # Under its own name, Semantic Kernel would add `plugins` to the kernel, and so give them to every agent on it.
         renamed = {"plugins": "own_plugins", "members": "sub_agents"}

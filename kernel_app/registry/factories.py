@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
@@ -28,7 +28,7 @@ def call_factory(factory: Any, settings: Mapping[str, Any], base_dir: Path = Pat
     try:
         if _takes_its_fields(factory):
             _refuse_unknown(settings, _keys_of(factory))
-            return factory(**settings)
+            return factory(**{**settings, **_paths_among(factory, settings, base_dir)})
         return factory(**_validated(factory, settings, base_dir))
     except ValidationError as error:
         raise setting_error(error) from None
@@ -39,12 +39,24 @@ def call_factory(factory: Any, settings: Mapping[str, Any], base_dir: Path = Pat
 
 
 def accepts(factory: Any, name: str) -> bool:
-    return callable(factory) and name in (factory.model_fields if _takes_its_fields(factory) else _parameters(factory))
+    if not (inspect.isclass(factory) or inspect.isroutine(factory)):
+        return False
+    return name in (factory.model_fields if _takes_its_fields(factory) else _parameters(factory))
 
 
-def setting_error(error: ValidationError) -> SettingError:
+def requires(factory: Any, name: str) -> bool:
+    if not accepts(factory, name):
+        return False
+    if _takes_its_fields(factory):
+        return bool(factory.model_fields[name].is_required())
+    return _parameters(factory)[name].default is inspect.Parameter.empty
+
+
+def setting_error(error: ValidationError, known: Iterable[str] = ()) -> SettingError:
     """The first problem. Its value is left out, since it may be a key."""
     problem = error.errors()[0]
+    if problem["type"] == "extra_forbidden":
+        return SettingError(unknown("setting", str(problem["loc"][-1]), known), problem["loc"])
     if isinstance(cause := problem.get("ctx", {}).get("error"), ConfigError):
         return SettingError(str(cause), (*problem["loc"], *getattr(cause, "where", ())))
     where = [part for part in problem["loc"] if isinstance(part, int) or part.isidentifier() or not part.isascii()]
@@ -104,7 +116,22 @@ def _validated(factory: Any, settings: Mapping[str, Any], base_dir: Path) -> dic
     return {**settings, **{key[2:]: _anchored(value, base_dir) for key, value in checked}, **given}
 
 
+def _paths_among(model: Any, settings: Mapping[str, Any], base_dir: Path) -> dict[str, Any]:
+    """A pydantic class checks its own settings, but cannot know where its paths start."""
+    kinds = {name: field.annotation for name, field in model.model_fields.items() if name in settings}
+    fields: dict[str, Any] = {name: (kind, ...) for name, kind in kinds.items() if _holds_path(kind)}
+    checked = create_model("Paths", __config__=_CONFIG, **fields).model_validate(settings) if fields else ()
+    given = {"base_dir": base_dir} if "base_dir" in model.model_fields else {}
+    return given | {name: _anchored(value, base_dir) for name, value in checked}
+
+
+def _holds_path(kind: Any) -> bool:
+    return kind is Path or any(map(_holds_path, get_args(kind)))
+
+
 def _anchored(value: Any, base_dir: Path) -> Any:
     if isinstance(value, Path):
         return base_dir / value.expanduser()
-    return [_anchored(item, base_dir) for item in value] if isinstance(value, list) else value
+    if type(value) is dict:
+        return {key: _anchored(item, base_dir) for key, item in value.items()}
+    return type(value)(_anchored(item, base_dir) for item in value) if type(value) in (list, tuple, set) else value
