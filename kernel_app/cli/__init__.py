@@ -8,16 +8,22 @@ from typing import Annotated, Any
 
 import typer
 
-from kernel_app.cli import call, check, plugins, run, scaffold
+from kernel_app.cli import background, call, check, eval, plugins, run, scaffold, serve, sessions
 from kernel_app.cli.terminal import complain
 from kernel_app.errors import ConfigError, KernelAppError
+from kernel_app.tracing.export import export_traces
 
 _COMMANDS: dict[str, Callable[..., Any] | typer.Typer] = {
     "run": run.run,
     "check": check.check,
     "call": call.call,
+    "eval": eval.evaluate,
     "new": scaffold.new,
     "plugins": plugins.app,
+    "sessions": sessions.app,
+    "worker": background.worker,
+    "serve": serve.serve,
+    "mcp": serve.mcp,
 }
 
 
@@ -60,6 +66,7 @@ def _options(debug: Annotated[bool, typer.Option("--debug", help="Log the traceb
         logging.getLogger("kernel_app").setLevel(logging.DEBUG)
     else:
         logging.basicConfig(handlers=[_OneLine(logging.WARNING)])
+    export_traces()
 
 
 class _OneLine(logging.Handler):

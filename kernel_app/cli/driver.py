@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import shlex
 import sys
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from kernel_app.cli.display import Display, call_text, print_json
-from kernel_app.cli.terminal import complain, console, note
+from kernel_app.cli.terminal import complain, console, inert, note
+from kernel_app.errors import ConfigError, KernelAppError
 from kernel_app.runs.approval import Decision
 
 if TYPE_CHECKING:
@@ -39,6 +40,32 @@ def event_loop(*owners: Team | SqlStore) -> Iterator[asyncio.Runner]:
                 runner.run(owner.aclose())
 
 
+@contextmanager
+def open_session(
+    id: str | None,
+    team: str | None,
+    model: str | None,
+    base_url: str | None,
+    store: str | None,
+    state: Mapping[str, Any] | None = None,
+    *,
+    must_exist: bool = False,
+) -> Iterator[tuple[asyncio.Runner, Session]]:
+    """A stored session, with `team` or else the team that it remembers."""
+    from kernel_app.store.sql import SqlStore
+
+    with event_loop(sessions := SqlStore(store)) as runner:
+        if must_exist:
+            runner.run(sessions.require(id or ""))
+        from kernel_app.teamfile.stored import team_for
+
+        loaded = runner.run(team_for(sessions, id, team, model, base_url, state or ()))
+        try:
+            yield runner, loaded.session(id, store=sessions, state=state)
+        finally:
+            runner.run(loaded.aclose())
+
+
 class Driver:
     def __init__(self, runner: asyncio.Runner, session: Session, *, json: bool, quiet: bool, flags: list[str]) -> None:
         self._runner, self._session, self._flags = runner, session, flags
@@ -55,27 +82,32 @@ class Driver:
         except (KeyboardInterrupt, EOFError):
             note(f"cancelled. To go on: {self._command('resume')}")
             return 130
+        except KernelAppError as error:
+            if error.result and not isinstance(error, ConfigError):
+                note(f"To try again from here: {self._command('resume')}")
+            raise
         if result.reason == "budget":
             complain(result.detail)
         for call in result.pending:
-            console(stderr=True).print(f"{call.agent} waits for approval of {call_text(call)} [{call.id}]")
+            console(stderr=True).print(inert(f"{call.agent} waits for approval of {call_text(call)} [{call.id}]"))
         if result.pending:
-            note(f"To go on: {self._command('approve')} (or deny)")
+            shown = [word for call in result.pending for word in ("--call", call.id)]
+            note(f"To go on: {self._command('approve', *shown)} (or deny)")
         return _EXIT_CODES.get(result.reason, 1)
 
-    def _command(self, verb: str) -> str:
-        return shlex.join(["kernel-app", "sessions", verb, self._session.id, *self._flags])
+    def _command(self, verb: str, *more: str) -> str:
+        return shlex.join(["kernel-app", "sessions", verb, self._session.id, *self._flags, *more])
 
 
 def repeated_flags(model: str | None, base_url: str | None, store: str | None) -> list[str]:
-    """The flags that a later command needs too. One that holds a password is named, not shown."""
+    """The flags that a later command needs too. One that may hold a password is named, not shown."""
     given = {"--model": model, "--base-url": base_url, "--store": store}
-    return [word for flag, value in given.items() if value for word in (flag, "URL" if "@" in value else value)]
+    return [word for flag, it in given.items() if it for word in (flag, "URL" if "@" in it or "?" in it else it)]
 
 
 def _ask(agent: str, call: str) -> Decision:
     terminal = console(stderr=True)
-    terminal.print(f"{agent} wants to run {call}", style="bold yellow")
+    terminal.print(f"{inert(agent)} wants to run {call}", style="bold yellow")
     answer = terminal.input("Allow? y, n, or a reason to refuse: ").strip()
     return (
         Decision(True)

@@ -4,14 +4,18 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kernel_app.cli import options
-from kernel_app.cli.driver import Driver, announce_model, event_loop, repeated_flags
+from kernel_app.cli.background import QUEUE, Detach, Detached, Queue, Temporal
+from kernel_app.cli.driver import Driver, announce_model, open_session, repeated_flags
 from kernel_app.cli.terminal import complain, inert, note
-from kernel_app.errors import KernelAppError
+from kernel_app.errors import ConfigError, KernelAppError
+
+if TYPE_CHECKING:
+    from kernel_app.runs.session import Session
 
 
 def run(
@@ -24,30 +28,42 @@ def run(
     state: options.State = None,
     json: options.Json = False,
     quiet: options.Quiet = False,
+    detach: Detach = False,
+    temporal: Temporal = None,
+    queue: Queue = QUEUE,
 ) -> None:
     """Talk to a team. With no message: a chat on a terminal, or else standard input as one message."""
-    from kernel_app.store.sql import SqlStore
-    from kernel_app.teamfile.loader import load_team
-
-    initial = options.state_of(state)
-    loaded, sessions = load_team(team, model, base_url, inputs=initial), SqlStore(store)
-    announce_model(loaded)
-    with event_loop(loaded, sessions) as runner:
-        talk = loaded.session(session, store=sessions, state=initial)
-        driver = Driver(runner, talk, json=json, quiet=quiet, flags=repeated_flags(model, base_url, store))
-        if not messages and sys.stdin.isatty():
-            note(f"session {talk.id}. Ctrl-C stops a reply, and Ctrl-D leaves.")
-            for message in _typed_lines():
-                try:
-                    driver.play(partial(talk.run, message))
-                except KernelAppError as error:
-                    complain(error)
+    chat = not messages and sys.stdin.isatty()
+    if detach and (chat or len(messages or ()) > 1):
+        raise ConfigError("--detach takes one message")
+    with open_session(session, team, model, base_url, store, options.state_of(state)) as (runner, talk):
+        if detach:
+            (message,) = messages or [_piped()]
+            runner.run(Detached(talk, temporal, queue, model, base_url, json).submit(message))
             return
-        for message in messages or [sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()]:
+        announce_model(talk.team)
+        driver = Driver(runner, talk, json=json, quiet=quiet, flags=repeated_flags(model, base_url, store))
+        if chat:
+            _chat(driver, talk)
+            return
+        for message in messages or [_piped()]:
             if len(messages or ()) > 1 and not (json or quiet):
                 print(f"You: {inert(message)}", flush=True)
             if code := driver.play(partial(talk.run, message)):
                 raise typer.Exit(code)
+
+
+def _chat(driver: Driver, session: "Session") -> None:
+    note(f"session {session.id}. Ctrl-C stops a reply, and Ctrl-D leaves.")
+    for message in _typed_lines():
+        try:
+            driver.play(partial(session.run, message))
+        except KernelAppError as error:
+            complain(error)
+
+
+def _piped() -> str:
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()
 
 
 def _typed_lines() -> Iterator[str]:

@@ -28,10 +28,9 @@ class SqlStore:
     def __init__(self, url_or_engine: str | AsyncEngine | None = None) -> None:
         host = url_or_engine if isinstance(url_or_engine, AsyncEngine) else None
         url = host.url if host else _parsed(url_or_engine)
-        kind = {"sqlite": Sqlite, "postgresql": Postgres, "postgres": Postgres}.get(url.get_backend_name())
-        if kind is None:
-            raise ConfigError(f'sessions cannot be kept in "{url.get_backend_name()}". {_EXAMPLES}')
-        self._database: Sqlite | Postgres = kind(url, host)
+        if (kind := url.get_backend_name()) not in ("sqlite", "postgresql", "postgres"):
+            raise ConfigError(f'sessions cannot be kept in "{kind}". {_EXAMPLES}')
+        self._database = Sqlite(url, host) if kind == "sqlite" else Postgres(url, host)
 
     @asynccontextmanager
     async def lock(self, session: str) -> AsyncIterator[None]:
@@ -88,6 +87,12 @@ class SqlStore:
             return None
         async with self._opened() as database:
             return await database.read(lambda it: queries.info(it, id))
+
+    async def require(self, id: str) -> SessionInfo:
+        """That session. Raises `ConfigError` if there is none."""
+        if info := await self.info(id):
+            return info
+        raise ConfigError(f'no session "{id}" in the store ({self._database.name}). See "kernel-app sessions list".')
 
     async def create(self, id: str, *, team: str, source: str = "", owner: str | None = None) -> SessionInfo:
         """Make an empty session. `owner` is any text. Raises `SessionChangedError` if the id is in use."""

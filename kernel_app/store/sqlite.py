@@ -38,7 +38,7 @@ class Sqlite:
         self.ready = False
         self._thread = ThreadPoolExecutor(1, "kernel-app-store")
         self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=self._path and str(self._path)),
+            sa.URL.create("sqlite", database=str(self._path or ":memory:")),
             poolclass=sa.StaticPool,
             connect_args={"check_same_thread": False, "timeout": _WRITE_WAIT},
         )
