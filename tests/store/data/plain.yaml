@@ -1,0 +1,2 @@
+agents:
+  Echo: {instructions: Echo}
