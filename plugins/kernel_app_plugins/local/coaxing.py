@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from kernel_app import Call, ChatService, ModelError, ModelReply, ModelRequest, OnText
 from kernel_app_plugins.local import grammars
+from kernel_app_plugins.local.signals import signal_for
 from kernel_app_plugins.local.views import for_answering, for_calling, split_turn
 
 _OPENING = "<tool_call>"
@@ -27,10 +28,22 @@ class Coaxed:
             return await self._answer(request, on_text)
         if self.takes_tools:
             return await self._native(request, on_text)
-        if request.tool_choice == "auto" and split_turn(request.messages)[1]:
-            return await self._answer(request, on_text)
-        called = await self._call(request, _OPENING)
-        return called if called.calls else _after(called, await self._answer(request, on_text))
+        if request.tool_choice == "required":
+            return await self._call(request, _OPENING)
+        # After a result this model only repeats its call, so the turn's one call is followed by the answer.
+        tried = ModelReply() if split_turn(request.messages)[1] else await self._maybe_call(request)
+        return tried if tried.calls else _after(tried, await self._answer(request, on_text))
+
+    async def _maybe_call(self, request: ModelRequest) -> ModelReply:
+        spent, tools = ModelReply(), []
+        for tool in request.tools:
+            if not (signal := signal_for(tool, request)):
+                tools.append(tool)
+            elif signal.question:
+                spent = _after(spent, await self._answer(signal.question, None))
+                if spent.text in signal.calls:
+                    return replace(spent, text="", calls=(_new_call(tool.name, signal.calls[spent.text]),))
+        return _after(spent, await self._call(replace(request, tools=tools), _OPENING)) if tools else spent
 
     async def _native(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         if request.tool_choice == "auto":
@@ -60,13 +73,14 @@ class Coaxed:
         if not required and not reply.text.startswith(f"{opening}["):
             return replace(reply, text="")
         try:
-            calls = tuple(
-                Call(f"call_{secrets.token_hex(8)}", call["name"], json.dumps(call["arguments"], ensure_ascii=False))
-                for call in json.loads(reply.text.removeprefix(opening))
-            )
+            calls = tuple(_new_call(it["name"], it["arguments"]) for it in json.loads(reply.text.removeprefix(opening)))
         except (ValueError, LookupError, TypeError) as error:
             raise ModelError(f"it did not finish a valid function call: {reply.text[:80]!r}") from error
         return replace(reply, text="", calls=calls)
+
+
+def _new_call(name: str, arguments: object) -> Call:
+    return Call(f"call_{secrets.token_hex(8)}", name, json.dumps(arguments, ensure_ascii=False))
 
 
 def _knows_the_year(request: ModelRequest) -> bool:

@@ -5,11 +5,11 @@ Given both at once, it repeats calls and invents results.
 """
 
 import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kernel_app import Call, Message, ToolSpec, as_text
+from kernel_app import Call, Message, ToolSpec
+from kernel_app_plugins.local.results import readable
 
 _CALLING = """\
 You are an expert in composing functions. Given a question and a set of functions, make the calls that achieve its \
@@ -20,8 +20,7 @@ You have access to the following tools:
 
 The output must follow this format. If no function call is needed, make it an empty list.
 {opening}[{{"name": "function_name", "arguments": {{"argument": "value"}}}}]"""
-_ANSWERING = "{results}\n\nUsing only the information above, and leaving none of it out, reply to this: {request}"
-_DAY = re.compile(r'"(\d{4}-\d\d-\d\d)"')
+_ANSWERING = "{results}\n\n{request}\nAnswer from the result above, and leave no item out."
 
 
 def split_turn(messages: Sequence[Message]) -> tuple[Sequence[Message], Sequence[Message]]:
@@ -41,7 +40,7 @@ def for_calling(messages: Sequence[Message], tools: Sequence[ToolSpec], opening:
         if message.calls:
             view.append(Message("assistant", f"{opening}[{', '.join(map(_written, message.calls))}]"))
         elif message.answers and index >= len(heard):
-            view.append(Message("user", f"<tool_response>{_readable(message.text)}</tool_response>"))
+            view.append(Message("user", f"<tool_response>{readable(message.text)}</tool_response>"))
         elif not message.answers and not (message.role == "assistant" and index and messages[index - 1].answers):
             view.append(message)
     return view
@@ -50,7 +49,7 @@ def for_calling(messages: Sequence[Message], tools: Sequence[ToolSpec], opening:
 def for_answering(messages: Sequence[Message]) -> list[Message]:
     """The conversation without calls. Fresh results come as plain lines, and displace turns built on older ones."""
     heard, turn = split_turn(messages)
-    results = [_readable(message.text) for message in turn if message.answers]
+    results = [f"{_heading(it.answers)}\n{readable(it.text)}" for it in turn if it.answers]
     view: list[Message] = []
     for index, message in enumerate(heard):
         if results and message.calls:
@@ -75,44 +74,14 @@ def _hint(schema: Any) -> Any:
     return schema.get("description") or schema.get("type", "")
 
 
+def _heading(call: Call) -> str:
+    """It ties "Friday" in the question to the date in the result."""
+    return f"Result of {call.name.rpartition('-')[2]} ({', '.join(readable(call.arguments).splitlines())}):"
+
+
 def _written(call: Call) -> str:
     return f'{{"name": {_dumps(call.name)}, "arguments": {call.arguments or "{}"}}}'
 
 
 def _dumps(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=dict)
-
-
-def _readable(result: str) -> str:
-    """JSON as lines. A timestamp costs 25 tokens, so on the one day that a result is about it is only the time."""
-    if len(days := set(_DAY.findall(result))) == 1:
-        result = re.sub(rf'"{days.pop()}T(\d\d:\d\d):00(?:Z|[+-][\d:]+)?"', r'"\1"', result)
-    try:
-        return "\n".join(_lines(json.loads(result)))
-    except ValueError:
-        return result
-
-
-def _lines(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and value:
-        for key, item in value.items():
-            if isinstance(item, list) and item:
-                yield f"{key}:"
-                yield from _lines(item)
-            elif item is not None:
-                yield f"{key}: {_inline(item)}"
-    elif isinstance(value, list) and value:
-        yield from (f"- {_inline(item)}" for item in value)
-    else:
-        yield _inline(value)
-
-
-def _inline(value: Any) -> str:
-    if value in ([], {}, None):
-        return "none"
-    if isinstance(value, dict):
-        pairs = ((key, item) for key, item in value.items() if item not in (None, ""))
-        return ", ".join(
-            f"{key}: ({_inline(it)})" if isinstance(it, dict) else f"{key}: {_inline(it)}" for key, it in pairs
-        )
-    return "; ".join(map(_inline, value)) if isinstance(value, list) else as_text(value)

@@ -63,6 +63,7 @@ def main() -> None:
 def _serve(job: Job) -> Any:
     # Spinning threads starve the host, and each other, when cores are few.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         with needs_extra("local", "it"):
             import xllamacpp

@@ -74,7 +74,7 @@ class Classifier:
 def _leads(scores: Floats) -> Floats:
     """How far the best score is above both the next and zero."""
     ranked = np.sort(np.column_stack([scores, np.zeros(len(scores))]), axis=1)
-    return ranked[:, -1] - ranked[:, -2]
+    return np.diff(ranked)[:, -1]
 
 
 def _threshold(leads: Floats, right: NDArray[np.bool_], precision: float) -> float:

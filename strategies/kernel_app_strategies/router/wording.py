@@ -33,7 +33,8 @@ class Wording:
         grams, shared = _grams(text), np.zeros(self._size)
         for gram in grams & self._holders.keys():
             shared[self._holders[gram]] += self._weight(gram)
-        return shared / (self._lengths * self._length(grams))
+        shared /= self._lengths * self._length(grams)
+        return shared
 
     def _weight(self, gram: str) -> float:
         return (1 + math.log((1 + self._size) / (1 + len(self._holders.get(gram, ()))))) ** 2
