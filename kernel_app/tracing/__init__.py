@@ -1,0 +1,1 @@
+"""OpenTelemetry spans, made from the events of a run."""

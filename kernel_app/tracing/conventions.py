@@ -1,0 +1,183 @@
+"""Each stretch of a run in the words of OpenTelemetry's GenAI conventions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
+
+from kernel_app import events as ev
+from kernel_app.kernel import chat_services
+from kernel_app.models.messages import Call, as_text
+from kernel_app.runs.result import is_reply
+from kernel_app.tools.arguments import parse_arguments
+from kernel_app.tracing.tree import Stretch
+
+if TYPE_CHECKING:
+    from kernel_app.runs.team import Team
+
+E = TypeVar("E", bound=ev.Event)
+OPERATION = "gen_ai.operation.name"
+_PROVIDERS = {
+    "AzureAIInference": "azure.ai.inference",
+    "Azure": "azure.ai.openai",
+    "Bedrock": "aws.bedrock",
+    "GoogleAI": "gcp.gemini",
+    "MistralAI": "mistral_ai",
+    "VertexAI": "gcp.vertex_ai",
+}
+"""By the start of a service's class name. For any other, that start is the name: `openai`, `anthropic`, `local`."""
+
+
+@dataclass(slots=True)
+class Description:
+    """`content` and `cause` may hold what people and models wrote. A value of None is left out."""
+
+    name: str
+    attributes: dict[str, Any]
+    content: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    cause: str | None = None
+
+
+class Describer:
+    def __init__(self, team: Team, run: Stretch) -> None:
+        self._team, end = team, _last(run, ev.RunEnded)
+        self._stopped = end is not None and end.reason in ("cancelled", "budget")
+        kernels = [team.kernel, *(agent.kernel for agent in team.agents.values())]
+        services = [it for kernel in kernels for it in chat_services(kernel).values()]
+        services += filter(None, (agent.own_model() for agent in team.agents.values()))
+        self._services = {service.ai_model_id: service for service in reversed(services)}
+
+    def __call__(self, stretch: Stretch) -> Description:
+        kinds = {"run": self._run, "agent": self._agent, "strategy": _strategy, "model": self._model, "tool": _tool}
+        about = kinds[stretch.kind](stretch)
+        if stretch.kind not in ("run", "tool") and not self._stopped and _ends_in_failed_call(stretch):
+            about.error = "ModelError"
+        return about
+
+    def _run(self, stretch: Stretch) -> Description:
+        end, asked = _last(stretch, ev.RunEnded), _last(stretch, ev.UserMessage)
+        attributes = {
+            OPERATION: "invoke_workflow",
+            "gen_ai.workflow.name": self._team.name,
+            "kernel_app.run.reason": end and end.reason,
+            "kernel_app.run.detail": (end and end.detail) or None,
+        }
+        content = {
+            "gen_ai.input.messages": asked and [{"role": "user", "parts": _parts(asked.text)}],
+            "gen_ai.output.messages": [_said(it) for it in _replies(stretch)] or None,
+        }
+        error = "budget" if end and end.reason == "budget" else None
+        return Description(f"invoke_workflow {self._team.name}", attributes, content, error, end.error if end else None)
+
+    def _agent(self, stretch: Stretch) -> Description:
+        agent, said = self._team.agents.get(stretch.agent), _last(stretch, ev.AgentMessage)
+        attributes = {
+            OPERATION: "invoke_agent",
+            "gen_ai.agent.description": agent and agent.description,
+            "kernel_app.agent.type": agent and agent.kind,
+        }
+        content = {"gen_ai.output.messages": said and [_said(said)]}
+        return Description(f"invoke_agent {stretch.agent}", attributes, content)
+
+    def _model(self, stretch: Stretch) -> Description:
+        call = _last(stretch, ev.ModelCalled)
+        assert call
+        finish = {"complete": "tool_calls" if call.calls else "stop", "incomplete": "length"}.get(call.outcome)
+        attributes = {
+            OPERATION: "chat",
+            "gen_ai.request.model": call.model,
+            "gen_ai.response.finish_reasons": finish and [finish],
+            "gen_ai.usage.input_tokens": call.usage.input_tokens or None,
+            "gen_ai.usage.output_tokens": call.usage.output_tokens or None,
+            "kernel_app.call.purpose": call.purpose,
+            "kernel_app.call.outcome": call.outcome,
+            **self._server(call.model),
+        }
+        reply = {"role": "assistant", "parts": _parts(call.reply, call.calls), "finish_reason": finish}
+        content = {"gen_ai.output.messages": finish and [reply]}
+        return Description(f"chat {call.model}", attributes, content)
+
+    def _server(self, model: str) -> dict[str, Any]:
+        if (service := self._services.get(model)) is None:
+            return {"gen_ai.provider.name": "unknown"}
+        maker, url = type(service).__name__.partition("Chat")[0], urlsplit(service.service_url() or "")
+        return {
+            "gen_ai.provider.name": _PROVIDERS.get(maker) or maker.lower() or "unknown",
+            "server.address": url.hostname,
+            "server.port": url.port or {"http": 80, "https": 443}.get(url.scheme),
+        }
+
+
+def _strategy(stretch: Stretch) -> Description:
+    selected, judged = _last(stretch, ev.Selected), _last(stretch, ev.Judged)
+    calls = [call for child in stretch.children if (call := _last(child, ev.ModelCalled))]
+    purposes = {call.purpose for call in calls}
+    judges = "selection" not in purposes and bool(judged or "termination" in purposes)
+    decision = selected or judged
+    attributes = {
+        "kernel_app.strategy.type": decision and decision.by,
+        "kernel_app.strategy.selected": selected and selected.agent,
+        "kernel_app.strategy.done": judged and judged.done,
+    }
+    content = {"kernel_app.strategy.reason": decision and decision.reason}
+    name = "termination" if judges else "selection"
+    return Description(f"{name} {stretch.agent}", attributes, content)
+
+
+def _tool(stretch: Stretch) -> Description:
+    call, result = _last(stretch, ev.ToolEvent), _last(stretch, ev.ToolResult)
+    decided = _last(stretch, ev.ApprovalDecided)
+    waiting = "needed" if _last(stretch, ev.ApprovalNeeded) else None
+    attributes = {
+        OPERATION: "execute_tool",
+        "gen_ai.tool.name": call and call.function,
+        "gen_ai.tool.call.id": call and call.id,
+        "gen_ai.tool.type": "function",
+        "kernel_app.tool.approval": ("approved" if decided.approved else "denied") if decided else waiting,
+    }
+    content = {
+        "gen_ai.tool.call.arguments": call and call.arguments,
+        "gen_ai.tool.call.result": result and result.result,
+    }
+    about = Description(f"execute_tool {call.function}" if call else "execute_tool", attributes, content)
+    if result and result.error is not None:
+        about.error, about.cause = "invalid_call" if result.rejected else "ToolError", result.error
+    return about
+
+
+def _ends_in_failed_call(stretch: Stretch) -> bool:
+    """A call that the run's own end cut short is logged as failed too."""
+    if stretch.children:
+        return _ends_in_failed_call(stretch.children[-1])
+    return any(isinstance(event, ev.ModelCalled) and event.outcome == "failed" for event in stretch.events)
+
+
+def _last(stretch: Stretch, kind: type[E]) -> E | None:
+    return next((event for event in reversed(stretch.events) if isinstance(event, kind)), None)
+
+
+def _replies(stretch: Stretch) -> Iterator[ev.AgentMessage]:
+    for child in stretch.children:
+        yield from _replies(child)
+    yield from (event for event in stretch.events if isinstance(event, ev.AgentMessage) and is_reply(event))
+
+
+def _said(message: ev.AgentMessage) -> dict[str, Any]:
+    finish = "length" if message.incomplete else "stop"
+    return {"role": "assistant", "name": message.agent, "parts": _parts(message.text), "finish_reason": finish}
+
+
+def _parts(text: str, calls: tuple[Call, ...] = ()) -> list[dict[str, Any]]:
+    made = [
+        {"type": "tool_call", "id": it.id, "name": it.name, "arguments": parse_arguments(it.arguments)} for it in calls
+    ]
+    return [{"type": "text", "content": text}, *made] if text else made
+
+
+def attributes_of(about: Description, *, with_content: bool) -> dict[str, Any]:
+    """Content goes as JSON text, since span attributes are flat."""
+    content = {key: as_text(value) for key, value in about.content.items() if with_content and value is not None}
+    return {key: it for key, it in {**about.attributes, **content, "error.type": about.error}.items() if it is not None}
