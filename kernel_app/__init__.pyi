@@ -35,6 +35,10 @@ from .errors import StoreError as StoreError
 from .errors import ToolError as ToolError
 from .errors import needs_extra as needs_extra
 from .errors import unknown as unknown
+from .evals.case_file import read_cases as read_cases
+from .evals.cases import Case as Case
+from .evals.report import Report as Report
+from .evals.runner import evaluate as evaluate
 from .events import Event as Event
 from .events import Usage as Usage
 from .kernel import Kernel as Kernel
@@ -64,9 +68,12 @@ from .runs.run import Turn as Turn
 from .runs.session import Session as Session
 from .runs.team import Team as Team
 from .serve.app import create_app as create_app
+from .serve.caller import Caller as Caller
+from .serve.limits import ServerLimits as ServerLimits
 from .store.sql import SessionInfo as SessionInfo
 from .store.sql import SqlStore as SqlStore
 from .teamfile.loader import load_team as load_team
+from .teamfile.yaml_file import YamlFile as YamlFile
 from .tools.marks import Host as Host
 from .tools.marks import tool as tool
 from .tools.tool import Tool as Tool

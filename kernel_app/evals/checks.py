@@ -1,0 +1,86 @@
+"""Comparing what a run did with what its case expects."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from kernel_app import events as ev
+from kernel_app.evals.cases import Case, ExpectedCall
+from kernel_app.log.state import MISSING, lookup
+from kernel_app.models.messages import as_text
+from kernel_app.runs.result import RunResult
+
+_CONTROL_FUNCTIONS = ("transfer_to_agent", "exit_loop")
+
+
+def calls_in(result: RunResult) -> list[ev.ToolCall]:
+    """The calls that were asked for, run or not, other than those that steer the team."""
+    return [it for it in result.events if isinstance(it, ev.ToolCall) and it.function not in _CONTROL_FUNCTIONS]
+
+
+def faults_in(result: RunResult, case: Case) -> Iterator[str]:
+    """What is wrong with the calls, the state and the reply."""
+    made = calls_in(result)
+    rejected = {it.id for it in result.events if isinstance(it, ev.ToolResult) and it.rejected}
+    valid = [call for call in made if call.id not in rejected]
+    if case.function:
+        wanted = ExpectedCall(function=case.function, arguments=case.arguments)
+        if not any(_is_call(wanted, call) for call in valid):
+            yield f"expected {_listed([wanted])}, got {_listed(made, rejected)}"
+    if case.calls is not None and not (len(case.calls) == len(made) and _paired(case.calls, valid)):
+        yield f"expected {_listed(case.calls)}, got {_listed(made, rejected)}"
+    for key, expected in case.state.items():
+        if not fits(expected, value := lookup(result.state, key)):
+            yield f"expected {key} = {as_text(expected)}, got {'no value' if value is MISSING else as_text(value)}"
+    for text in case.contains:
+        if _plain(text) not in _plain(result.text):
+            yield f'expected "{text}" in the reply, got ' + (f'"{result.text}"' if result.text else "no reply")
+
+
+def fits(expected: Any, value: Any) -> bool:
+    """Equal, but for letter case, spacing and an object's other keys. `{"one_of": [...]}` offers a choice."""
+    match expected:
+        case {"one_of": list(choices)} if len(expected) == 1:
+            return any(fits(choice, value) for choice in choices)
+        case None:
+            return value is None or value is MISSING
+        case dict():
+            return isinstance(value, Mapping) and all(fits(it, value.get(key)) for key, it in expected.items())
+        case list():
+            return isinstance(value, list) and len(value) == len(expected) and all(map(fits, expected, value))
+        case str():
+            return isinstance(value, str) and _plain(expected) == _plain(value)
+    return bool(expected == value) and isinstance(expected, bool) == isinstance(value, bool)
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _is_call(expected: ExpectedCall, call: ev.ToolCall) -> bool:
+    names = call.function, call.function.partition(".")[2], call.name
+    return _plain(expected.function) in map(_plain, names) and fits(expected.arguments, call.arguments)
+
+
+def _paired(expected: Sequence[ExpectedCall], made: Sequence[ev.ToolCall]) -> bool:
+    """True if each expected call can have a call of its own. A loose one gives way to a stricter one."""
+    fitting = [[n for n, call in enumerate(made) if _is_call(wanted, call)] for wanted in expected]
+    taken: dict[int, int] = {}
+
+    def place(wanted: int, tried: set[int]) -> bool:
+        for call in fitting[wanted]:
+            if call not in tried:
+                tried.add(call)
+                if call not in taken or place(taken[call], tried):
+                    taken[call] = wanted
+                    return True
+        return False
+
+    return all(place(wanted, set()) for wanted in range(len(expected)))
+
+
+def _listed(calls: Sequence[ExpectedCall | ev.ToolCall], rejected: set[str] | None = None) -> str:
+    shown = (
+        f"{it.function}({as_text(it.arguments)[1:-1]})" + " (invalid)" * (getattr(it, "id", "") in (rejected or ()))
+        for it in calls
+    )
+    return ", ".join(shown) or "no call"

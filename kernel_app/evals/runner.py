@@ -1,0 +1,113 @@
+"""Running many cases at once."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+
+from kernel_app.concurrency import stop
+from kernel_app.errors import ConfigError, KernelAppError, ModelAuthError, ModelConnectionError, unknown
+from kernel_app.evals.cases import Case
+from kernel_app.evals.checks import calls_in, faults_in
+from kernel_app.evals.report import NOBODY, Outcome, Report
+from kernel_app.evals.routes import no_guessing, receiver, routes, stop_when_routed
+from kernel_app.runs.result import RunResult
+from kernel_app.runs.session import Data
+from kernel_app.runs.team import Team
+
+CONCURRENCY = 8
+
+
+async def evaluate(
+    team: Team,
+    cases: Iterable[Case],
+    *,
+    routing_only: bool = False,
+    concurrency: int | None = None,
+    state: Data | None = None,
+    values: Data | None = None,
+    on_outcome: Callable[[Outcome], None] | None = None,
+) -> Report:
+    """Run each case in a new session in memory. A function that needs approval is checked, but never run.
+
+    `routing_only` stops each run at its first selection or transfer, and checks only `agent`.
+    `concurrency` is 8 by default, or 1 for a model that serves one request at a time.
+    """
+    ready = runnable(team, cases, routing_only=routing_only, state=state)
+    await team.prepare()
+    waiting, outcomes = enumerate(ready), dict[int, Outcome]()
+
+    async def work() -> None:
+        for number, case in waiting:
+            started = time.perf_counter()
+            result, error = await _run(team, case, routing_only, values)
+            if error and _unusable(error) and all(it.error for it in outcomes.values()):
+                raise error
+            outcomes[number] = _scored(team, case, result, error, routing_only, time.perf_counter() - started)
+            if on_outcome:
+                on_outcome(outcomes[number])
+
+    width = concurrency or (CONCURRENCY if getattr(team.model(), "speculative", True) else 1)
+    started = time.perf_counter()
+    with no_guessing(team) if routing_only else nullcontext():
+        workers = [asyncio.create_task(work()) for _ in ready[:width]]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            await asyncio.gather(*map(stop, workers))
+    return Report([outcomes[number] for number in range(len(ready))], time.perf_counter() - started)
+
+
+def runnable(team: Team, cases: Iterable[Case], *, routing_only: bool, state: Data | None) -> list[Case]:
+    """The cases to run. A mistake in any of them shows here, before a model is called."""
+    if routing_only and not any(map(routes, team.agents.values())):
+        raise ConfigError(f'team "{team.name}" has no group chat and no transfers, so there is no routing to check')
+    ready = list(_fitted(team, (case for case in cases if case.agent or not routing_only), state or {}))
+    if not ready:
+        raise ConfigError('no case names an "agent", so routing cannot be checked' if routing_only else "no cases")
+    return ready
+
+
+def _fitted(team: Team, cases: Iterable[Case], state: Data) -> Iterator[Case]:
+    names = {name.casefold(): name for name in team.agents}
+    for number, case in enumerate(cases, 1):
+        given, agent = {**state, **case.given}, case.agent
+        try:
+            team.require([*team.state, *given])
+            if agent and agent not in team.agents and not (agent := names.get(agent.casefold())):
+                raise ConfigError(f"the team has {unknown('agent', case.agent or '', team.agents)}")
+        except ConfigError as error:
+            raise ConfigError(f"{case.place or f'case {number}'}: {error}") from None
+        yield case.model_copy(update={"agent": agent, "given": given})
+
+
+async def _run(
+    team: Team, case: Case, routing_only: bool, values: Data | None
+) -> tuple[RunResult, KernelAppError | None]:
+    watch = stop_when_routed(team, case.agent) if routing_only and case.agent else None
+    try:
+        return await team.session().run(case.text, state=case.given, values=values, on_event=watch), None
+    except KernelAppError as error:
+        if error.result is None:
+            raise
+        return error.result, error
+
+
+def _unusable(error: KernelAppError) -> bool:
+    """While no run has worked, these mean that none will: a wrong address, key or model name."""
+    return isinstance(error, ModelAuthError | ModelConnectionError) or getattr(error, "status", None) == 404
+
+
+def _scored(
+    team: Team, case: Case, result: RunResult, error: KernelAppError | None, routing_only: bool, seconds: float
+) -> Outcome:
+    failure = str(error) if error else result.detail if result.reason == "budget" else None
+    agent = receiver(team, result.events, case.agent)
+    faults = [failure] if failure else []
+    if not failure:
+        faults += [f"expected {case.agent}, got {agent or NOBODY}"] if case.agent and agent != case.agent else []
+        faults += [] if routing_only else faults_in(result, case)
+    if faults and result.reason == "awaiting_approval":
+        faults.append(f"the run stopped because {result.detail}")
+    calls = [{"function": call.function, "arguments": call.arguments} for call in calls_in(result)]
+    return Outcome(case, faults, failure, agent, calls, result.text, result.usage, seconds)
