@@ -1,0 +1,119 @@
+"""A recording's file, and finding a request in it."""
+
+import difflib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from kernel_app.errors import ConfigError, KernelAppError
+
+_SECRET_NAME = re.compile(r"(?i)(key|token|secret|password|authorization)$|^extra_(headers|query)$")
+_MIN_SECRET = 16
+_MAX_DIFF = 80
+_AGAIN = "If that is meant, record again: delete the file, or run pytest --kernel-app-record=all."
+
+
+class ReplayError(KernelAppError):
+    """A team did not make the model calls that were recorded."""
+
+
+@dataclass(eq=False)
+class Exchange:
+    agent: str
+    request: dict[str, Any]
+    reply: dict[str, Any] | None = None
+
+
+class Tape:
+    """A request is found by its agent and its content, not its position, since parallel calls come in any order."""
+
+    def __init__(self, path: Path, *, replaying: bool) -> None:
+        self.replaying, self.spoiled = replaying, False
+        self.models: dict[str, str] = {}
+        self._path, self._exchanges = path, list[Exchange]()
+        self._ignored: list[re.Pattern[str]] = []
+        self._diverged: ReplayError | None = None
+        if replaying:
+            try:
+                saved = json.loads(path.read_bytes())
+                self.models, self._exchanges = saved["models"], [Exchange(**it) for it in saved["calls"]]
+            except (ValueError, KeyError, TypeError) as error:
+                raise ConfigError(f"{path}: it is not a recording ({error}). Delete it to record again.") from None
+
+    def ignore(self, patterns: Iterable[str]) -> None:
+        self._ignored += map(re.compile, patterns)
+
+    def begin(self, agent: str, request: dict[str, Any]) -> Exchange:
+        """A place for the reply, so that equal requests get theirs back in the order of asking."""
+        self._exchanges.append(exchange := Exchange(agent, self._cleaned(request)))
+        return exchange
+
+    def answer(self, agent: str, request: dict[str, Any]) -> dict[str, Any]:
+        request = self._cleaned(request)
+        own = [it for it in self._exchanges if it.agent == agent]
+        for exchange in own:
+            if _blanked(exchange.request, self._ignored, "[ignored]") == request:
+                self._exchanges.remove(exchange)
+                return exchange.reply or {}
+        alike = [it for it in own if it.request.get("purpose") == request.get("purpose")]
+        nearest = next(iter(alike or own or self._exchanges), None)
+        how = _diff(nearest, Exchange(agent, request)) if nearest else "All the recorded calls had been made."
+        error = ReplayError(f'{self._path}: "{agent}" made a request that was not recorded. {_AGAIN}\n{how}')
+        self._diverged = self._diverged or error
+        raise error
+
+    def finish(self) -> None:
+        if self._diverged:  # A tool or a host may have caught it.
+            raise self._diverged
+        if self.replaying and self._exchanges:
+            agents = ", ".join(it.agent for it in self._exchanges)
+            raise ReplayError(f"{self._path}: recorded calls were not made, by: {agents}. {_AGAIN}")
+        if not self.replaying and not self.spoiled:
+            calls = [asdict(it) for it in self._exchanges if it.reply is not None]
+            saved = _blanked({"models": self.models, "calls": calls}, _secrets(), "[hidden]")
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.write_text(json.dumps(saved, ensure_ascii=False, indent=1) + "\n", "utf-8")
+
+    def _cleaned(self, request: dict[str, Any]) -> dict[str, Any]:
+        if settings := request.get("settings"):
+            request = {**request, "settings": _without_secrets(settings)}
+        cleaned: dict[str, Any] = _blanked(_blanked(request, _secrets(), "[hidden]"), self._ignored, "[ignored]")
+        return cleaned
+
+
+def _secrets() -> list[re.Pattern[str]]:
+    """The environment's keys, in case a tool or a prompt quotes one. Short values would match ordinary words."""
+    values = (value for name, value in os.environ.items() if _SECRET_NAME.search(name) and len(value) >= _MIN_SECRET)
+    return [re.compile(re.escape(value)) for value in values]
+
+
+def _without_secrets(settings: Any) -> Any:
+    if not isinstance(settings, dict):
+        return settings
+    return {name: _without_secrets(value) for name, value in settings.items() if not _SECRET_NAME.search(name)}
+
+
+def _blanked(data: Any, patterns: list[re.Pattern[str]], blank: str) -> Any:
+    if patterns and isinstance(data, dict):
+        return {key: _blanked(value, patterns, blank) for key, value in data.items()}
+    if patterns and isinstance(data, list):
+        return [_blanked(item, patterns, blank) for item in data]
+    for pattern in patterns if isinstance(data, str) else ():
+        data = pattern.sub(blank, data)
+    return data
+
+
+def _diff(recorded: Exchange, asked: Exchange) -> str:
+    lines = difflib.unified_diff(list(_lines(recorded)), list(_lines(asked)), "recorded", "now", lineterm="", n=2)
+    return "\n".join(islice(lines, _MAX_DIFF))
+
+
+def _lines(exchange: Exchange) -> Iterator[str]:
+    """JSON, which shows control characters as text, with a break after each line of a message."""
+    text = json.dumps({"agent": exchange.agent, **exchange.request}, ensure_ascii=False, indent=1, sort_keys=True)
+    yield from text.replace("\\n", "\\n\n").split("\n")
