@@ -1,0 +1,103 @@
+"""The routes, the page and the guard, put together."""
+
+import re
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI, Response
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import FileResponse
+
+from kernel_app.errors import ConfigError
+from kernel_app.runs.team import Team
+from kernel_app.serve import completions, sessions
+from kernel_app.serve.authentication import Authenticate
+from kernel_app.serve.guard import Guard
+from kernel_app.serve.refusals import ErrorBody, Refusal, answer_errors
+from kernel_app.serve.service import CurrentService, Service
+from kernel_app.store.sql import SqlStore
+
+_PAGE = Path(__file__).parent / "page"
+# Stated here because Windows takes them from its registry, where a script is often plain text.
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_FILES = {path.name: path for path in _PAGE.iterdir() if path.suffix in _TYPES}
+
+
+class TeamApp(FastAPI):
+    """Made by `create_app`. It needs no lifespan events, so it can be mounted."""
+
+    def __init__(
+        self,
+        service: Service,
+        *,
+        owned: Sequence[Team | SqlStore],
+        authenticate: Authenticate | None,
+        hosts: Collection[str],
+        origins: Collection[str],
+    ) -> None:
+        super().__init__(
+            title="kernel-app", version=version("kernel-app"), docs_url=None, redoc_url=None, lifespan=_lifespan
+        )
+        self.state.service, self._service, self._owned = service, service, owned
+        hosts = _checked(hosts, r"[\w.-]+|[0-9a-f:]*:[0-9a-f:]*:[0-9a-f]*", "a host is like example.com, with no port")
+        origins = _checked(origins, r"https?://[^/\s*]+", "an origin is like https://example.com, with no path")
+        for router in (completions.router, sessions.router):
+            self.include_router(router, prefix="/v1", responses={"4XX": {"model": ErrorBody, "description": "Refused"}})
+        self.get("/healthz", tags=["Server"], summary="Check health")(_health)
+        self.get("/", include_in_schema=False)(_index)
+        self.get("/docs", include_in_schema=False)(_docs)
+        self.get("/page/{name}", include_in_schema=False)(_file)
+        answer_errors(self)
+        self.add_middleware(Guard, authenticate, hosts, origins, service.limits.body_bytes)
+        if origins:
+            self.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
+
+    async def stop(self) -> None:
+        """Take no more runs, cancel those in progress, and end all streams. A session's turn stays resumable."""
+        await self._service.stop()
+
+    async def aclose(self) -> None:
+        """`stop`, and close the teams and the store that `create_app` made itself."""
+        await self.stop()
+        for each in self._owned:
+            await each.aclose()
+
+
+@asynccontextmanager
+async def _lifespan(app: TeamApp) -> AsyncIterator[None]:
+    app.state.service.stopping = False
+    try:
+        yield
+    finally:
+        await app.aclose()
+
+
+def _checked(given: Collection[str], pattern: str, rule: str) -> list[str]:
+    names = [name.lower().rstrip("/") for name in ([given] if isinstance(given, str) else given)]
+    for name in names:
+        if not re.fullmatch(pattern, name):
+            raise ConfigError(f'{rule}, not "{name}"')
+    return names
+
+
+async def _health(service: CurrentService) -> dict[str, str]:
+    """200 while the server takes runs and its store answers, and 503 otherwise. It needs no token."""
+    service.check_open()
+    await service.store.info("")
+    return {"status": "ok"}
+
+
+async def _file(name: str) -> Response:
+    if name not in _FILES:
+        raise Refusal(404, "not_found", "Not Found")
+    return FileResponse(_FILES[name], media_type=_TYPES[_FILES[name].suffix])
+
+
+async def _index() -> Response:
+    return await _file("index.html")
+
+
+async def _docs() -> Response:
+    return await _file("api.html")

@@ -1,0 +1,83 @@
+"""A session's events for one reader: what is stored, then what happens."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from kernel_app import events as ev
+from kernel_app.serve.live import Draft, LiveTurn
+from kernel_app.serve.outcomes import public_failure
+from kernel_app.serve.refusals import Refusal
+from kernel_app.serve.service import Service
+from kernel_app.serve.streams import PING, sse
+
+POLL_SECONDS = 0.5
+"""How often the store is asked about a run in another process."""
+IDLE_SECONDS = 30.0
+"""A quiet stream ends and its client reconnects, so that it cannot keep a host's server from shutting down."""
+
+
+class Feed:
+    def __init__(self, service: Service, session: str, after: int) -> None:
+        self._service, self._id, self._seq = service, session, after
+        self._sent: dict[Draft, int] = {}
+        self._finished: dict[ev.Path, int] = {}
+
+    async def events(self, *, follow: bool) -> AsyncGenerator[bytes, None]:
+        """Stored events always come from the store, so none is lost or out of order, whoever wrote it."""
+        with self._subscribed() as woken:
+            yield PING
+            active = time.monotonic()
+            while True:
+                woken.clear()
+                last, turn = self._service.stopping, self._service.turns.get(self._id)
+                if turn is None or turn.seq > self._seq or not turn.begun.is_set():
+                    for event in await self._stored():
+                        active = time.monotonic()
+                        yield _encoded(event)
+                for delta in self._deltas(turn) if turn and follow else ():
+                    yield _encoded(delta)
+                if not follow or (turn is None and (last or time.monotonic() - active > IDLE_SECONDS)):
+                    return
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None if turn else POLL_SECONDS):
+                        await woken.wait()
+
+    async def _stored(self) -> list[ev.Event]:
+        events = await self._service.store.load(self._id, self._seq)
+        turn = self._service.turns.get(self._id)
+        if turn and turn.run and any(isinstance(it, ev.RunEnded) and (it.seq or 0) > turn.after for it in events):
+            await turn.ended.wait()  # Whoever reads the end may send the next message at once.
+        for event in events:
+            self._seq = event.seq or self._seq
+            if turn and isinstance(event, ev.AgentMessage) and event.path in turn.drafts:
+                self._finished[event.path] = self._seq
+        return events
+
+    def _deltas(self, turn: LiveTurn) -> list[ev.TextDelta]:
+        """The new text of each draft. The store can be ahead of the drafts, or this reader behind them."""
+        drafts = [it for it in turn.drafts.values() if self._finished.get(it.first.path, 0) <= it.after <= self._seq]
+        texts = {draft: "".join(draft.pieces[self._sent.get(draft, 0) :]) for draft in drafts}
+        self._sent = {draft: len(draft.pieces) for draft in drafts}
+        return [replace(draft.first, text=text, time=time.time()) for draft, text in texts.items() if text]
+
+    @contextmanager
+    def _subscribed(self) -> Iterator[asyncio.Event]:
+        followers, limit = self._service.followers, self._service.limits.followers
+        if sum(map(len, followers.values())) >= limit:
+            raise Refusal(429, "too_many_streams", f"The server is at its limit of {limit} event streams at once.")
+        followers.setdefault(self._id, set()).add(woken := asyncio.Event())
+        try:
+            yield woken
+        finally:
+            followers[self._id].discard(woken)
+            if not followers[self._id]:
+                del followers[self._id]
+
+
+def _encoded(event: ev.Event) -> bytes:
+    if isinstance(event, ev.RunEnded) and event.error:
+        event = replace(event, error=public_failure(event.error))
+    return sse(event.to_dict(), event.seq)

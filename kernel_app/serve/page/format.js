@@ -1,0 +1,33 @@
+// Values and paths as a person reads them.
+
+const HIDDEN = /[\p{Cf}\u007f-\u009f\u2028\u2029]/gu;
+
+/** JSON in which invisible and direction-changing characters show, so that what is approved is what is seen. */
+export function json(value, indent) {
+  const escape = (found) => `\\u{${found.codePointAt(0).toString(16)}}`;
+  return JSON.stringify(value ?? null, null, indent).replace(HIDDEN, escape);
+}
+
+export const shown = (value) => (typeof value === "string" ? value : json(value, 2));
+export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
+export const duration = (seconds) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`);
+
+export function when(seconds) {
+  const date = new Date(seconds * 1000);
+  const today = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString([], today ? { timeStyle: "short" } : { month: "short", day: "numeric" });
+}
+
+export const agentsIn = (path) => path.filter((part) => !/^(turn|pass|branch|call):/.test(part));
+export const inCall = (path) => path.some((part) => part.startsWith("call:"));
+export const isControl = (call) => ["transfer_to_agent", "exit_loop"].includes(call.function);
+
+export const STATUS = {
+  running: "Running",
+  awaiting_approval: "Needs approval",
+  cancelled: "Stopped",
+  interrupted: "Interrupted",
+  error: "Failed",
+  budget: "Over budget",
+  max_iterations: "Reached its limit",
+};
