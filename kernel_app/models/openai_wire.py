@@ -27,6 +27,8 @@ def body_of(request: ModelRequest, model: str) -> dict[str, Any]:
             body["tool_choice"] = request.tool_choice
     settings = dict(request.settings)
     settings |= settings.pop("extra_body", {})
+    if stops := settings.pop("stop_sequences", None):  # What Semantic Kernel's prompt files call it.
+        settings.setdefault("stop", stops)
     if not request.tools:
         settings.pop("parallel_tool_calls", None)  # OpenAI refuses it without tools.
     if describe := getattr(settings.get("response_format"), "model_json_schema", None):
@@ -85,7 +87,8 @@ class CallAssembler:
 
     def add(self, index: int | None, id: str | None, name: str | None, arguments: Any) -> None:
         same = (call for call in reversed(self._calls) if index is None or call.index == index)
-        call = next((call for call in self._calls if call.id == id and call.index == index), None) or next(same, None)
+        named = (call for call in reversed(self._calls) if call.id == id and call.index == index)
+        call = (next(named, None) if id else None) or next(same, None)
         if call is None or (name and call.name and self._starts_anew(call, id, name, arguments)):
             call = _Partial(index, id or "")
             self._calls.append(call)

@@ -1,5 +1,6 @@
 """One description of some data, used both as the schema that a model sees and to check what it sends."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -104,7 +105,23 @@ def _standard(schema: Any) -> Any:
         copy["type"] = [kind, "null"] if nullable else kind
         if kind == "array":
             copy.setdefault("items", {})  # OpenAI refuses an array without it.
-    return copy
+    if nullable and isinstance(copy.get("enum"), list) and None not in copy["enum"]:
+        copy["enum"] = [*copy["enum"], None]
+    return _modernised(copy)
+
+
+def _modernised(schema: dict[str, Any]) -> dict[str, Any]:
+    """Rewrites what older drafts put otherwise, and drops a pattern that only JavaScript can read."""
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"], schema["items"] = [_standard(item) for item in schema["items"]], {}
+    try:
+        re.compile(str(schema.get("pattern", "")))
+    except re.error:
+        del schema["pattern"]
+    return schema
 
 
 def _inlined(schema: dict[str, Any]) -> dict[str, Any]:
