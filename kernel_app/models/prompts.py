@@ -1,27 +1,29 @@
 """Prompt functions, rendered so that an inserted value stays exactly as it is and can never become a role."""
 
 import re
-import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from semantic_kernel import Kernel
-from semantic_kernel.exceptions import KernelException
+from semantic_kernel.contents import ChatHistory
+from semantic_kernel.exceptions import CodeBlockRenderException, KernelException
 from semantic_kernel.filters import PromptRenderContext
 from semantic_kernel.functions import KernelArguments, KernelFunctionFromPrompt
 
-from kernel_app.errors import ConfigError
+from kernel_app.errors import ConfigError, KernelAppError
 from kernel_app.filters import filtered
 from kernel_app.models.contents import settings_of
 from kernel_app.models.messages import Message, as_text
+from kernel_app.models.prompt_tags import marked, messages_in, tagged_all
+from kernel_app.models.templates import Handlebars, Jinja
 from kernel_app.values import jsonable
 
-# The template's own tags get this invisible, unguessable mark before rendering. Only marked tags count after it.
-_MARK = "".join(chr(0xFDD0 + secrets.randbelow(32)) for _ in range(16))
-_TAG = re.compile(r"(?=</?message[\s>])")
-_MARKED = re.compile(rf"""{_MARK}<(?:message\s[^>]*?role=["']?(\w+)[^>]*|/message\s*)>""")
 _CALL = re.compile(r"""\{\{\s*+[^$"']""")
-_ROLES: Mapping[str, Any] = {"system": "system", "developer": "system", "assistant": "assistant"}
+_ENGINES: Mapping[str, type[Handlebars | Jinja]] = {"handlebars": Handlebars, "jinja2": Jinja}
+
+
+class ValuesError(ConfigError):
+    """The values do not have the form that the template reads."""
 
 
 class Prompt:
@@ -34,17 +36,29 @@ class Prompt:
             raise ConfigError(f"the prompt is not a valid template: {error}") from error
         template = self.function.prompt_template
         config = template.prompt_template_config
-        self._format = config.template_format
-        marked = config.model_copy(update={"template": _TAG.sub(_MARK, config.template or "")})
-        self._template = type(template)(prompt_template_config=marked, allow_dangerously_set_content=True)
+        text = marked(config.template or "")
+        self._engine = engine(text) if (engine := _ENGINES.get(config.template_format)) else None
+        if self._engine is None:
+            own = config.model_copy(update={"template": text})
+            self._template = type(template)(prompt_template_config=own, allow_dangerously_set_content=True)
         self._defaults = {it.name: it.default for it in config.input_variables if it.default or not it.is_required}
-        self.variables = [variable.name for variable in config.input_variables]
-        self.required = [name for name in self.variables if name not in self._defaults]
-        self.calls_functions = self._format != "semantic-kernel" or bool(_CALL.search(config.template or ""))
+        declared = [variable.name for variable in config.input_variables]
+        self.variables = list(dict.fromkeys([*declared, *(self._engine.variables if self._engine else ())]))
+        self.required = [name for name in declared if name not in self._defaults]
+        self.shapes = self._engine.shapes if self._engine else {}
+        """A JSON Schema for each variable that it loops over or reads fields of."""
+        self.calls_functions = self._engine is not None or bool(_CALL.search(text))
         """True if rendering it may run a function."""
         by_service = self.function.prompt_execution_settings
         self.model = next(iter(by_service), None)
         self.settings = settings_of(next(iter(by_service.values()), None))
+
+    def choose(self, kernels: Sequence[Kernel]) -> tuple[str | None, dict[str, Any]]:
+        """The first service that it has settings for and the kernels have, or else the default, with the settings."""
+        by_service = self.function.prompt_execution_settings
+        offered = {id for kernel in kernels for id in kernel.services} - {"default"}
+        known = next((id for id in by_service if id in offered), None)
+        return known, settings_of(by_service.get(known or "default")) or ({} if known else self.settings)
 
     async def render(self, kernels: Sequence[Kernel], values: Mapping[str, Any]) -> list[Message] | str:
         """The messages, after the kernels' prompt filters. Text means that a filter has answered for the model."""
@@ -53,7 +67,7 @@ class Prompt:
         if missing := [name for name in self.required if name not in arguments]:
             raise ConfigError(f"the prompt reads ${missing[0]}, which has no value. It can read: {', '.join(values)}")
         if not any(kernel.prompt_rendering_filters for kernel in kernels):
-            return _messages(await self._text(kernels[0], arguments))
+            return messages_in(await self._text(kernels[0], arguments))
 
         async def inner(context: PromptRenderContext) -> None:
             context.rendered_prompt = await self._text(context.kernel, context.arguments)
@@ -61,7 +75,7 @@ class Prompt:
         context = await filtered(kernels, PromptRenderContext, inner, function=self.function, arguments=arguments)
         if context.function_result is not None:
             return str(context.function_result)
-        return _messages(context.rendered_prompt or "")
+        return messages_in(context.rendered_prompt or "")
 
     @staticmethod
     async def filter(kernels: Sequence[Kernel], messages: list[Message]) -> list[Message] | str:
@@ -72,15 +86,21 @@ class Prompt:
         return await Prompt(template).render(kernels, {f"m{n}": it.text for n, it in enumerate(messages)})
 
     async def _text(self, kernel: Kernel, arguments: KernelArguments) -> str:
-        if self._format == "semantic-kernel":
-            arguments = arguments | {name: as_text(jsonable(arguments[name])) for name in self.variables}
-        return await self._template.render(kernel, arguments)
+        if self._engine is None:
+            texts = {name: _as_text(arguments[name]) for name in self.variables}
+            try:
+                return await self._template.render(kernel, arguments | texts)
+            except KernelException as error:
+                if not isinstance(error.__cause__, CodeBlockRenderException) or "not found" not in str(error):
+                    raise
+                raise ConfigError(f'the prompt "{self.function.name}": {error.__cause__}') from None
+        try:
+            return await self._engine.render(kernel, arguments)
+        except KernelAppError:
+            raise
+        except Exception as error:
+            raise ValuesError(f"the values do not fit the prompt: {type(error).__name__}: {error}") from error
 
 
-def _messages(rendered: str) -> list[Message]:
-    outside, *rest = _MARKED.split(rendered)
-    if not rest:
-        return [Message("user", outside.replace(_MARK, ""))]
-    # As in Semantic Kernel, text ahead of the first tag is the system message and other loose text is the user's.
-    parts = [("system", outside), *zip(rest[::2], rest[1::2], strict=True)]
-    return [Message(_ROLES.get(role, "user"), text.replace(_MARK, "")) for role, text in parts if text.strip()]
+def _as_text(value: Any) -> str:
+    return tagged_all(value) if isinstance(value, ChatHistory) else as_text(jsonable(value))

@@ -129,9 +129,9 @@ class Run:
         messages = await prompt.render(self.kernels, values)
         if isinstance(messages, str):
             return messages
-        known = any(prompt.model in kernel.services for kernel in self.kernels)
-        request = ModelRequest(messages, settings=prompt.settings, purpose="prompt")
-        return (await self.ask(Question(self.model(prompt.model if known else None), request))).text
+        model, settings = prompt.choose(self.kernels)
+        request = ModelRequest(messages, settings=settings, purpose="prompt")
+        return (await self.ask(Question(self.model(model), request))).text
 
     async def delegate(self, agent: Agent) -> Turn:
         """Let another agent speak, and return what it said."""
