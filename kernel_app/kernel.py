@@ -63,6 +63,8 @@ class Kernel(StockKernel):
 
     def configure_plugin(self, name: str, settings: Mapping[str, Any], base_dir: Path = Path()) -> None:
         """Give the settings of a plugin that agents will name. With a `type`, this also declares the plugin."""
+        if name in self._built and self._settings.get(name) != (settings, base_dir):
+            raise ConfigError(f'plugin "{name}" is already in use on this kernel, with other settings or another type')
         self._settings[name] = settings, base_dir
 
     def declares(self, name: str) -> bool:
@@ -77,7 +79,14 @@ class Kernel(StockKernel):
 
     def split_function(self, reference: str) -> tuple[str, str]:
         """`Plugin` or `Plugin.Function` as the two names. A function's name may hold dots too."""
-        return (reference, "") if self.declares(reference) else reference.partition(".")[::2]
+        plugin, _, function = reference.partition(".")
+        if self.declares(reference) or (reference.endswith(".py") and not self.declares(plugin)):
+            return reference, ""
+        if self.declares(plugin) or ":" not in reference:
+            return plugin, function
+        module, _, rest = reference.rpartition(":")
+        plugin, _, function = rest.partition(".")
+        return f"{module}:{plugin}", function
 
     def add_filter(self, filter_type: Any, filter: Any) -> None:
         """As in Semantic Kernel, with one more kind: `model_call`, which gets a `ModelCallContext`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -57,8 +58,14 @@ async def _call(run: Run, reference: str, typed: dict[str, str]) -> Any:
         checked = tool.check(given)
     except ToolError as error:
         raise ConfigError(f"{reference}: {error}") from None
-    return as_result(await tool.body(checked | hosted, run.at(f"{CALL}1"), run.kernel))
+    try:
+        async with asyncio.timeout(tool.policy.timeout) as clock:
+            return as_result(await tool.body(checked | hosted, run.at(f"{CALL}1"), run.kernel))
+    except TimeoutError:
+        if not clock.expired():
+            raise
+        raise ToolError(f"No result within {tool.policy.timeout:g} s; it may still take effect.") from None
 
 
 def _is_text(field: Any) -> bool:
-    return isinstance(field, dict) and any(it.get("type") == "string" for it in (field, *field.get("anyOf", ())))
+    return isinstance(field, dict) and ("string" in field.get("type", ()) or any(map(_is_text, field.get("anyOf", ()))))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import sys
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -12,7 +13,7 @@ from kernel_app.cli.terminal import as_json, console, one_line
 from kernel_app.errors import ConfigError
 
 if TYPE_CHECKING:
-    from kernel_app.registry.registry import Entry
+    from kernel_app.registry.registry import Entry, Registry
 
 app = typer.Typer(help="See what is installed, or start a plugin package.", no_args_is_help=True)
 app.command("new")(scaffold.new_plugin)
@@ -23,11 +24,11 @@ def list_plugins(json: options.Json = False) -> None:
     """What each installed package offers, and what failed to load."""
     from kernel_app.registry.registry import Registry
 
-    registry = Registry()
-    claims = Counter((entry.kind, entry.name) for entry in registry.entries)
-    rows = [_row(entry, contested=claims[entry.kind, entry.name] > 1) for entry in registry.entries]
+    with redirect_stdout(sys.stderr):  # A package may print as it is imported.
+        registry = Registry()
+        rows = [_row(entry, registry) for entry in registry.entries]
     rows += [
-        {"kind": "package", "name": it.distribution, "distribution": it.distribution, "version": it.version}
+        {"kind": it.kind, "name": it.name or it.distribution, "distribution": it.distribution, "version": it.version}
         | {"functions": [], "error": it.error}
         for it in registry.failures
     ]
@@ -43,14 +44,19 @@ def list_plugins(json: options.Json = False) -> None:
             terminal.print(line.rstrip(), style="red" if row["error"] else None)
 
 
-def _row(entry: Entry, *, contested: bool) -> dict[str, Any]:
+def _row(entry: Entry, registry: Registry) -> dict[str, Any]:
+    from kernel_app.cli import _COMMANDS
+    from kernel_app.registry.registry import BUILT_IN
     from kernel_app.tools.sources import marked_methods
 
-    functions, error = [], "more than one package claims this name" if contested else None
+    functions = []
+    error = (
+        BUILT_IN if entry.kind == "command" and entry.name in _COMMANDS else registry.rivalry(entry.kind, entry.name)
+    )
     try:
         if entry.kind == "plugin" or not entry.built_in:
             loaded = entry.load()
-            methods = marked_methods(loaded) if entry.kind == "plugin" else []
+            methods = [loaded] if hasattr(loaded, "__kernel_function__") else marked_methods(loaded)
             functions = [method.__kernel_function_name__ for method in methods]
     except ConfigError as failure:
         error = str(failure)

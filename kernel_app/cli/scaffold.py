@@ -1,6 +1,5 @@
 """`kernel-app new` and `kernel-app plugins new`."""
 
-import keyword
 import re
 from collections.abc import Mapping
 from importlib.resources import files
@@ -33,7 +32,7 @@ def new(
 def new_plugin(name: Annotated[str, typer.Argument(help="Such as weather.")], folder: Folder = None) -> None:
     """Write a plugin package, with a test, that installs as it is."""
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+", re.sub(r"^kernel[-_]app[-_]|[-_]?[Pp]lugin$", "", name))
-    if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII) or not words or keyword.iskeyword(name):
+    if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII) or not words or words[0][0].isdigit():
         raise ConfigError(f'"{name}" cannot name a package: use letters, digits and hyphens, starting with a letter')
     slug = "_".join(words).lower()
     names = {

@@ -39,9 +39,9 @@ def call_factory(factory: Any, settings: Mapping[str, Any], base_dir: Path = Pat
 
 
 def accepts(factory: Any, name: str) -> bool:
-    if not (inspect.isclass(factory) or inspect.isroutine(factory)):
-        return False
-    return name in (factory.model_fields if _takes_its_fields(factory) else _parameters(factory))
+    if _takes_its_fields(factory):
+        return name in factory.model_fields
+    return (inspect.isclass(factory) or inspect.isroutine(factory)) and name in _parameters(factory)
 
 
 def requires(factory: Any, name: str) -> bool:
@@ -89,7 +89,11 @@ def _parameters(factory: Any) -> dict[str, inspect.Parameter]:
 
 def _keys_of(model: Any) -> list[str]:
     aliases = [getattr(field.validation_alias, "choices", []) for field in model.model_fields.values()]
-    return [*model.model_fields, *(name for names in aliases for name in names)]
+    return [
+        *(field.alias or name for name, field in model.model_fields.items()),
+        *model.model_fields,
+        *(name for names in aliases for name in names),
+    ]
 
 
 def _refuse_unknown(settings: Iterable[str], known: Iterable[str]) -> None:

@@ -2,33 +2,30 @@
 
 import asyncio
 import inspect
+import logging
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from kernel_app.errors import ConfigError, KernelAppError
-from kernel_app.registry.factories import accepts, call_factory
-from kernel_app.registry.registry import Registry
+from kernel_app.registry.factories import SettingError, accepts, call_factory, requires
+from kernel_app.registry.registry import Registry, is_reference
 from kernel_app.tools.sources import marked_methods, tools_of
 from kernel_app.tools.tool import Tool
+
+logger = logging.getLogger("kernel_app")
 
 
 class NamedPlugin:
     def __init__(self, registry: Registry, name: str, settings: Mapping[str, Any], base_dir: Path) -> None:
         self._name = name
-        settings = dict(settings)
-        source = settings.pop("type", name)
-        typed = source != name and source in registry.names("plugin_type")
-        factory = registry.find("plugin_type" if typed else "plugin", source, base_dir)
-        if inspect.ismodule(factory):
-            factory = _plugin_in(factory)
-        if typed and accepts(factory, "name"):
-            settings["name"] = name
-        is_tool = not typed and inspect.isfunction(factory) and hasattr(factory, "__kernel_function__")
-        self._plugin = factory if is_tool else call_factory(factory, settings, base_dir)
+        self._build = partial(call_factory, *_recipe(registry, name, dict(settings), base_dir), base_dir)
         self._owner: asyncio.Task[None] | None = None
-        self.known = None if isinstance(self._plugin, AbstractAsyncContextManager) else tools_of(self._plugin)
+        plugin = self._build()
+        self._unopened = plugin if isinstance(plugin, AbstractAsyncContextManager) else None
+        self.known = tools_of(plugin) if self._unopened is None else None
         """Its functions, if they can be known without opening it."""
 
     async def open(self) -> list[Tool]:
@@ -54,16 +51,37 @@ class NamedPlugin:
     async def _own(self) -> None:
         """One task enters and leaves the plugin, as the cancel scopes inside many of them demand."""
         try:
-            async with self._plugin as entered:
-                self._opened.set_result(tools_of(self._plugin if entered is None else entered))
+            # Few context managers can be entered twice, so each opening after the first gets a new one.
+            plugin, self._unopened = self._build() if self._unopened is None else self._unopened, None
+            async with plugin as entered:
+                self._opened.set_result(tools_of(plugin if marked_methods(plugin) else entered))
                 await self._closing.wait()
         except Exception as error:
-            if self._opened.done():
-                raise
             failure = ConfigError(f'plugin "{self._name}" failed to open: {type(error).__name__}: {error}')
-            self._opened.set_exception(error if isinstance(error, KernelAppError) else failure)
+            if self._opened.done():
+                logger.warning('plugin "%s" failed to close', self._name, exc_info=error)
+            else:
+                self._opened.set_exception(error if isinstance(error, KernelAppError) else failure)
         finally:
             self._opened.cancel()
+
+
+def _recipe(registry: Registry, name: str, settings: dict[str, Any], base_dir: Path) -> tuple[Any, dict[str, Any]]:
+    """What to call for the plugin, and with which settings."""
+    declared, source = "type" in settings, str(settings.pop("type", name))
+    typed = declared and source in registry.names("plugin_type")
+    if declared and not (typed or is_reference(source) or source in registry.names("plugin")):
+        raise SettingError(registry.missing("plugin_type", source, registry.names("plugin")), ["type"])
+    factory = registry.find("plugin_type" if typed else "plugin", source, base_dir)
+    if inspect.ismodule(factory):
+        factory = _plugin_in(factory)
+    if inspect.isfunction(factory) and not typed:
+        builds = settings or not is_reference(source) or inspect.isasyncgenfunction(inspect.unwrap(factory))
+        if hasattr(factory, "__kernel_function__") or not builds:
+            return [factory], settings
+    if accepts(factory, "name") if typed else requires(factory, "name"):
+        settings.setdefault("name", name)
+    return factory, settings
 
 
 def _plugin_in(module: Any) -> Any:

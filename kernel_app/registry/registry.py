@@ -1,11 +1,11 @@
 """Everything that the installed packages offer, by kind and name."""
 
-import importlib.util
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
+from importlib.util import find_spec
+from inspect import iscoroutinefunction
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -15,8 +15,10 @@ import pluggy
 from kernel_app.errors import ConfigError, KernelAppError, unknown
 from kernel_app.registry import hooks
 from kernel_app.registry.factories import call_factory
+from kernel_app.registry.files import load_file
 
 KINDS = ("plugin", "plugin_type", "model", "selection", "termination", "reducer", "agent", "filter", "command")
+BUILT_IN = "this is a built-in name, so the package's own is not used"
 _OURS = "kernel-app"
 
 
@@ -47,6 +49,9 @@ class Failure:
     distribution: str
     version: str
     error: str
+    kind: str = "package"
+    name: str = ""
+    """With `kind`, the built-in name that it asked for."""
 
 
 class Registry:
@@ -71,20 +76,23 @@ class Registry:
         """Take what a module or object with `@hookimpl` functions offers, as if it were installed."""
         if self._manager.is_registered(module):
             return
-        self._manager.register(module, f"{distribution}:{id(module)}")
         found: list[Entry] = []
         try:
+            self._manager.register(module, f"{distribution}:{id(module)}")
             self._manager.check_pending()
+            if not self._manager.get_hookcallers(module):
+                raise ConfigError("it has no function marked with @hookimpl, such as register_plugins")
             for kind in KINDS:
                 self._collect(kind, module, found, distribution, version)
         except BaseException:
-            self._manager.unregister(module)
+            if self._manager.is_registered(module):
+                self._manager.unregister(module)
             raise
         for entry in found:
             claims = self._entries[entry.kind, entry.name]
             if claims and claims[0].built_in:
-                self.failures.append(Failure(distribution, version, f'{entry.kind} "{entry.name}" is a built-in name'))
-            else:
+                self.failures.append(Failure(distribution, version, BUILT_IN, entry.kind, entry.name))
+            elif entry not in claims:
                 claims.append(entry)
 
     @property
@@ -93,7 +101,8 @@ class Registry:
 
     def missing(self, kind: str, name: str, others: Iterable[str] = ()) -> str:
         """The complaint about an unknown name. It names the packages that failed, since one of them may have it."""
-        broken = "".join(f" The package {it.distribution} failed to load: {it.error}" for it in self.failures)
+        failed = [it for it in self.failures if it.kind == "package"]
+        broken = "".join(f" The package {it.distribution} failed to load: {it.error}" for it in failed)
         return unknown(kind.replace("_", " "), name, [*others, *self.names(kind)]) + broken
 
     def names(self, kind: str) -> list[str]:
@@ -105,14 +114,22 @@ class Registry:
         if len(claims) == 1:
             return claims[0].load()
         if claims:
-            rivals = " and ".join(claim.distribution for claim in claims)
-            raise ConfigError(f'{kind} "{name}" is claimed by both {rivals}. Uninstall one, or write module:Class.')
-        file, _, attribute = name.rpartition(":") if ".py:" in name else (name, "", "")
-        if file.endswith(".py"):
-            return self._from_file((base_dir / file).resolve(), attribute)
-        if ":" in name:
-            return _imported(name, f'"{name}"')
-        raise ConfigError(self.missing(kind, name))
+            raise ConfigError(self.rivalry(kind, name))
+        if not is_reference(name):
+            raise ConfigError(self.missing(kind, name))
+        file, _, attribute = (name, "", "") if name.endswith(".py") else name.rpartition(":")
+        if not file.endswith(".py"):
+            if not (file.isidentifier() and (base_dir / f"{file}.py").is_file() and find_spec(file) is None):
+                return _imported(name, f'"{name}"')
+            file += ".py"
+        return self._from_file((base_dir / Path(file).expanduser()).resolve(), attribute)
+
+    def rivalry(self, kind: str, name: str) -> str | None:
+        """The complaint about a name that more than one package claims."""
+        if len(claims := self._entries.get((kind, name), [])) < 2:
+            return None
+        rivals = " and ".join(claim.distribution for claim in claims)
+        return f'{kind} "{name}" is claimed by both {rivals}. Uninstall one, or write module:Class.'
 
     def build(self, kind: str, name: str, settings: Mapping[str, Any], base_dir: Path = Path()) -> Any:
         """Make one, with `settings` validated against its signature."""
@@ -123,24 +140,29 @@ class Registry:
             own = factory.rpartition(":")[2] if isinstance(factory, str) else getattr(factory, "__name__", None)
             found.append(Entry(kind, name or own or type(factory).__name__, factory, distribution, version))
 
+        if iscoroutinefunction(getattr(module, f"register_{kind}s", None)):
+            raise ConfigError(f"register_{kind}s must not be async")
         others = [plugin for plugin in self._manager.get_plugins() if plugin is not module]
         self._manager.subset_hook_caller(f"register_{kind}s", others)(register=register)
 
     def _from_file(self, path: Path, attribute: str) -> Any:
         if path not in self._files:
-            # Pydantic looks a class's module up by name, so it has to be in sys.modules; the name keeps it apart.
-            spec = importlib.util.spec_from_file_location(f"kernel_app_file_{id(self):x}_{len(self._files)}", path)
-            assert spec and spec.loader
-            sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+            if not path.is_file():
+                raise ConfigError(f"there is no file {path}")
             try:
-                spec.loader.exec_module(module)
+                self._files[path] = load_file(path)
             except (Exception, SystemExit) as error:
                 raise ConfigError(f"{path.name} failed to load: {_one_line(error)}") from error
-            self._files[path] = module
         module = self._files[path]
         if attribute and not hasattr(module, attribute):
-            raise ConfigError(f"{path.name} has {unknown('name', attribute, vars(module))}")
+            names = [name for name in vars(module) if not name.startswith("_")]
+            raise ConfigError(f"{path.name} has {unknown('name', attribute, names)}")
         return getattr(module, attribute) if attribute else module
+
+
+def is_reference(name: str) -> bool:
+    """True for `module:Class`, `file.py:Class` and `file.py`, as against a registered name."""
+    return ":" in name or name.endswith(".py")
 
 
 def _imported(target: str, what: str) -> Any:

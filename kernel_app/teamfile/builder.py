@@ -15,6 +15,7 @@ from kernel_app.agents.equipment import pick
 from kernel_app.errors import AgentConfigError, ConfigError, unknown
 from kernel_app.kernel import Kernel, chat_services
 from kernel_app.registry.factories import accepts, call_factory, setting_error
+from kernel_app.registry.registry import is_reference
 from kernel_app.teamfile.spec import Component, TeamSpec
 from kernel_app.teamfile.yaml_file import PlacedError, Where, YamlFile
 
@@ -78,8 +79,8 @@ class Builder:
         if spec.type == "group_chat":
             capped = isinstance(spec.termination, Component) and "maximum_iterations" in spec.termination.given()
             given = {"selection": "moderator", **({} if capped else {"max_iterations": _TURNS}), **given}
-            if not (spec.members or spec.sub_agents):
-                raise ConfigError('"members" is missing')
+        if spec.type in ("group_chat", "sequential", "parallel", "loop") and not (spec.members or spec.sub_agents):
+            raise ConfigError('"members" is missing')
         if spec.members and spec.type == "chat":
             raise self.file.error((*where, "members"), 'a chat agent has no members. Did you mean "type: group_chat"?')
         settings = {"name": name, **self._resolved(given, where, spec.members or spec.sub_agents or ())}
@@ -132,10 +133,15 @@ class Builder:
         return self.agent(item)
 
     def _plugin(self, reference: str) -> str:
-        if ":" in reference or reference.endswith(".py"):
-            name = reference.rpartition(":")[2] if ":" in reference else Path(reference).stem
-            self.kernel.configure_plugin(name, {"type": reference}, self.folder)
-            reference = name
+        source, function = self.kernel.split_function(reference)
+        if is_reference(source) and not self.kernel.declares(source):
+            name = Path(source).stem if source.endswith(".py") else source.rpartition(":")[2]
+            if name in self.spec.plugins or name in self.kernel.registry.names("plugin"):
+                raise ConfigError(
+                    f'there is already a plugin "{name}". Declare this one under "plugins", by another name.'
+                )
+            self.kernel.configure_plugin(name, {"type": source}, self.folder)
+            reference = f"{name}.{function}".rstrip(".")
         name, function = self.kernel.split_function(reference)
         if name not in self.kernel.plugins:
             declared = name in self.spec.plugins

@@ -34,7 +34,7 @@ def load_team(
     for name, settings in spec.plugins.items():
         with build.at("plugins", name):
             if "type" not in (settings or {}) and name not in build.kernel.plugins:
-                build.kernel.registry.find("plugin", name)
+                build.kernel.registry.find("plugin", name, build.folder)
             build.kernel.configure_plugin(name, expand(settings or {}), build.folder)
     for index, each in enumerate(spec.filters):
         with build.at("filters", index):
