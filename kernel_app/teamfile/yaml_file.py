@@ -1,5 +1,6 @@
 """A YAML file as plain data that remembers its lines."""
 
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,14 @@ _MAX_EXPANDED = 10 * MAX_BYTES
 class YamlFile:
     """YAML 1.2, in which `yes` is text. Dates stay text too, and so does a number not written as JSON writes it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.name = path.name
         self._lines: dict[Where, int] = {}
         self._values = self._size = 0
         reader = YAML(typ="safe", pure=True)
         reader.max_depth = MAX_DEPTH
         try:
-            with path.open("rb") as file:
+            with path.open("rb") if content is None else BytesIO(content) as file:
                 if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
                     raise ConfigError(f"{self.name}: larger than the limit of {MAX_BYTES:,} bytes")
             root = reader.compose(content)

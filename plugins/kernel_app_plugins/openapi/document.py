@@ -1,0 +1,109 @@
+"""Reading a document, and following its references."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.request import url2pathname
+
+from kernel_app import ConfigError, YamlFile
+
+MAX_BYTES = 20_000_000
+_MAX_FILES, _MAX_HOPS = 1000, 20
+_METHODS = ("get", "put", "post", "delete", "patch", "head", "options")
+
+
+class Document:
+    """An OpenAPI 3 document. It may refer to other files below `folders`, and never to the web."""
+
+    def __init__(self, data: Any, name: str, uri: str = "", folders: tuple[Path, ...] = ()) -> None:
+        if isinstance(data, dict) and "swagger" in data:
+            raise ConfigError(f"{name} is Swagger 2. Convert it to OpenAPI 3, for example with swagger2openapi.")
+        if not isinstance(data, dict) or not str(data.get("openapi")).startswith("3"):
+            raise ConfigError(f'{name} is not an OpenAPI 3 document: it has no "openapi: 3.x"')
+        self.data, self.name = data, name
+        self._uri, self._folders, self._files = uri, folders, {uri: data}
+
+    @classmethod
+    def from_file(cls, path: Path, base_dir: Path) -> "Document":
+        path = path.resolve()
+        return cls(_read(path), path.name, path.as_uri(), (path.parent, base_dir.resolve()))
+
+    def operations(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
+        """Each method, path and operation, with what the operation inherits written into it."""
+        for path, item in (self.data.get("paths") or {}).items():
+            item = {} if path.startswith("x-") else self.follow(item or {})
+            for method in (key for key in item if key in _METHODS):
+                own = item[method] or {}
+                inherited = {
+                    "parameters": [*(item.get("parameters") or ()), *(own.get("parameters") or ())],
+                    "servers": own.get("servers") or item.get("servers") or self.data.get("servers") or [{}],
+                }
+                yield method.upper(), path, own | inherited
+
+    def security_schemes(self) -> list[dict[str, Any]]:
+        return [self.follow(it) for it in ((self.data.get("components") or {}).get("securitySchemes") or {}).values()]
+
+    def follow(self, node: Any) -> Any:
+        """What a `$ref` stands for, with the keys beside it. Anything else is returned as it is."""
+        for _ in range(_MAX_HOPS):
+            if not (isinstance(node, dict) and "$ref" in node):
+                return node
+            target, beside = self._target(node["$ref"]), {key: it for key, it in node.items() if key != "$ref"}
+            node = target | beside if beside else target
+        raise ConfigError(f'the reference "{node.get("$ref")}" leads round in a circle')
+
+    def _target(self, reference: str) -> Any:
+        uri, pointer = urldefrag(urljoin(self._uri, reference))
+        node = self._file(uri, reference)
+        try:
+            for step in unquote(pointer).split("/")[1:]:
+                node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
+        except (LookupError, TypeError, ValueError):
+            raise ConfigError(f'the reference "{reference}" leads nowhere') from None
+        return node
+
+    def _file(self, uri: str, reference: str) -> Any:
+        if uri not in self._files:
+            path = Path(url2pathname(urlsplit(uri).path)).resolve()
+            if not uri.startswith("file:") or not any(path.is_relative_to(it) for it in self._folders):
+                raise ConfigError(f"the reference \"{reference}\" is not to a file in the document's or team's folder")
+            if len(self._files) >= _MAX_FILES:
+                raise ConfigError(f"it refers to more than the limit of {_MAX_FILES:,} files")
+            self._files[uri] = _rebased(_read(path), uri)
+        return self._files[uri]
+
+
+def parse(content: bytes, name: str, *, is_json: bool) -> Any:
+    if len(content) > MAX_BYTES:
+        raise ConfigError(f"{name}: larger than the limit of {MAX_BYTES:,} bytes")
+    if not is_json:
+        return YamlFile(Path(name), content).data
+    try:
+        return json.loads(content)
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{name}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{name}: not valid JSON: {error}") from None
+
+
+def _read(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    return parse(content, path.name, is_json=path.suffix.lower() == ".json")
+
+
+def _rebased(node: Any, uri: str) -> Any:
+    """The data with its references made absolute, so that they mean the same from any other file."""
+    if isinstance(node, list):
+        return [_rebased(item, uri) for item in node]
+    if not isinstance(node, dict):
+        return node
+    return {
+        key: urljoin(uri, it) if key == "$ref" and isinstance(it, str) else _rebased(it, uri)
+        for key, it in node.items()
+    }

@@ -1,0 +1,139 @@
+"""From settings and a document to tools."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveFloat
+from yarl import URL
+
+from kernel_app import ConfigError, Run, Tool, ToolError, unknown
+from kernel_app_plugins.credentials import checked_headers, web_address
+from kernel_app_plugins.openapi.document import MAX_BYTES, Document, parse
+from kernel_app_plugins.openapi.operation import Operation, Reader, UnsupportedError
+from kernel_app_plugins.openapi.request import Request, request_for
+from kernel_app_plugins.openapi.server import Server
+
+logger = logging.getLogger("kernel_app.openapi")
+
+MAX_OPERATIONS = 500
+_MAX_DESCRIPTION = 1024  # Azure OpenAI refuses a longer one.
+
+
+def openapi_plugin(
+    document: str | Path | None = None,
+    base_url: str | None = None,
+    headers: dict[str, str] | None = None,
+    query: dict[str, str] | None = None,
+    operations: list[str] | None = None,
+    timeout: PositiveFloat = 60,
+    allow_slashes: bool = False,
+    path: Path | None = None,
+    spec: str | None = None,
+    server_url: str | None = None,
+    base_dir: Path = Path(),
+) -> list[Tool] | AbstractAsyncContextManager[list[Tool]]:
+    """A tool for each operation of an OpenAPI 3 `document`. For an address, `async with` fetches it and gives them.
+
+    `base_url` replaces the document's servers. `headers` and `query` go with every request, unseen by the model.
+    `path` and `spec` are other names for `document`, and `server_url` for `base_url`.
+    """
+    if not (source := document or path or spec):
+        raise ConfigError('"document" is missing: the file or address of an OpenAPI document')
+    base = web_address(given, "base_url") if (given := base_url or server_url) else None
+    api = _Api(base, checked_headers(headers), query or {}, operations, timeout, allow_slashes)
+    if isinstance(source, str) and "://" in source:
+        return _fetched(web_address(source, "document"), api)
+    return api.tools(Document.from_file(base_dir / Path(source).expanduser(), base_dir))
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Api:
+    base: URL | None
+    headers: dict[str, str]
+    query: dict[str, str]
+    wanted: list[str] | None
+    timeout: float
+    allow_slashes: bool
+    fetched_from: URL | None = None
+
+    def tools(self, document: Document) -> list[Tool]:
+        tools, where = [], document.name
+        try:
+            reader = Reader(document, self._fixed(document))
+            for name, (method, path, given) in self._chosen(document).items():
+                where = f"{document.name}: {method} {path}"
+                try:
+                    tools.append(self._tool(name, reader.operation(method, path, given), given))
+                except UnsupportedError as error:
+                    if self.wanted:
+                        raise
+                    logger.warning("%s is left out: %s", where, error)
+        except ConfigError as error:
+            raise ConfigError(f"{where}: {error}") from None
+        except (LookupError, TypeError, AttributeError, RecursionError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+            raise ConfigError(f"{where}: not valid OpenAPI: {cause}") from error
+        if not tools:
+            raise ConfigError(f"{document.name} has no operation that can be called")
+        return tools
+
+    def _fixed(self, document: Document) -> set[tuple[str, str]]:
+        keys = [(it["in"], it["name"]) for it in document.security_schemes() if it.get("type") == "apiKey"]
+        keys += [*(("header", name) for name in self.headers), *(("query", name) for name in self.query)]
+        return {(place, name.lower()) for place, name in keys}
+
+    def _chosen(self, document: Document) -> dict[str, tuple[str, str, dict[str, Any]]]:
+        found: dict[str, tuple[str, str, dict[str, Any]]] = {}
+        for method, path, given in document.operations():
+            made_up = "_".join([method.lower(), *re.findall(r"\w+", path)])
+            name = str(given.get("operationId") or made_up)
+            found[f"{name}_{len(found)}" if name in found else name] = method, path, given
+        if stray := next((name for name in self.wanted or () if name not in found), None):
+            raise ConfigError(unknown("operation", stray, found))
+        chosen = found if self.wanted is None else {name: found[name] for name in self.wanted}
+        if len(chosen) > MAX_OPERATIONS:
+            raise ConfigError(f'more than the limit of {MAX_OPERATIONS} operations. Name some with "operations".')
+        return chosen
+
+    def _tool(self, name: str, operation: Operation, given: dict[str, Any]) -> Tool:
+        server = Server(self.base or self._address(given["servers"][0]), self.headers, self.query)
+
+        async def call(arguments: dict[str, Any], run: Run | None) -> Any:
+            return await server.call(request_for(operation, arguments, allow_slashes=self.allow_slashes))
+
+        about = "\n".join(
+            dict.fromkeys(str(given[key]).strip() for key in ("summary", "description") if given.get(key))
+        )
+        about = about[:_MAX_DESCRIPTION] or f"{operation.method} {operation.path}"
+        reads = operation.method in ("GET", "HEAD", "OPTIONS")
+        return Tool.from_schema(name, about, operation.parameters, call, idempotent=reads, timeout=self.timeout)
+
+    def _address(self, server: dict[str, Any]) -> URL:
+        text = re.sub(r"\{(\w+)\}", lambda it: str(server["variables"][it[1]]["default"]), server.get("url", "/"))
+        source = self.fetched_from
+        url = source.join(URL(text)) if source else URL(text)
+        if url.scheme not in ("http", "https"):
+            raise ConfigError('the document gives no server\'s address. Set "base_url".')
+        if source and (self.headers or self.query) and url.origin() != source.origin():
+            raise ConfigError(f'the document would send your credentials to {url.origin()}. Set "base_url" to agree.')
+        return url
+
+
+@asynccontextmanager
+async def _fetched(url: URL, api: _Api) -> AsyncIterator[list[Tool]]:
+    name = str(url.origin().with_path(url.path))
+    is_the_api = api.base is None or api.base.origin() == url.origin()
+    server = Server(url.with_path("/", keep_query=True), *((api.headers, api.query) if is_the_api else ({}, {})))
+    try:
+        async with asyncio.timeout(api.timeout):
+            response, content = await server.send(Request("GET", url.raw_path), MAX_BYTES)
+    except (ToolError, TimeoutError) as error:
+        raise ConfigError(f"{name}: {str(error)[:200] or f'no answer within {api.timeout:g} s'}") from None
+    data = parse(content, url.name or name, is_json="json" in response.content_type or url.suffix == ".json")
+    yield replace(api, fetched_from=url).tools(Document(data, name))

@@ -1,0 +1,309 @@
+import json
+import logging
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+from semantic_kernel.connectors.openapi_plugin import OpenAPIFunctionExecutionParameters
+from semantic_kernel.functions import KernelPlugin
+
+from kernel_app import ConfigError, Team, load_team
+from kernel_app.testing import call
+from kernel_app_plugins.openapi import openapi_plugin
+
+STRING = {"type": "string"}
+KEY = "tok-123456"
+
+
+class Recorder(BaseHTTPRequestHandler):
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        self.server.seen.append(SimpleNamespace(line=f"{self.command} {self.path}", headers=self.headers, body=body))
+        status, headers, content = self.server.replies.pop(0) if self.server.replies else (200, {}, b'{"ok": true}')
+        self.send_response(status)
+        for name, value in {"Content-Type": "application/json", **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = do_DELETE = answer
+
+    def log_message(self, *words):
+        pass
+
+
+def serve():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Recorder) as server:
+        server.seen, server.replies, server.url = [], [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+api = pytest.fixture(serve, name="api")
+other = pytest.fixture(serve, name="other")
+
+
+def document(path="/things", method="get", *, components=None, **operation):
+    paths = {path: {method: {"operationId": "op", "responses": {"200": {"description": "OK"}}, **operation}}}
+    return {"openapi": "3.0.3", "info": {"title": "T", "version": "1"}, "paths": paths, "components": components or {}}
+
+
+def parameter(name, place="query", schema=STRING, **more):
+    return {"name": name, "in": place, "schema": schema, **more}
+
+
+def body(schema, kind="application/json", required=True):
+    return {"required": required, "content": {kind: {"schema": schema}}}
+
+
+@pytest.fixture
+def team_with(team_file, scripted, api):
+    def load(source, **settings):
+        name = team_file(json.dumps(source), "api.json").name if isinstance(source, dict) else str(source)
+        plugin = {"type": "openapi", "document": name, "base_url": f"{api.url}/v1", **settings}
+        text = json.dumps({"plugins": {"Api": plugin}, "agents": {"A": {"plugins": ["Api"]}}})
+        return load_team(team_file(text), "scripted", scripted.url)
+
+    return load
+
+
+@pytest.fixture
+def use(scripted):
+    """Has the model call a function, and gives the result's event."""
+
+    async def run(team, function="Api-op", /, **arguments):
+        scripted.play(call(function, **arguments), "Done.")
+        async with team:
+            return next(it for it in [it async for it in team.session().stream("Go.")] if it.type == "tool_result")
+
+    return run
+
+
+def offered(scripted):
+    return scripted.requests[-1].body["tools"][0]["function"]["parameters"]
+
+
+async def test_the_petstore_is_called_operation_by_operation(shared_data, team_with, use, api):
+    team = team_with(shared_data / "openapi/petstore-expanded.yaml", headers={"Authorization": f"Bearer {KEY}"})
+    api.replies = [(200, {}, b'{"id": 7}'), (204, {}, b"")]
+
+    assert (await use(team, "Api-find_pet_by_id", id=7)).result == {"id": 7}
+    assert (await use(team, "Api-deletePet", id=7.0)).result == "HTTP 204 No Content"
+    await use(team, "Api-findPets", tags=["a b", "c&d=e"], limit=2)
+    await use(team, "Api-addPet", name="小白")
+
+    assert [it.line for it in api.seen] == [
+        "GET /v1/pets/7",
+        "DELETE /v1/pets/7",
+        "GET /v1/pets?tags=a+b&tags=c%26d%3De&limit=2",
+        "POST /v1/pets",
+    ]
+    assert json.loads(api.seen[-1].body) == {"name": "小白"}
+    assert {it.headers["Authorization"] for it in api.seen} == {f"Bearer {KEY}"}
+
+
+async def test_a_key_in_the_query_is_sent_and_never_shown(shared_data, team_with, use, api, caplog):
+    caplog.set_level(logging.DEBUG)
+    team = team_with(shared_data / "openapi/nasa-apod.yaml", query={"api_key": KEY})
+    api.replies = [(200, {}, json.dumps({"next": f"/apod?api_key={KEY}"}).encode())]
+
+    assert (await use(team, "Api-apod", date="2019-01-02", hd=True)).result == {"next": "/apod?api_key=[hidden]"}
+    assert api.seen[0].line == f"GET /v1/apod?date=2019-01-02&hd=true&api_key={KEY}"
+    assert KEY not in caplog.text
+
+
+async def test_form_and_multipart_bodies_are_sent_as_such(team_with, use, api):
+    schema = {"properties": {"text": STRING, "tags": {"type": "array"}, "photo": STRING | {"format": "binary"}}}
+    for kind in ("application/x-www-form-urlencoded", "multipart/form-data"):
+        await use(team_with(document(method="post", requestBody=body(schema, kind))), text="a&b=é", tags=[1, 2])
+    form, multipart = api.seen
+
+    assert form.headers["Content-Type"] == "application/x-www-form-urlencoded"
+    assert form.body == "text=a%26b%3D%C3%A9&tags=1&tags=2"
+    assert multipart.headers["Content-Type"].startswith("multipart/form-data; boundary=")
+    assert 'name="text"\r\n\r\na&b=é\r\n' in multipart.body
+
+
+async def test_a_body_that_is_not_a_plain_object_is_one_argument(team_with, use, api):
+    await use(team_with(document(method="post", requestBody=body({"type": "array"}))), body=[1, None])
+    await use(team_with(document(method="post", requestBody=body(STRING, "text/plain"))), body="Hello")
+
+    assert [it.body for it in api.seen] == ["[1, null]", "Hello"]
+
+
+async def test_an_optional_body_is_left_out_or_given_whole(team_with, use, api):
+    schema = {"properties": {"a": STRING, "b": STRING}, "required": ["a"]}
+    team = team_with(document(method="post", requestBody=body(schema, required=False)))
+
+    assert (await use(team, b="x")).error == "Also give: a."
+    await use(team)
+    assert [it.body for it in api.seen] == [""]
+
+
+async def test_arguments_of_one_name_each_keep_their_place(team_with, use, api):
+    parameters = [parameter("id", "path"), parameter("id"), parameter("page[size]"), parameter("theme", "cookie")]
+    source = document("/things/{id}", "post", parameters=parameters, requestBody=body({"properties": {"id": STRING}}))
+
+    await use(team_with(source), id="1", id_query="2", id_field="3", page_size="4", theme="a; admin=1")
+
+    assert (api.seen[0].line, api.seen[0].body) == ("POST /v1/things/1?id=2&page%5Bsize%5D=4", '{"id": "3"}')
+    assert api.seen[0].headers["Cookie"] == "theme=a%3B%20admin%3D1"
+
+
+@pytest.mark.parametrize(
+    ("style", "value", "sent"),
+    [
+        ({"explode": False}, [1, 2], "q=1,2"),
+        ({"style": "pipeDelimited"}, [1, 2], "q=1%7C2"),
+        ({"style": "deepObject"}, {"a": 1}, "q%5Ba%5D=1"),
+        ({}, {"a": 1, "b": False}, "a=1&b=false"),
+    ],
+)
+async def test_a_query_is_written_in_the_documents_style(team_with, use, api, style, value, sent):
+    await use(team_with(document(parameters=[parameter("q", schema={}, **style)])), q=value)
+
+    assert api.seen[0].line == f"GET /v1/things?{sent}"
+
+
+async def test_a_path_argument_stays_in_its_segment(team_with, use, api):
+    source = document("/things/{id}/info", parameters=[parameter("id", "path")])
+    strict, lenient = team_with(source), team_with(source, allow_slashes=True)
+
+    for value in ("..", ".", "", "../admin", "a/b", "..\\admin", "//example.invalid/"):
+        assert "one part of a path" in (await use(strict, id=value)).error
+    assert "one part of a path" in (await use(lenient, id="a/../../b")).error
+    await use(strict, id="%2e%2e?x=1#@é")
+    await use(lenient, id="group/project")
+
+    assert [it.line for it in api.seen] == [
+        "GET /v1/things/%252e%252e%3Fx%3D1%23%40%C3%A9/info",
+        "GET /v1/things/group%2Fproject/info",
+    ]
+
+
+async def test_the_model_can_neither_see_nor_set_credentials(team_with, use, api, scripted):
+    headers = [parameter(name, "header") for name in ("x-api-key", "Authorization", "Host", "X-Trace")]
+    source = document(parameters=[*headers, parameter("key"), parameter("filter", schema={"type": "object"})])
+    team = team_with(source, headers={"X-Api-Key": KEY}, query={"key": KEY})
+
+    assert "Additional properties" in (await use(team, **{"x-api-key": "mine"})).error
+    assert "one line" in (await use(team, **{"X-Trace": "1\r\nX-Api-Key: mine"})).error
+    await use(team, filter={"KEY": "mine", "a": "b"})
+
+    assert list(offered(scripted)["properties"]) == ["X-Trace", "filter"]
+    assert [(it.line, it.headers.get_all("X-Api-Key")) for it in api.seen] == [(f"GET /v1/things?a=b&key={KEY}", [KEY])]
+
+
+async def test_a_refusal_reaches_the_model_without_the_key(team_with, use, api):
+    api.replies = [(401, {}, f"Bad token {KEY}".encode())]
+
+    result = await use(team_with(document(), headers={"Authorization": f"Bearer {KEY}"}))
+
+    assert result.error == "HTTP 401 Unauthorized: Bad token [hidden]"
+
+
+async def test_a_redirect_is_followed_only_within_the_api(team_with, use, api, other):
+    team = team_with(document(), headers={"X-Api-Key": KEY})
+    for outside in (f"{other.url}/v1/things", "/admin", "/v1/../admin", "/v1x"):
+        api.replies = [(302, {"Location": outside}, b"")]
+        assert "not followed" in (await use(team)).error
+    api.replies = [(307, {"Location": "/v1/things/"}, b"")]
+
+    assert (await use(team)).result == {"ok": True}
+    assert {it.line for it in api.seen} == {"GET /v1/things", "GET /v1/things/"}
+    assert not other.seen
+
+
+async def test_huge_and_binary_answers_are_not_passed_on(team_with, use, api):
+    team = team_with(document())
+    api.replies = [(200, {}, b" " * 5_000_001), (200, {"Content-Type": "image/png"}, b"\x89PNG")]
+
+    assert "limit of 5,000,000 bytes" in (await use(team)).error
+    assert "4 bytes of image/png" in (await use(team)).result
+
+
+async def test_references_are_written_out_across_files_and_recursion(team_with, team_file, use, scripted):
+    team_file("Base: {required: [id, size], properties: {id: {readOnly: true}, size: {$ref: '#/Size'}}}\n"
+              "Size: {type: integer, minimum: 0, exclusiveMinimum: true}", "common.yaml")  # fmt: skip
+    node = {"$ref": "#/components/schemas/Node"}
+    own = {"properties": {"parent": node, "name": STRING | {"pattern": r"\p{L}+", "nullable": True}}}
+    schemas = {"Node": {"type": "object", "allOf": [{"$ref": "common.yaml#/Base"}, own]}}
+    team = team_with(document(method="post", requestBody=body(node), components={"schemas": schemas}))
+
+    assert "size: 0 is less than or equal to the minimum" in (await use(team, size=0)).error
+    assert offered(scripted)["required"] == ["size"]
+    assert offered(scripted)["properties"] == {
+        "size": {"type": "integer", "exclusiveMinimum": 0},
+        "parent": {"type": "object"},
+        "name": {"type": ["string", "null"]},
+    }
+
+
+def test_schemas_that_multiply_are_cut_short(team_file):
+    def level(n):
+        return {"properties": {f"p{i}": {"$ref": f"#/components/schemas/S{n + 1}"} for i in range(9)}}
+
+    schemas = {f"S{n}": level(n) for n in range(30)} | {"S30": STRING}
+    source = document(method="post", requestBody=body(level(0)), components={"schemas": schemas})
+
+    [tool] = openapi_plugin(team_file(json.dumps(source), "api.json"), "http://127.0.0.1")
+
+    assert len(json.dumps(tool.input_schema)) < 10_000
+
+
+async def test_the_documents_own_server_is_used_when_none_is_given(team_with, use, api):
+    servers = [{"url": api.url + "/{version}/", "variables": {"version": {"default": "v9"}}}]
+
+    await use(team_with(document(operationId=None) | {"servers": servers}, base_url=None), "Api-get_things")
+
+    assert api.seen[0].line == "GET /v9/things"
+
+
+async def test_a_fetched_document_cannot_send_credentials_elsewhere(team_with, use, api, other):
+    settings = {"base_url": None, "headers": {"X-Api-Key": KEY}}
+    api.replies = [
+        (200, {}, json.dumps(it).encode()) for it in (document() | {"servers": [{"url": other.url}]}, document())
+    ]
+
+    with pytest.raises(ConfigError, match="would send your credentials"):
+        await team_with(f"{api.url}/openapi.json", **settings).prepare()
+    await use(team_with(f"{api.url}/openapi.json", **settings))
+    other.replies = [(200, {}, json.dumps(document()).encode())]
+    await use(team_with(f"{other.url}/openapi.json", headers={"X-Api-Key": KEY}))
+
+    assert [it.line for it in api.seen[-2:]] == ["GET /things", "GET /v1/things"]
+    assert [it.headers["X-Api-Key"] for it in other.seen] == [None]
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "cause"),
+    [
+        ({"swagger": "2.0"}, {}, "is Swagger 2"),
+        ({"name": "team"}, {}, "not an OpenAPI 3 document"),
+        ("missing.yaml", {}, "No such file"),
+        (document(), {"base_url": None}, 'Set "base_url"'),
+        (document(), {"operations": ["opp"]}, 'Did you mean "op"'),
+        (document("@example.invalid/"), {}, 'must start with "/"'),
+        (document(parameters=[{"name": "q"}]), {}, "GET /things: not valid OpenAPI: 'in' is missing"),
+        (document(parameters=[{"$ref": "#/nowhere"}]), {}, "leads nowhere"),
+        (document(parameters=[{"$ref": "#/paths/~1things/get/parameters/0"}]), {}, "in a circle"),
+        (document(parameters=[{"$ref": "../outside.yaml"}]), {}, "not to a file in"),
+        (document(parameters=[{"$ref": "http://127.0.0.1/a.yaml"}]), {}, "not to a file in"),
+        (document(method="post", requestBody=body({}, "image/png")), {"operations": ["op"]}, "its body is image/png"),
+        (document() | {"paths": {f"/p{n}": {"get": {}} for n in range(501)}}, {}, "limit of 500 operations"),
+    ],
+)
+def test_a_mistake_is_refused_at_load_with_its_cause(team_with, source, settings, cause):
+    with pytest.raises(ConfigError, match=rf"team\d*\.yaml:1: .*{cause}"):
+        team_with(source, **settings)
+
+
+async def test_semantic_kernels_own_openapi_plugin_works(chat_agent, use, api):
+    source = document(parameters=[parameter("service")]) | {"servers": [{"url": api.url}]}
+    settings = OpenAPIFunctionExecutionParameters(server_url_validation_allowed_base_urls=[api.url])
+    plugin = KernelPlugin.from_openapi("Api", openapi_parsed_spec=source, execution_settings=settings)
+
+    assert (await use(Team(chat_agent(plugins=[plugin])), service="mail")).result == '{"ok": true}'
+    assert api.seen[0].line == "GET /things?service=mail"
