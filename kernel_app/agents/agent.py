@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequ
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from weakref import WeakKeyDictionary
 
-from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, field_validator
 from semantic_kernel import Kernel as StockKernel
 from semantic_kernel.agents import Agent as StockAgent
 from semantic_kernel.agents import AgentResponseItem, AgentThread
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from kernel_app.runs.team import Team
 
 MAX_DEPTH = 100
+# Under its own name, Semantic Kernel would add `plugins` to the kernel, and so give them to every agent on it.
+_FIELDS = {"plugins": "own_plugins", "members": "sub_agents"}
 OnMessage = Callable[[ChatMessageContent], Awaitable[None]]
 
 
@@ -63,7 +65,7 @@ class Agent(StockAgent):
 
         def __init__(self, **fields: Any) -> None:
             try:
-                super().__init__(**fields)
+                super().__init__(**{_FIELDS.get(key, key): it for key, it in fields.items() if it is not None})
             except ValidationError as error:
                 raise setting_error(error, type(self).model_fields) from None
 
@@ -183,15 +185,6 @@ class Agent(StockAgent):
         for child in children:
             if self.kind != "group_chat" or child._parent is None:
                 child._parent = self
-
-    @model_validator(mode="before")
-    @classmethod
-    def _as_given(cls, data: Any, info: ValidationInfo) -> Any:
-        if not isinstance(data, dict) or info.field_name:  # A field's name means an assignment.
-            return data
-        # Under its own name, Semantic Kernel would add `plugins` to the kernel, and so give them to every agent on it.
-        renamed = {"plugins": "own_plugins", "members": "sub_agents"}
-        return {renamed.get(key, key): value for key, value in data.items() if value is not None}
 
     @field_validator("name")
     @classmethod

@@ -47,7 +47,9 @@ class ChatCompletionAgent(Agent):
     model: str | None = None
     """The id of one of the kernel's services, if `service` is not given."""
     settings: dict[str, Any] | PromptExecutionSettings = Field(default_factory=dict)
-    plugins: list[Any] | dict[str, Any] | None = Field(default=None, validation_alias="own_plugins")
+    own_plugins: list[Any] | dict[str, Any] | None = Field(
+        default=None, alias="plugins", validation_alias="own_plugins"
+    )
     """Plugin objects, plain functions, or names such as `"OfficePlugin.GetSchedule"`. They are this agent's alone."""
     tools: list[Any] = Field(default_factory=list)
     """More of the same, and agents to call as functions."""
@@ -69,6 +71,10 @@ class ChatCompletionAgent(Agent):
 
     _equipment: Equipment = PrivateAttr(default_factory=Equipment)
     _guesser: Guesser = PrivateAttr(default_factory=Guesser)
+
+    @property
+    def plugins(self) -> list[Any] | dict[str, Any] | None:
+        return self.own_plugins
 
     @property
     def children(self) -> Sequence[Agent]:
@@ -185,7 +191,7 @@ class ChatCompletionAgent(Agent):
             )
         )
 
-    @field_validator("plugins", "tools")
+    @field_validator("own_plugins", "tools")
     @classmethod
     def _agents_as_tools(cls, given: Any) -> Any:
         def wrapped(item: Any) -> Any:

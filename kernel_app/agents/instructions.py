@@ -10,28 +10,31 @@ from kernel_app.models.messages import as_text
 from kernel_app.values import jsonable
 
 _KEY = r"(?:temp:)?[^\W\d]\w*(?:\.\w+)*"
-_PLACEHOLDER = re.compile(rf"(\\)?(?:\{{\{{\s*\$({_KEY})(\?)?\s*\}}\}}|(?<!\{{)\{{({_KEY})(\?)?\}})")
+_PLACEHOLDER = re.compile(
+    rf"""(?P<before>[\\$])?
+    (?:(?P<long>\{{\{{\s*\$) | (?<!\{{)\{{) (?P<key>{_KEY}) (?P<optional>\?)? (?(long)\s*\}}\}}|\}})""",
+    re.VERBOSE,
+)
 
 
 def required_keys(template: str) -> list[str]:
-    found = _PLACEHOLDER.findall(template)
-    return [
-        long or short
-        for escaped, long, long_optional, short, optional in found
-        if not escaped + long_optional + optional
-    ]
+    return [match["key"] for match in _PLACEHOLDER.finditer(template) if not (match["before"] or match["optional"])]
 
 
 def render(template: str, values: Mapping[str, Any], agent: str) -> str:
-    """In one pass, so that an inserted value is never read as a template."""
+    """In one pass, so that an inserted value is never read as a template.
+
+    `${price}` is a dollar sign and a value if the key is set, and otherwise text, as a shell's `${HOME}` is.
+    """
 
     def insert(match: re.Match[str]) -> str:
-        escaped, key, optional = match[1], match[2] or match[4], match[3] or match[5]
-        if escaped:
+        before, key = match["before"] or "", match["key"]
+        if before == "\\":
             return match[0][1:]
-        value = lookup(values, key)
-        if value is MISSING and not optional:
+        if (value := lookup(values, key)) is not MISSING:
+            return before + as_text(jsonable(value))
+        if not (before or match["optional"]):
             raise ConfigError(f'"{agent}" reads the state key "{key}", which is not set. Set it, or write {{{key}?}}.')
-        return "" if value is MISSING else as_text(jsonable(value))
+        return before if match["optional"] else match[0]
 
     return _PLACEHOLDER.sub(insert, template) if "{" in template else template

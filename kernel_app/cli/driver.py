@@ -84,7 +84,7 @@ class Driver:
             return 130
         except KernelAppError as error:
             if error.result and not isinstance(error, ConfigError):
-                note(f"To try again from here: {self._command('resume')}")
+                error.args = (f"{error} (To try again from here: {self._command('resume')})",)
             raise
         if result.reason == "budget":
             complain(result.detail)

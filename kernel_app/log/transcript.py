@@ -116,8 +116,10 @@ class Transcript:
             *_, origin, _turn, _speaker, _call = event.path
             self.transfers[event.path[:-1]] = self.speakers[origin] = event.to
             self._handed_on.add(event.agent)
-            if event.to in self._handed_on and (step := self._steps.get(event.agent)):
-                step.after.append(Message("user", f"[{event.agent}] handed the request back to you.", event.to))
+            if event.to in self._handed_on:
+                step = self._steps.get(event.agent)
+                note = Message("user", f"[{event.agent}] handed the request back to you.", event.to)
+                (step.after if step else self.entries).append(note)
 
     def _close(self, agent: str) -> None:
         step = self._steps.pop(agent)

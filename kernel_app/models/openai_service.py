@@ -3,10 +3,11 @@
 import asyncio
 import os
 import re
+from base64 import b64encode
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 from weakref import finalize
 
 import httpx2
@@ -98,7 +99,15 @@ class _Endpoint:
         parts = urlsplit(url)
         self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
         self._model, self._key, self._settings = model, key, settings
-        self._options = {"base_url": url, "api_key": key or _NO_KEY, **options}
+        if parts.username:
+            login = b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+            options["default_headers"] = {"Authorization": f"Basic {login}", **(options["default_headers"] or {})}
+        self._options = {
+            "base_url": self.address,
+            "default_query": dict(parse_qsl(parts.query)),
+            "api_key": key or _NO_KEY,
+            **options,
+        }
         self._secrets = [text for text in (key, parts.password, *(options["default_headers"] or {}).values()) if text]
         self._rejected: set[str] = set()
         self._clients: dict[asyncio.AbstractEventLoop, tuple[openai.AsyncOpenAI, AsyncGenerator[Any, None]]] = {}
@@ -116,21 +125,23 @@ class _Endpoint:
         }
         dropped: list[str] = []
         while True:
+            if "max_tokens" in self._rejected and "max_tokens" in body:
+                body["max_completion_tokens"] = body.pop("max_tokens")
             try:
                 content = orjson.dumps(body | extras, default=dict)
                 response = await client.post("/chat/completions", cast_to=httpx2.Response, content=content, stream=True)
             except openai.APIStatusError as error:
                 said, status = message_of(error.body or error.message), error.status_code
-                if blamed := _blame(status, said, extras):
+                if status == 400 and "'max_completion_tokens' instead" in said and "max_tokens" in body:
+                    self._rejected.add("max_tokens")
+                elif blamed := _blame(status, said, extras):
                     dropped.append(blamed)
                     del extras[blamed]
-                elif status == 400 and "max_completion_tokens" in said and "max_tokens" in body:
-                    body["max_completion_tokens"] = body.pop("max_tokens")
                 else:
                     text = self.complain(f"HTTP {status}: {said}") + _HINTS.get(status, "")
                     raise _ERRORS.get(status, ModelError)(text, status) from None
             except openai.APIConnectionError as error:
-                cause = "did not answer in time" if isinstance(error, openai.APITimeoutError) else "cannot be reached"
+                cause = "did not answer in time" if isinstance(error.__cause__, httpx2.ReadTimeout) else "cannot be reached"
                 raise ModelConnectionError(self.complain(f"the server {cause}. Is it running?")) from error
             else:
                 self._rejected.update(dropped)
