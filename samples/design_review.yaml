@@ -1,0 +1,26 @@
+# A sequence whose last step calls another agent as a function.
+name: design_review
+description: Turns an idea into requirements, a design and a review of that design.
+agents:
+  DesignReview:
+    type: sequential
+    members: [Requirements, Designer, Reviewer]
+  Requirements:
+    instructions: List at most five requirements for the system that the user describes.
+    output_key: requirements
+  Designer:
+    instructions: |
+      Outline a design that meets these requirements: its parts, its data, and how they connect.
+      {requirements}
+    output_key: design
+  Reviewer:
+    instructions: |
+      Review the design against the requirements. Ask the security expert if it handles personal data.
+      End with the two changes that matter most.
+      Requirements: {requirements}
+      Design: {design}
+    tools: [SecurityExpert]
+    output_key: review
+  SecurityExpert:
+    description: Names the security risks in a design.
+    instructions: Name the two worst security risks in what you are given, and a remedy for each.
