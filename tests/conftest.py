@@ -1,0 +1,68 @@
+import itertools
+import os
+import sys
+import textwrap
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from kernel_app import ChatCompletionAgent
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch, tmp_path_factory):
+    """No test reads the developer's keys, or writes to their sessions."""
+    for name in [name for name in os.environ if name.startswith(("OPENAI_", "OTEL_")) or name == "KERNEL_APP_STORE"]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+    if sys.platform != "linux":
+        monkeypatch.setenv("KERNEL_APP_STORE", f"sqlite:///{tmp_path_factory.mktemp('store')}/sessions.db")
+
+
+@pytest.fixture
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public data sets are not at ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def chat_agent(scripted):
+    """Makes agents on the scripted model, whose instructions start with their name."""
+    service = scripted.service()
+
+    def make(name="A", **fields):
+        return ChatCompletionAgent(**{"name": name, "instructions": f"You are {name}.", "service": service, **fields})
+
+    return make
+
+
+@pytest.fixture
+def team_file(tmp_path):
+    numbers = itertools.count()
+
+    def write(text, name=None):
+        number = next(numbers)
+        path = tmp_path / (name or f"team{number or ''}.yaml")
+        path.write_text(textwrap.dedent(text).lstrip("\n"), "utf-8")
+        return path
+
+    return write
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `kernel-app` in this process."""
+    from kernel_app.cli import main
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["kernel-app", *map(str, words)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stopped.value.code, out=out, err=err)
+
+    return run
