@@ -19,9 +19,11 @@ _RIDGE = 0.1
 _WORDING_SHARE = 0.25
 _LEAST_LEAD = 0.25
 """Examples say nothing of requests that belong to nobody, so however well they separate, this much is asked."""
-_PRIOR_LEADS = np.linspace(0, 0.5, 20)
+_ERROR_SHARE = 0.5
+"""The part of the allowed errors that is planned for. Held-out examples erred twice as often as the curve said."""
+_PRIOR_LEADS = np.linspace(0, 0.725, 30)
 _PRIOR_RIGHT = 1 / (1 + np.exp(0.5 - 10 * _PRIOR_LEADS))
-"""Twenty imagined trials on a cautious curve. They set the threshold until a team has examples to outweigh them."""
+"""Thirty imagined trials on a cautious curve. They set the threshold until a team has examples to outweigh them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,5 +88,5 @@ def _threshold(leads: Floats, right: NDArray[np.bool_], precision: float) -> flo
     for _ in range(25):
         chances = 1 / (1 + np.exp(-inputs @ curve))
         curve += np.linalg.solve((inputs.T * chances * (1 - chances)) @ inputs, inputs.T @ (outcomes - chances))
-    enough = np.cumsum(chances) / np.arange(1, len(chances) + 1) >= precision
+    enough = np.cumsum(1 - chances) / np.arange(1, len(chances) + 1) <= _ERROR_SHARE * (1 - precision)
     return max(float(leads[order][enough].min(initial=np.inf)), _LEAST_LEAD)
