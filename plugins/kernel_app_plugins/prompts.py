@@ -2,10 +2,11 @@
 
 import json
 import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, FiniteFloat, ValidationError
 from semantic_kernel.exceptions import KernelException
 from semantic_kernel.functions import KernelFunctionFromPrompt
 from semantic_kernel.prompt_template import PromptTemplateConfig
@@ -15,7 +16,17 @@ from kernel_app import ConfigError, Prompt, YamlFile, unknown
 MAX_BYTES, MAX_PROMPTS = 1_000_000, 500
 _TEMPLATE, _CONFIG = "skprompt.txt", "config.json"
 _FORMATS = ("semantic-kernel", "handlebars", "jinja2")
-_KEYS = (*PromptTemplateConfig.model_fields, "schema", "type", "output_variable", "completion", "input")
+_KEYS = (*PromptTemplateConfig.model_fields, "output_variable", "output_variables")
+
+
+class _Settings(BaseModel, extra="allow"):
+    """Those that must reach a server as numbers, however they were typed."""
+
+    max_tokens: int | None = None
+    temperature: FiniteFloat | None = None
+    top_p: FiniteFloat | None = None
+    presence_penalty: FiniteFloat | None = None
+    frequency_penalty: FiniteFloat | None = None
 
 
 def prompts_plugin(
@@ -104,7 +115,8 @@ def _function(data: Any, source: Path) -> tuple[str, KernelFunctionFromPrompt]:
 def _config(data: Any) -> PromptTemplateConfig:
     if not isinstance(data, dict) or not str(data.get("template") or "").strip():
         raise ConfigError('not a prompt: its "template" is missing or empty')
-    if stray := next((key for key in data if key not in _KEYS and not key.startswith(("$", "x-"))), None):
+    # Other tools add keys of their own, so only what looks like a slip is refused.
+    if stray := next((key for key in data if key not in _KEYS and get_close_matches(key, _KEYS, cutoff=0.8)), None):
         raise ConfigError(unknown("key", stray, _KEYS))
     data = {key: value for key, value in data.items() if value is not None}
     if (kind := str(data.get("template_format", _FORMATS[0])).lower()) not in _FORMATS:
@@ -126,7 +138,8 @@ def _config(data: Any) -> PromptTemplateConfig:
 
 def _settings(given: dict[str, Any]) -> dict[str, Any]:
     """Without those that choose a model or offer it functions: the team decides that."""
-    return {key: it for key, it in given.items() if key not in ("model_id", "function_choice_behavior")}
+    settings = _Settings.model_validate(given)
+    return settings.model_dump(exclude_none=True, exclude={"model_id", "function_choice_behavior"})
 
 
 def _variable(given: dict[str, Any]) -> dict[str, Any]:

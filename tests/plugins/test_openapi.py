@@ -287,6 +287,7 @@ async def test_a_fetched_document_cannot_send_credentials_elsewhere(team_with, u
         (document(), {"operations": ["opp"]}, 'Did you mean "op"'),
         (document("@example.invalid/"), {}, 'must start with "/"'),
         (document(parameters=[{"name": "q"}]), {}, "GET /things: not valid OpenAPI: 'in' is missing"),
+        (document(parameters=[parameter("q", style="FORM")]), {}, 'Did you mean "form"'),
         (document(parameters=[{"$ref": "#/nowhere"}]), {}, "leads nowhere"),
         (document(parameters=[{"$ref": "#/paths/~1things/get/parameters/0"}]), {}, "in a circle"),
         (document(parameters=[{"$ref": "../outside.yaml"}]), {}, "not to a file in"),

@@ -67,14 +67,14 @@ async def test_published_prompts_get_their_values_verbatim(shared_data, team_wit
 async def test_published_chat_prompts_keep_their_roles(shared_data, team_with, sent, scripted):
     folder = shared_data / "sk-prompts/yaml"
     customer = {"firstName": "O'Neil & Co", "lastName": "Lee", "age": 30, "membership": "Gold"}
-    values = {"customer": customer, "history": [{"role": "assistant", "content": AWKWARD}]}
+    values = {"customer": customer, "history": [{"role": "user", "content": AWKWARD}]}
 
     jinja = await sent(team_with(folder / "prompt_with_chat_roles_test_j2.yaml"), "P-getTimes")
     handlebars = await sent(team_with(folder / "HandlebarsPrompt.yaml"), "P-ContosoChatPrompt", **values)
 
     assert [role for role, _ in said(jinja)] == ["user", "assistant", "user"]
     assert "First Name: O'Neil & Co" in handlebars.system
-    assert said(handlebars)[1:] == [("assistant", AWKWARD)]
+    assert said(handlebars)[1:] == [("user", AWKWARD)]
     offered = scripted.requests[-1].body["tools"][0]["function"]["parameters"]["properties"]
     assert offered["customer"]["properties"].keys() == customer.keys()
 
@@ -152,8 +152,12 @@ async def test_a_folders_settings_defaults_and_name_are_used(team_with, sent, tm
     folder = tmp_path / "prompts" / "翻譯 it"
     folder.mkdir(parents=True)
     (folder / "skprompt.txt").write_bytes("\ufeffInto {{$language}}:\r\n{{$input}}".encode())
-    settings = {"other": {"temperature": 1}, "default": {"max_tokens": 9, "stop_sequences": ["END"], "model_id": "x"}}
-    config = {"execution_settings": settings, "input_variables": [{"name": "language", "default": "Welsh"}]}
+    settings = {"other": {"temperature": 1}, "default": {"max_tokens": "9", "stop_sequences": ["END"], "model_id": "x"}}
+    config = {
+        "authors": ["Ada"],
+        "execution_settings": settings,
+        "input_variables": [{"name": "language", "default": "Welsh"}],
+    }
     (folder / "config.json").write_text(json.dumps(config), "utf-8-sig")
 
     request = await sent(team_with("prompts"), "P.翻譯 it", input="Hello")

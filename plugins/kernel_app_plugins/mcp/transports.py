@@ -15,6 +15,8 @@ from mcp.client.streamable_http import streamable_http_client
 from yarl import URL
 
 logger = logging.getLogger("kernel_app.mcp")
+# With no handler, Python would print the client's traceback for each stray line that a server writes.
+logging.getLogger("mcp.client").addHandler(logging.NullHandler())
 
 OnBreak = Callable[[Exception], None]
 MAX_RESPONSE_BYTES = 20_000_000

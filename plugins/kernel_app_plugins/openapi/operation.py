@@ -5,13 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from kernel_app import ConfigError
+from kernel_app import ConfigError, unknown
 from kernel_app_plugins.openapi.document import Document
 from kernel_app_plugins.openapi.schemas import Schema, Schemas
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 JSON = re.compile(r"application/(.+\+)?json|text/json")
 
+_STYLES = ("form", "simple", "label", "matrix", "spaceDelimited", "pipeDelimited", "deepObject", "json")
 _NOT_THE_MODELS = re.compile(
     r"authorization|cookie|host|accept|connection|upgrade|te|forwarded|transfer-encoding|content-(type|length|encoding)"
     r"|proxy-.*|x-(forwarded-.*|original-url|rewrite-url|(http-)?method(-override)?)"
@@ -86,6 +87,8 @@ class Reader:
         source = next(iter(content.values())) if content else given
         schema = _described(self._schemas.written_out(source.get("schema")), given)
         style = "json" if content else given.get("style", "form" if place in ("query", "cookie") else "simple")
+        if style not in _STYLES:
+            raise ConfigError(f'the parameter "{given["name"]}": {unknown("style", str(style), _STYLES)}')
         required = place == "path" or given.get("required") is True
         return Slot(place, given["name"], schema, required, style, given.get("explode", style == "form"))
 

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -63,25 +63,21 @@ class _Api:
     fetched_from: URL | None = None
 
     def tools(self, document: Document) -> list[Tool]:
-        tools, where = [], document.name
-        try:
-            reader = Reader(document, self._fixed(document))
-            for name, (method, path, given) in self._chosen(document).items():
-                where = f"{document.name}: {method} {path}"
+        with _at(document.name):
+            reader, chosen = Reader(document, self._fixed(document)), self._chosen(document)
+        # All are read before any becomes a tool, which is slower, so that a document past a limit is refused at once.
+        read = []
+        for name, (method, path, given) in chosen.items():
+            with _at(where := f"{document.name}: {method} {path}"):
                 try:
-                    tools.append(self._tool(name, reader.operation(method, path, given), given))
+                    read.append((where, name, reader.operation(method, path, given), given))
                 except UnsupportedError as error:
                     if self.wanted:
                         raise
                     logger.warning("%s is left out: %s", where, error)
-        except ConfigError as error:
-            raise ConfigError(f"{where}: {error}") from None
-        except (LookupError, TypeError, AttributeError, RecursionError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-            raise ConfigError(f"{where}: not valid OpenAPI: {cause}") from error
-        if not tools:
+        if not read:
             raise ConfigError(f"{document.name} has no operation that can be called")
-        return tools
+        return [self._tool(*each) for each in read]
 
     def _fixed(self, document: Document) -> set[tuple[str, str]]:
         keys = [(it["in"], it["name"]) for it in document.security_schemes() if it.get("type") == "apiKey"]
@@ -101,18 +97,16 @@ class _Api:
             raise ConfigError(f'more than the limit of {MAX_OPERATIONS} operations. Name some with "operations".')
         return chosen
 
-    def _tool(self, name: str, operation: Operation, given: dict[str, Any]) -> Tool:
-        server = Server(self.base or self._address(given["servers"][0]), self.headers, self.query)
-
+    def _tool(self, where: str, name: str, operation: Operation, given: dict[str, Any]) -> Tool:
         async def call(arguments: dict[str, Any], run: Run | None) -> Any:
             return await server.call(request_for(operation, arguments, allow_slashes=self.allow_slashes))
 
-        about = "\n".join(
-            dict.fromkeys(str(given[key]).strip() for key in ("summary", "description") if given.get(key))
-        )
-        about = about[:_MAX_DESCRIPTION] or f"{operation.method} {operation.path}"
+        texts = dict.fromkeys(str(given[key]).strip() for key in ("summary", "description") if given.get(key))
+        about = "\n".join(texts)[:_MAX_DESCRIPTION] or f"{operation.method} {operation.path}"
         reads = operation.method in ("GET", "HEAD", "OPTIONS")
-        return Tool.from_schema(name, about, operation.parameters, call, idempotent=reads, timeout=self.timeout)
+        with _at(where):
+            server = Server(self.base or self._address(given["servers"][0]), self.headers, self.query)
+            return Tool.from_schema(name, about, operation.parameters, call, idempotent=reads, timeout=self.timeout)
 
     def _address(self, server: dict[str, Any]) -> URL:
         text = re.sub(r"\{(\w+)\}", lambda it: str(server["variables"][it[1]]["default"]), server.get("url", "/"))
@@ -123,6 +117,18 @@ class _Api:
         if source and (self.headers or self.query) and url.origin() != source.origin():
             raise ConfigError(f'the document would send your credentials to {url.origin()}. Set "base_url" to agree.')
         return url
+
+
+@contextmanager
+def _at(where: str) -> Iterator[None]:
+    """A document is not validated beforehand, so its wrong shapes show as Python's errors."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise ConfigError(f"{where}: not valid OpenAPI: {cause}") from error
 
 
 @asynccontextmanager
