@@ -1,5 +1,6 @@
 """Runs `kernel-app` in a process that `fixtures.spawn` has forked, and given `plan`."""
 
+import gc
 import os
 import resource
 import signal
@@ -7,6 +8,7 @@ import sys
 
 from kernel_app.cli import main
 
+gc.freeze()  # Or each collection would copy the pages that are shared with the parent.
 plan = globals()["plan"]
 os.environ.clear()
 os.environ.update(plan["environment"])

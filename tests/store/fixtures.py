@@ -17,7 +17,11 @@ from kernel_app import SqlStore
 from kernel_app.testing import Reply, call
 
 DATA = Path(__file__).parent / "data"
-_PRELOADED = ["kernel_app.cli", "kernel_app.teamfile.stored", "kernel_app.models.openai_service", "alembic.command"]
+_PRELOADED = """
+    pytest kernel_app.cli kernel_app.teamfile.stored kernel_app.builtins kernel_app.models.openai_service
+    openai.resources.chat aiohttp httpcore2 anyio._backends._asyncio alembic.command asyncpg
+    sqlalchemy.dialects.sqlite sqlalchemy.dialects.postgresql
+"""  # For speed alone: one that is missing is skipped.
 
 
 def until(condition, seconds=60):
@@ -32,10 +36,10 @@ def stored(url, session):
     return asyncio.run(SqlStore(url).load(session))
 
 
-async def administer(statement):
+async def administer(statement, database=None):
     import asyncpg
 
-    connection = await asyncpg.connect(os.environ["KERNEL_APP_TEST_POSTGRES"])
+    connection = await asyncpg.connect(os.environ["KERNEL_APP_TEST_POSTGRES"], database=database)
     try:
         return await connection.fetch(statement)
     finally:
@@ -95,7 +99,7 @@ def spawn(tmp_path):
     if "forkserver" not in multiprocessing.get_all_start_methods():
         pytest.skip("needs fork")
     context, started = multiprocessing.get_context("forkserver"), []
-    context.set_forkserver_preload(["pytest", "openai.resources.chat", "aiohttp", *_PRELOADED])
+    context.set_forkserver_preload(_PRELOADED.split())
 
     def start(*words, terminal=None, max_file_size=None):
         out, err = (tmp_path / f"{len(started)}.{name}" for name in ("out", "err"))

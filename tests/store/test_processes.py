@@ -9,6 +9,8 @@ from kernel_app.log.paths import standing
 from kernel_app.log.transcript import INTERRUPTED
 from tests.store.fixtures import stored, until
 
+SLOW = pytest.mark.slow
+
 
 def transcript(events):
     said = [(it.agent, it.text) for it in standing(events) if it.type == "message"]
@@ -33,7 +35,11 @@ def assert_whole(url, session, commands, teams):
     assert set(teams.effects("undisturbed")) - set(effects) <= {it.arguments["entry"] for it in results if it.error}
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("url", "kills"),
+    [("sqlite", 1), pytest.param("sqlite", 50, marks=SLOW), pytest.param("postgres", 10, marks=SLOW)],
+    indirect=["url"],
+)
 def test_a_run_killed_at_random_moments_ends_as_an_undisturbed_one_does(url, teams, spawn, scripted, kills):
     chance, flags = random.Random(kills), ["--store", url, "--json"]
     undisturbed = spawn("run", teams.nested, "go", "--session", "undisturbed", *flags)
@@ -69,7 +75,7 @@ def test_a_second_process_is_told_that_the_session_is_busy_until_the_first_dies(
     assert [it.text for it in stored(url, "s") if hasattr(it, "text")] == ["first", "done"]
 
 
-@pytest.mark.slow
+@SLOW
 def test_processes_that_race_for_one_session_never_interleave(url, teams, spawn):
     racers = [spawn("run", teams.plain, *f"{name * 15}", "--session", "s", "--store", url) for name in "abcd"]
     for racer in racers:
@@ -82,7 +88,8 @@ def test_processes_that_race_for_one_session_never_interleave(url, teams, spawn)
     assert sizes == list(range(2, len(sizes) * 2 + 1, 2))
 
 
-@pytest.mark.parametrize("count", [3, pytest.param(20, marks=pytest.mark.slow)])
+@SLOW
+@pytest.mark.parametrize(("url", "count"), [("sqlite", 20), ("postgres", 8)], indirect=["url"])
 def test_processes_on_different_sessions_of_a_new_database_all_succeed(url, teams, spawn, count):
     flags = ["--store", url, "--state", "temp:code=1"]
     commands = [spawn("run", teams.nested, "go", "--session", f"s{number}", *flags) for number in range(count)]
