@@ -4,13 +4,18 @@ import asyncio
 import atexit
 import contextvars
 import inspect
+import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from functools import cache
 from typing import Any, TypeVar
 
+from kernel_app.errors import ConfigError
+
 T = TypeVar("T")
+
+_THREAD = "kernel-app"
 
 
 async def call_off_loop(function: Callable[..., Any], /, **arguments: Any) -> Any:
@@ -60,7 +65,10 @@ async def stop(task: asyncio.Task[Any]) -> None:
 
 def block_on(job: Coroutine[Any, Any, T]) -> T:
     """Wait for a coroutine from blocking code, also where a loop is already running, as in a notebook."""
-    outcome = asyncio.run_coroutine_threadsafe(job, _background_loop())
+    if threading.current_thread().name == _THREAD:
+        job.close()
+        raise ConfigError("run_sync cannot be called from async code inside another run_sync: await run instead")
+    outcome = asyncio.run_coroutine_threadsafe(job, _background_loop(os.getpid()))
     try:
         return outcome.result()
     finally:
@@ -68,17 +76,21 @@ def block_on(job: Coroutine[Any, Any, T]) -> T:
 
 
 @cache
-def _background_loop() -> asyncio.AbstractEventLoop:
-    """One loop for all blocking calls, so that connections and open plugins last from one call to the next."""
+def _background_loop(process: int) -> asyncio.AbstractEventLoop:
+    """One loop for all blocking calls, so that connections and open plugins last from one call to the next.
+
+    A forked child has no thread of its parent's, so each process has its own.
+    """
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     loop = runner.get_loop()
-    thread = threading.Thread(target=loop.run_forever, name="kernel-app", daemon=True)
+    thread = threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True)
     thread.start()
 
     @atexit.register
     def close() -> None:
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        runner.close()
+        if thread.is_alive():
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            runner.close()
 
     return loop

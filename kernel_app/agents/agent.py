@@ -55,6 +55,8 @@ class Agent(StockAgent):
     """Requests that this agent should get. They guide selection."""
     output_key: str | None = None
     """The state key that its reply is written to."""
+    global_instructions: str = ""
+    """Given to every chat agent from this one down, ahead of its own."""
     origin: StockAgent | None = Field(default=None, exclude=True, repr=False)
     """The stock Semantic Kernel agent that this one stands for."""
 
@@ -201,8 +203,10 @@ class Agent(StockAgent):
 
 def adopt(agent: Any) -> Agent:
     """The agent itself, a team's root, or our stand-in for a stock Semantic Kernel agent."""
-    if isinstance(agent := getattr(agent, "root", agent), Agent):
+    if isinstance(agent, Agent):
         return agent
+    if hasattr(agent, "as_agent"):
+        return adopt(agent.as_agent())
     if not isinstance(agent, StockAgent):
         raise ConfigError(f"expected an agent, not {type(agent).__name__}")
     from kernel_app.agents.stock_agents import stand_in

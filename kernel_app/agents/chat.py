@@ -23,6 +23,7 @@ from kernel_app.agents.instructions import render, required_keys
 from kernel_app.agents.stock import as_reducer
 from kernel_app.agents.transfer import converse_by_transfer
 from kernel_app.errors import AgentConfigError, ConfigError, ToolError
+from kernel_app.kernel import Kernel
 from kernel_app.models.contents import settings_of
 from kernel_app.models.messages import Message, as_text
 from kernel_app.models.prompts import Prompt
@@ -45,7 +46,7 @@ class ChatCompletionAgent(Agent):
 
     service: ChatCompletionClientBase | None = Field(default=None, exclude=True, repr=False)
     model: str | None = None
-    """The id of one of the kernel's services, if `service` is not given."""
+    """The id of one of the kernel's services or, where it has none, a model's name such as `gpt-4.1-mini`."""
     settings: dict[str, Any] | PromptExecutionSettings = Field(default_factory=dict)
     own_plugins: list[Any] | dict[str, Any] | None = Field(
         default=None, alias="plugins", validation_alias="own_plugins"
@@ -107,8 +108,12 @@ class ChatCompletionAgent(Agent):
 
     async def prepare(self, team: Team) -> None:
         try:
+            kernels = team.heritage(self).kernels
             if self.model and not self.service:
-                team.model(self.model, self.kernel)
+                if not any(kernel.services for kernel in kernels):
+                    self.service = Kernel().add_model(self.model)
+                else:
+                    team.model(self.model, kernels)
             await self.toolbox(team, Around())
         except ConfigError as error:
             raise AgentConfigError(self.name, f'agent "{self.name}": {error}') from error
@@ -137,7 +142,11 @@ class ChatCompletionAgent(Agent):
             own = rendered if isinstance(rendered, str) else "\n".join(message.text for message in rendered)
         else:
             own = render(self._instructions, values, self.name)
-        parts = [render(run.scope.team.global_instructions, values, self.name), own, *run.transcript.instructions]
+        parts = [
+            render(run.scope.team.heritage(self).instructions, values, self.name),
+            own,
+            *run.transcript.instructions,
+        ]
         if self.output_shape:
             parts.append(
                 f"Give your final reply as JSON alone, fitting this schema: {as_text(self.output_shape.schema)}"
@@ -195,7 +204,7 @@ class ChatCompletionAgent(Agent):
     @classmethod
     def _agents_as_tools(cls, given: Any) -> Any:
         def wrapped(item: Any) -> Any:
-            return AgentTool(item) if isinstance(getattr(item, "root", item), StockAgent) else item
+            return AgentTool(item) if isinstance(item, StockAgent) or hasattr(item, "as_agent") else item
 
         return (
             {name: wrapped(it) for name, it in given.items()}

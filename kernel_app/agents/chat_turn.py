@@ -74,9 +74,9 @@ class ChatTurn:
 
     @property
     def _choice(self) -> ToolChoice:
-        if self._rounds >= self.max_rounds or self.tool_choice == "none":
-            return "none"
-        return "required" if self.tool_choice == "required" and self.toolbox.specs and not self._called else "auto"
+        if self.tool_choice == "required" and self.toolbox.specs and not self._called:
+            return "required"
+        return "none" if self._rounds >= self.max_rounds or self.tool_choice == "none" else "auto"
 
     async def _ask(self, question: Question) -> ModelReply:
         """Text that may still be refused is not streamed. Text that was shown is kept, even if the call then fails."""
@@ -110,6 +110,8 @@ class ChatTurn:
         self._rounds += 1
         self._called = self._called or any(not result.rejected for result in results)
         self._corrections.clear()
+        if self._choice == "required" and self._rounds > _MAX_CORRECTIONS:
+            raise ModelError(f'"{self.agent.name}" made no valid call in {self._rounds} tries: {results[0].error}')
         if final := next((result for result in results if result.final), None):
             await run.say(final.result)
         return bool(final) or run.escalated or run.path in run.transcript.transfers

@@ -1,10 +1,11 @@
 """Finding, before a run, a state key that is read before anything can write it or is written by two branches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from kernel_app.agents.agent import Agent
+from kernel_app.agents.heritage import Heritage
 from kernel_app.agents.parallel import conflict
 from kernel_app.errors import AgentConfigError
 
@@ -29,8 +30,8 @@ class EarlyRead:
 
 
 class DataFlow:
-    def __init__(self, root: Agent, global_instructions: str) -> None:
-        self._global = global_instructions
+    def __init__(self, root: Agent, heritages: Mapping[str, Heritage]) -> None:
+        self._heritages = heritages
         self._writes: dict[str, dict[str, str]] = {}
         self._early: list[EarlyRead] = []
         self._visited: set[str] = set()
@@ -53,7 +54,7 @@ class DataFlow:
         if agent.name in self._visited:
             return
         self._visited.add(agent.name)
-        self._read(agent, agent.reads(self._global), before)
+        self._read(agent, agent.reads(self._heritages[agent.name].instructions), before)
         self._read(agent, agent.reads_at_end(), before | self._written_by(agent).keys())
         if agent.at_once:
             self._refuse_conflicts(agent)

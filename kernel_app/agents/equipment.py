@@ -79,10 +79,12 @@ async def _sources(agent: ChatCompletionAgent, team: Team) -> list[Source]:
 
 
 async def _by_name(reference: str, agent: ChatCompletionAgent, team: Team) -> Source:
-    own = agent.kernel
-    kernel = own if isinstance(own, Kernel) and "kernel" in agent.model_fields_set else team.kernel
+    kernels = team.heritage(agent).kernels
+    unset = None if "kernel" in agent.model_fields_set else agent.kernel
+    ours = [it for it in kernels if isinstance(it, Kernel) and (it is not unset or it is team.kernel)]
+    kernel = next((it for it in ours if it.declares(it.split_function(reference)[0])), ours[0])
     name, wanted = kernel.split_function(reference)
-    plugin = own.plugins.get(name) or team.kernel.plugins.get(name)
+    plugin = next((it.plugins[name] for it in kernels if name in it.plugins), None)
     return name, await kernel.named_plugin(name).open() if plugin is None else plugin, wanted
 
 

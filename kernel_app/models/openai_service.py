@@ -141,7 +141,9 @@ class _Endpoint:
                     text = self.complain(f"HTTP {status}: {said}") + _HINTS.get(status, "")
                     raise _ERRORS.get(status, ModelError)(text, status) from None
             except openai.APIConnectionError as error:
-                cause = "did not answer in time" if isinstance(error.__cause__, httpx2.ReadTimeout) else "cannot be reached"
+                cause = (
+                    "did not answer in time" if isinstance(error.__cause__, httpx2.ReadTimeout) else "cannot be reached"
+                )
                 raise ModelConnectionError(self.complain(f"the server {cause}. Is it running?")) from error
             else:
                 self._rejected.update(dropped)

@@ -97,10 +97,9 @@ class Run:
         return self.scope.team.kernel
 
     @property
-    def kernels(self) -> list[StockKernel]:
-        """The agent's kernel and the team's: both have their filters run."""
-        own = self.agent.kernel
-        return [own] if own is self.kernel else [own, self.kernel]
+    def kernels(self) -> Sequence[StockKernel]:
+        """The agent's kernel, then those of the agents above it, then the team's."""
+        return self.scope.team.heritage(self.agent).kernels
 
     @property
     def model_filters(self) -> list[ModelFilter]:
@@ -112,7 +111,7 @@ class Run:
 
     def model(self, name: str | None = None, kernel: StockKernel | None = None) -> ChatCompletionClientBase:
         """The service with that id, or the default one."""
-        return self.scope.team.model(name, kernel or self.agent.kernel)
+        return self.scope.team.model(name, (kernel, *self.kernels) if kernel else self.kernels)
 
     async def say(self, text: Any) -> None:
         """Reply as this agent. Anything but text is said as JSON."""

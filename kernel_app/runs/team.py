@@ -12,6 +12,7 @@ from semantic_kernel.connectors.ai.chat_completion_client_base import ChatComple
 
 from kernel_app.agents.agent import Agent, adopt, walk
 from kernel_app.agents.data_flow import DataFlow
+from kernel_app.agents.heritage import Heritage, heritages
 from kernel_app.agents.strategy import Reducer
 from kernel_app.errors import AgentConfigError, ConfigError, unknown
 from kernel_app.kernel import Kernel, chat_services
@@ -49,6 +50,7 @@ class Team:
         self.kernel = kernel or Kernel.around(self.root.kernel)
         self.name, self.description = name or self.root.name, description or self.root.description or ""
         self.limits, self.global_instructions, self.state = limits or Limits(), global_instructions, state or {}
+        self._heritages = heritages(self.root, Heritage((self.kernel,), global_instructions))
         self.source = ""
         """What `load_team` needs to load it again: a file's full path, or a sample's name."""
         self.inputs: Sequence[str] = ()
@@ -57,7 +59,7 @@ class Team:
         """Each agent's `file:line`."""
         self.reducer: Reducer | None = None
         """For the chat agents that have none of their own."""
-        self.data_flow = DataFlow(self.root, global_instructions)
+        self.data_flow = DataFlow(self.root, self._heritages)
         tree = [(it.name, it.kind, [member.name for member in it.children]) for it in self.agents.values()]
         self.shape = hashlib.sha256(repr(tree).encode()).hexdigest()[:12]
         self._stores: dict[str, SqlStore] = {}
@@ -88,18 +90,26 @@ class Team:
         """`run`, for scripts and notebooks."""
         return self.session().run_sync(message, state=state, values=values)
 
-    def model(self, name: str | None = None, kernel: StockKernel | None = None) -> ChatCompletionClientBase:
-        """The service with that id, or else the default: `kernel`'s, the team's, any agent's, the environment's."""
-        services = chat_services(self.kernel)
-        if kernel is not None and kernel is not self.kernel and (own := chat_services(kernel)):
-            services = services | own if name and name != "default" else own
+    def heritage(self, agent: Agent) -> Heritage:
+        """An agent from outside the tree, which a custom agent lets speak, counts as being just below the root."""
+        return self._heritages.get(agent.name) or self._heritages[self.root.name].within(agent)
+
+    def model(self, name: str | None = None, kernels: Sequence[StockKernel] = ()) -> ChatCompletionClientBase:
+        """The service with that id or else the default: that of `kernels`, the team, any agent or the environment."""
+        offered = [services for kernel in (*kernels, self.kernel) if (services := chat_services(kernel))]
         if name and name != "default":
-            if name not in services:
-                raise ConfigError(unknown("model", name, services))
-            return services[name]
-        if services:
-            return services.get("default") or next(iter(services.values()))
+            if found := next((services[name] for services in offered if name in services), None):
+                return found
+            raise ConfigError(unknown("model", name, (id for services in offered for id in services)))
+        if offered:
+            return offered[0].get("default") or next(iter(offered[0].values()))
         return next(filter(None, (agent.own_model() for agent in self.agents.values())), None) or self.kernel.model()
+
+    def as_agent(self) -> Agent:
+        """The root, carrying this team's kernel and global instructions, to be part of another team."""
+        own = self.heritage(self.root)
+        kernel = self.root.kernel if "kernel" in self.root.model_fields_set else self.kernel
+        return self.root.model_copy(update={"kernel": kernel, "global_instructions": own.instructions})
 
     def require(self, known: Iterable[str]) -> None:
         """Refuse to start if an agent would read a state key that is not known and that nothing can have written."""

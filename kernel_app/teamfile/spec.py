@@ -69,6 +69,8 @@ class AgentSpec(_Keys):
     """What it is for. Selectors and transferring agents read this."""
     examples: list[str] | None = None
     """Requests that it should get."""
+    global_instructions: str | None = None
+    """Given to every chat agent from this one down."""
     output_key: str | None = None
     """The state key that its reply is written to."""
     members: list[str] | None = None

@@ -4,7 +4,7 @@ from semantic_kernel.connectors.ai import PromptExecutionSettings
 from semantic_kernel.contents import ChatMessageContent, ImageContent, TextContent
 from semantic_kernel.functions import KernelArguments
 
-from kernel_app import ConfigError, ModelError
+from kernel_app import ChatCompletionAgent, ConfigError, ModelError
 from kernel_app.testing import Reply, call, calls
 
 
@@ -156,3 +156,16 @@ async def test_each_request_starts_with_the_bytes_of_the_one_before(scripted, ch
     for earlier, later in zip(scripted.requests, scripted.requests[1:], strict=False):
         assert later.messages[: len(earlier.messages)] == earlier.messages
         assert later.body["tools"] == earlier.body["tools"]
+
+
+async def test_a_model_that_never_makes_its_required_call_validly_may_not_answer(scripted, chat_agent):
+    scripted.respond(lambda request: call("nothing") if request.body["tool_choice"] == "required" else "Invented")
+    with pytest.raises(ModelError, match="no valid call in 3 tries"):
+        await chat_agent(plugins=[ping], tool_choice="required", max_tool_rounds=1).session().run("go")
+
+
+async def test_with_no_services_a_model_is_taken_by_its_name(scripted, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
+    scripted.play("ok")
+    await ChatCompletionAgent(model="gpt-4.1-mini").session().run("go")
+    assert scripted.requests[0].body["model"] == "gpt-4.1-mini"

@@ -16,6 +16,7 @@ from kernel_app import (
     SequentialAgent,
     Team,
     agent,
+    load_team,
 )
 from kernel_app.testing import Reply, call, calls
 
@@ -211,3 +212,14 @@ def test_a_second_parent_or_a_cycle_is_refused():
     child.sub_agents.append(first)
     with pytest.raises(ConfigError, match="cycle: P -> C -> P"):
         Team(first)
+
+
+async def test_a_loaded_team_keeps_its_model_plugins_and_instructions_inside_another(scripted, chat_agent):
+    scripted.play(call("Office", request="agenda"), "OfficeSecretaryAgent", call("GetSchedule", date="today"))
+    scripted.play("行程", "yes", "outer")
+    office = load_team("office_zh", "inner", scripted.url)
+    boss = chat_agent("Boss", tools=[office], global_instructions="Be kind.")
+    assert (await boss.session().run("go")).text == "outer"
+    secretary = scripted.requests[3]
+    assert (secretary.body["model"], "Asia/Taipei" in secretary.last) == ("inner", True)
+    assert secretary.system.startswith("Be kind.\n\n一律使用繁體中文回答。")
