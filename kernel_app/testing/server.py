@@ -103,7 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.body is not None or reply.status != 200:
             self._whole(reply, json.dumps({"error": {"message": reply.text}}) if reply.body is None else reply.body)
         elif request.body.get("stream"):
-            self._stream(reply, number)
+            self._stream(reply, number, usage="stream_options" in request.body)
         else:
             message = {"role": "assistant", "content": reply.text, "tool_calls": reply.tool_calls(number) or None}
             self._whole(reply, _completion([{"index": 0, "message": message, "finish_reason": reply.finish}], _USAGE))
@@ -118,7 +118,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._begin(reply, {"Content-Type": "application/json", "Content-Length": str(len(body.encode()))})
         self.wfile.write(body.encode())
 
-    def _stream(self, reply: Reply, number: int) -> None:
+    def _stream(self, reply: Reply, number: int, *, usage: bool) -> None:
         self._begin(reply, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
         for delta in reply.stream(number):
             self._event(_completion([{"index": 0, "delta": delta, "finish_reason": None}]))
@@ -128,7 +128,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         self._event(_completion([{"index": 0, "delta": {}, "finish_reason": reply.finish}]))
-        self._event(_completion([], _USAGE))
+        if usage:
+            self._event(_completion([], _USAGE))
         self._event("[DONE]")
         self.wfile.write(b"0\r\n\r\n")
 

@@ -1,0 +1,87 @@
+"""The manual's examples run as they are written, on a scripted model that goes along with whatever is asked."""
+
+import json
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+from kernel_app import load_team
+from kernel_app.testing import Recording, call
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "samples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TESTED_ELSEWHERE = ("plugin-packages.md", "tool-sources.md")  # They need files and servers of their own.
+
+
+def blocks(language, holding=""):
+    return [
+        pytest.param(code, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, code in enumerate(
+            re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M), 1
+        )
+        if holding in code and page.name not in TESTED_ELSEWHERE
+    ]
+
+
+def obliging(request):
+    if request.choices:
+        about_days = "tomorrow" in request.last and "OfficeSecretaryAgent" in request.choices
+        return "OfficeSecretaryAgent" if about_days else "DONE" if "DONE" in request.choices else request.choices[0]
+    if "response_format" in request.body:
+        return json.dumps({"feedback": "Good.", "score": 9})
+    arguments = {
+        "OfficePlugin-GetSchedule": {"date": "tomorrow"},
+        "Rooms-Book": {"day": "2027-01-04", "seats": 4},
+        "refund": {"order": 7},
+        "Translator": {"request": "The lift is out of order"},
+        "transfer_to_agent": {"agent_name": "Billing"},
+    }
+    wanted = next((name for name in request.tools if name in arguments), None)
+    wanted = None if "- Desk" in str(request.body) else wanted  # A specialist answers, and does not hand back.
+    return call(wanted, **arguments[wanted]) if wanted and request.messages[-1]["role"] != "tool" else "Approved."
+
+
+@pytest.fixture(autouse=True)
+def _as_a_reader_would(scripted, monkeypatch, tmp_path):
+    scripted.respond(obliging)
+    for name, value in {"BASE_URL": scripted.url, "API_KEY": "key", "CHAT_MODEL_ID": "scripted"}.items():
+        monkeypatch.setenv(f"OPENAI_{name}", value)
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "samples/office.ics", tmp_path)
+
+
+@pytest.fixture
+def recording(tmp_path):
+    with Recording(tmp_path / "recording.json") as made:
+        yield made
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_a_python_example_runs(code, scripted, tmp_path, request):
+    (example := tmp_path / "example.py").write_text(code.replace("http://127.0.0.1:8000/v1", scripted.url), "utf-8")
+    for name, value in runpy.run_path(str(example), run_name="__main__").items():
+        if name.startswith("test_"):
+            scripted.requests.clear()
+            value(*map(request.getfixturevalue, value.__code__.co_varnames[: value.__code__.co_argcount]))
+    failed = [it.last for it in scripted.requests if str(it.last).startswith("Error:")]
+    assert not failed
+
+
+@pytest.mark.parametrize("code", blocks("yaml", "agents:\n"))
+async def test_a_team_file_example_loads_and_runs(code, team_file):
+    async with load_team(team_file(code.replace("{type: router,", "{type: router, embeddings: false,"))) as team:
+        assert (await team.run("What is on tomorrow?")).text
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings], (file, anchor)
