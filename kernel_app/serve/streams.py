@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator, Coroutine
 from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
-import orjson
 from fastapi import Response
+from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from kernel_app.serve.refusals import refusal_for
@@ -19,7 +19,7 @@ PING = b": \n\n"
 
 
 def sse(data: Any, id: int | None = None) -> bytes:
-    return (b"" if id is None else b"id: %d\n" % id) + b"data: %b\n\n" % orjson.dumps(data)
+    return (b"" if id is None else b"id: %d\n" % id) + b"data: %b\n\n" % to_json(data, inf_nan_mode="null")
 
 
 async def while_connected(

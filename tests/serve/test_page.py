@@ -69,11 +69,12 @@ async def test_chat_stop_resume_reopen_and_delete(page, expect, serve, scripted,
 
 
 async def test_approving_and_denying_on_a_phone(page, expect, serve, scripted, payer, payments):
-    scripted.play(call("pay", to="Eve\u202e" + "x" * 90, amount=900), call("pay", to="Bob", amount=5), "Paid.")
+    scripted.play(call("pay", to="Eve\u202e" + "x" * 90, amount=2**70 + 1), call("pay", to="Bob", amount=5), "Paid.")
     await page.set_viewport_size({"width": 360, "height": 700})
     await page.goto((await serve(payer)).url)
     await say(page, "Pay")
     await expect(page.locator(".approval dd").first).to_contain_text("Eve\\u{202e}x")
+    await expect(page.locator(".approval dd").last).to_have_text(str(2**70 + 1))
     assert await page.evaluate("[document.body, scroller].every(it => it.scrollWidth <= it.clientWidth)")
     await page.get_by_label("Reason to deny").fill("Not Eve.")
     await page.get_by_role("button", name="Deny").press("Enter")

@@ -1,6 +1,7 @@
 // The sessions API. Addresses are relative, so the page works wherever the server is mounted.
 
 import { $ } from "./dom.js";
+import { parse } from "./format.js";
 
 export class Refused extends Error {
   constructor(status, message) {
@@ -58,7 +59,7 @@ export async function* events(id, after, signal) {
     const lines = (rest + read.value).split("\n");
     rest = lines.pop();
     for (const line of lines.filter((it) => it.startsWith("data: "))) {
-      const event = JSON.parse(line.slice(6));
+      const event = parse(line.slice(6));
       if (!event.type) throw new Refused(503, event.error.message);
       yield event;
     }

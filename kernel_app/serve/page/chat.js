@@ -1,7 +1,7 @@
 // The conversation: what was said, by whom, and the calls that wait for a yes.
 
 import { h } from "./dom.js";
-import { STATUS, inCall, isControl, json } from "./format.js";
+import { STATUS, inCall, isControl, json, parse } from "./format.js";
 import { markdown } from "./markdown.js";
 
 export class Chat {
@@ -27,7 +27,7 @@ export class Chat {
     else if (event.type === "tool_result") this.#settle(event.id, "Not run");
     else if (event.type === "run_ended") this.#end(event);
     else if (event.type === "tool_call" && spoken && !isControl(event)) {
-      this.element.append(h("p.aside", `${event.agent} calls `, h("code", event.function)));
+      this.element.append(h("p.aside", { "data-call": event.id }, `${event.agent} calls `, h("code", event.function)));
     }
   }
 
@@ -100,6 +100,7 @@ export class Chat {
         h("button.primary", { onclick: () => this.decide("approve", { call: call.id }) }, "Approve"),
       ),
     );
+    this.element.querySelector(`[data-call="${CSS.escape(call.id)}"]`)?.remove(); // It has not been called yet.
     this.#approvals.set(call.id, card);
     this.element.append(card);
   }
@@ -125,7 +126,7 @@ export class Chat {
 /** A reply that is a JSON object, as from an agent with an output schema, reads best as code. */
 function rendered(text) {
   try {
-    if (text.startsWith("{") && !/\d{16}/.test(text)) return h("pre.wrapped", json(JSON.parse(text), 2));
+    if (text.startsWith("{")) return h("pre.wrapped", json(parse(text), 2));
   } catch {
     // It only began like JSON.
   }

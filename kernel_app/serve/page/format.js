@@ -8,6 +8,12 @@ export function json(value, indent) {
   return JSON.stringify(value ?? null, null, indent).replace(HIDDEN, escape);
 }
 
+/** JSON.parse, except that a whole number too long for JavaScript, such as an account's, keeps its digits. */
+export function parse(text) {
+  const long = (value, source) => typeof value === "number" && /^-?\d{16,}$/.test(source);
+  return JSON.parse(text, (_, value, found) => (long(value, found?.source) ? JSON.rawJSON(found.source) : value));
+}
+
 export const shown = (value) => (typeof value === "string" ? value : json(value, 2));
 export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 export const duration = (seconds) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`);
