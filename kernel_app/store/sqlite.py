@@ -30,8 +30,9 @@ _creating = threading.Lock()
 
 class Sqlite:
     def __init__(self, url: sa.URL, host: AsyncEngine | None) -> None:
-        in_memory = url.database in (None, "", ":memory:")
-        self._path = None if in_memory else Path(url.database or "").expanduser().absolute()
+        file = (url.database or "").removeprefix("file:" if "uri" in url.query else "")
+        in_memory = file in ("", ":memory:") or url.query.get("mode") == "memory"
+        self._path = None if in_memory else Path(file).expanduser().absolute()
         self.name = str(self._path or "in memory")
         self._host = host
         self._file: tuple[int, int] | None = None

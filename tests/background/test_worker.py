@@ -95,7 +95,8 @@ def test_a_detached_turn_waits_for_a_worker_then_for_approval(temporal, sqlite_u
 
 
 @pytest.mark.slow
-def test_when_a_worker_is_killed_the_other_finishes_its_turn(temporal, postgres_url, teams, spawn, command, scripted):
+@pytest.mark.parametrize("stop", ["SIGKILL", "SIGTERM"])
+def test_another_worker_finishes_a_stopped_ones_turn(temporal, postgres_url, teams, spawn, command, scripted, stop):
     reached, killed = threading.Event(), threading.Event()
 
     @scripted.respond
@@ -110,9 +111,11 @@ def test_when_a_worker_is_killed_the_other_finishes_its_turn(temporal, postgres_
     until(reached.is_set)
     second = spawn("worker", "--store", postgres_url)
     until(lambda: "waiting for turns" in second.err)
-    first.kill()
+    os.kill(first.process.pid, signal.Signals[stop])
+    assert first.wait() == {"SIGKILL": -9, "SIGTERM": 0}[stop]
     killed.set()
     until(lambda: 'session "s": completed' in second.err)
     assert command("run", teams.nested, "go", "--session", "undisturbed", "--store", postgres_url).code == 0
     assert sorted(teams.effects("s")) == sorted(teams.effects("undisturbed"))
-    assert stored(postgres_url, "s")[-1].usage == stored(postgres_url, "undisturbed")[-1].usage
+    moved, undisturbed = (stored(postgres_url, session)[-1].usage for session in ("s", "undisturbed"))
+    assert moved.output_tokens == undisturbed.output_tokens

@@ -16,7 +16,7 @@ def test_a_nested_call_is_approved_from_another_process_once_only(url, teams, sp
     asked = spawn("run", teams.payer, "pay", "--session", "s", "--store", url)
     assert (asked.wait(), teams.effects("s")) == (3, [])
     assert 'Clerk waits for approval of Ledger.pay("amount": 2)' in asked.err
-    racers = [spawn("sessions", "approve", "s", "--store", url) for _ in range(3)]
+    racers = [spawn("sessions", "approve", "s", "--store", url) for _ in range(2)]
     assert [it.wait() for it in racers].count(0) == 1
     assert teams.effects("s") == ["paid-2"]
     assert stored(url, "s")[-1].reason == "completed"

@@ -97,6 +97,7 @@ def test_processes_on_different_sessions_of_a_new_database_all_succeed(url, team
     assert all(transcript(stored(url, f"s{number}")) == transcript(stored(url, "s0")) for number in range(count))
 
 
+@SLOW
 def test_a_disk_that_takes_no_more_stops_the_run_and_leaves_the_session_whole(sqlite_url, teams, spawn):
     flags = ["--store", sqlite_url, "--json"]
     assert spawn("run", teams.nested, "go", "--session", "undisturbed", *flags).wait() == 0

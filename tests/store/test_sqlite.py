@@ -38,6 +38,7 @@ async def test_temporary_state_leaves_no_trace_once_its_run_has_ended(sqlite_url
         assert [it.key for it in await store.load("s") if it.type == "state"] == ["kept"]
 
 
+@pytest.mark.slow
 async def test_rows_that_lay_among_others_leave_no_trace(sqlite_url, tmp_path):
     chance, seqs = random.Random(1), dict.fromkeys(range(30), 0)
 

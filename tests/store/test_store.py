@@ -104,6 +104,7 @@ async def test_a_running_session_cannot_be_deleted(url):
         assert await store.load("s")
 
 
+@pytest.mark.slow
 async def test_500_sessions_hold_their_locks_and_write_at_once(url):
     everyone = asyncio.Barrier(500)
 
