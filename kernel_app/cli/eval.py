@@ -47,10 +47,10 @@ def evaluate(
     from kernel_app.teamfile.loader import load_team
 
     loaded = load_team(team, model, base_url, inputs={*initial, *(key for case in listed for key in case.given)})
-    ready = runnable(loaded, listed, routing_only=routing_only, state=initial)
+    ready = runnable(loaded, (case for case in listed if case.expects), routing_only=routing_only, state=initial)
     announce_model(loaded)
     if len(ready) < len(listed):
-        note(f"left out, since they name no agent: {len(listed) - len(ready)} of {len(listed)} cases")
+        note(f"left out, having nothing to check: {len(listed) - len(ready)} of {len(listed)} cases")
     report = _run(loaded, ready, routing_only, concurrency)
     print(as_json(report.to_dict(by or ())) if json else "\n\n".join(filter(None, _sections(report, by or []))))
     if report.errors == len(ready):

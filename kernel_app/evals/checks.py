@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from unicodedata import normalize
 
 from kernel_app import events as ev
 from kernel_app.evals.cases import Case, ExpectedCall
@@ -32,7 +33,7 @@ def faults_in(result: RunResult, case: Case) -> Iterator[str]:
         if not fits(expected, value := lookup(result.state, key)):
             yield f"expected {key} = {as_text(expected)}, got {'no value' if value is MISSING else as_text(value)}"
     for text in case.contains:
-        if _plain(text) not in _plain(result.text):
+        if plain(text) not in plain(result.text):
             yield f'expected "{text}" in the reply, got ' + (f'"{result.text}"' if result.text else "no reply")
 
 
@@ -48,17 +49,18 @@ def fits(expected: Any, value: Any) -> bool:
         case list():
             return isinstance(value, list) and len(value) == len(expected) and all(map(fits, expected, value))
         case str():
-            return isinstance(value, str) and _plain(expected) == _plain(value)
+            return isinstance(value, str) and plain(expected) == plain(value)
     return bool(expected == value) and isinstance(expected, bool) == isinstance(value, bool)
 
 
-def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
+def plain(text: str) -> str:
+    """The text without its letter case, spacing, width and way of writing accents."""
+    return " ".join(normalize("NFKC", text).casefold().split())
 
 
 def _is_call(expected: ExpectedCall, call: ev.ToolCall) -> bool:
     names = call.function, call.function.partition(".")[2], call.name
-    return _plain(expected.function) in map(_plain, names) and fits(expected.arguments, call.arguments)
+    return plain(expected.function) in map(plain, names) and fits(expected.arguments, call.arguments)
 
 
 def _paired(expected: Sequence[ExpectedCall], made: Sequence[ev.ToolCall]) -> bool:

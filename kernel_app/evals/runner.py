@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from kernel_app.concurrency import stop
 from kernel_app.errors import ConfigError, KernelAppError, ModelAuthError, ModelConnectionError, unknown
 from kernel_app.evals.cases import Case
-from kernel_app.evals.checks import calls_in, faults_in
+from kernel_app.evals.checks import calls_in, faults_in, plain
 from kernel_app.evals.report import NOBODY, Outcome, Report
 from kernel_app.evals.routes import no_guessing, receiver, routes, stop_when_routed
 from kernel_app.runs.result import RunResult
@@ -69,12 +69,12 @@ def runnable(team: Team, cases: Iterable[Case], *, routing_only: bool, state: Da
 
 
 def _fitted(team: Team, cases: Iterable[Case], state: Data) -> Iterator[Case]:
-    names = {name.casefold(): name for name in team.agents}
+    names = {plain(name): name for name in team.agents}
     for number, case in enumerate(cases, 1):
         given, agent = {**state, **case.given}, case.agent
         try:
             team.require([*team.state, *given])
-            if agent and agent not in team.agents and not (agent := names.get(agent.casefold())):
+            if agent and agent not in team.agents and not (agent := names.get(plain(agent))):
                 raise ConfigError(f"the team has {unknown('agent', case.agent or '', team.agents)}")
         except ConfigError as error:
             raise ConfigError(f"{case.place or f'case {number}'}: {error}") from None

@@ -11,6 +11,7 @@ agents:
   Support: {}
 """
 CASES = "text,agent,lang\nbuy,Sales,en\nbuy more,Sales,en\nbroken,Support,en\nbuy \x1b[2J[red]again,Support,de\n"
+CASES += "not labelled yet,,en\n"
 
 
 @pytest.fixture
@@ -28,6 +29,7 @@ def test_it_prints_failures_confusion_accuracy_and_cost(run):
     assert {"expected Support, got Sales", "Sales 2 2", "Support 2 1 Sales 1", "de 1 0 0.0%"} <= set(lines)
     assert lines[-3:-1] == ["accuracy: 75.0% (3 of 4)", "model calls: 8; tokens: 80 in, 40 out"]
     assert lines[-1].startswith("latency: median")
+    assert "left out, having nothing to check: 1 of 5 cases" in done.err
 
 
 def test_json_is_one_document_that_carries_other_columns(run):

@@ -36,7 +36,7 @@ async def only(root, routing_only=False, **expected):
 @pytest.mark.parametrize(
     ("expected", "fault"),
     [
-        ({"agent": "a", "function": "book", "arguments": {"city": "oslo"}, "contains": "is  BOOKED"}, None),
+        ({"agent": "ａ", "function": "book", "arguments": {"city": "oslo"}, "contains": "is  BOOKED"}, None),
         ({"state": {"trip.nights": 1, "trip": {"city": {"one_of": ["Bergen", "Oslo"]}}, "other": None}}, None),
         ({"calls": [{"function": "book", "arguments": {"nights": {"one_of": [1, None]}}}]}, None),
         ({"function": "cancel"}, 'expected cancel(), got book("city":"Oslo")'),
