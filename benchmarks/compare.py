@@ -1,0 +1,145 @@
+"""kernel-app beside five other frameworks, on one mock model: `python benchmarks/compare.py`.
+
+Each peer gets an environment of its own from PyPI, kept in the user's cache folder. Each measurement is a new process,
+and fails unless the answers and the number of model calls are right. Prints Markdown. Runs on Linux and macOS.
+"""
+
+import argparse
+import json
+import os
+import platform
+import subprocess
+import sys
+import time
+import venv
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from platformdirs import user_cache_path
+from side_by_side.rig import FOLDER, check, isolate, mock_server, reset, table
+
+OURS, PLAIN, BARE = "kernel-app", "no-guessing", "bare-http"
+CLIENT = "openai[aiohttp]==3.77.0"
+PEERS = {
+    "semantic-kernel": ["semantic-kernel==1.45.0"],
+    "agent-framework": [
+        "agent-framework-core==1.26.0",
+        "agent-framework-openai==1.18.2",
+        "agent-framework-orchestrations==1.4.2",
+    ],
+    "openai-agents": ["openai-agents==0.30.0"],
+    "google-adk": ["google-adk[openai]==2.17.1"],
+    "pydantic-ai": ["pydantic-ai-slim[openai]==2.85.0"],
+}
+HEADINGS = {PLAIN: "kernel-app, `speculate` off", BARE: "bare HTTP"}
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Work:
+    title: str
+    frameworks: Sequence[str]
+    rows: dict[str, str]
+
+
+WORKS = {
+    "waiting": Work(
+        "Waiting, at 300 ms a model call, with `speculate` on",
+        [OURS, PLAIN, *PEERS],
+        {"route": "route a request, first word (ms)", "review": "writer and reviewer, 6 turns (ms)"},
+    ),
+    "cpu": Work(
+        "CPU for one turn of one agent with ten tools",
+        [OURS, *PEERS, BARE],
+        {
+            "turn": "one tool call and the answer (ms)",
+            "history": "the same after 200 messages (ms)",
+            "stream": "a stream of 1,000 chunks (ms)",
+        },
+    ),
+    "sessions": Work(
+        "1,000 sessions at once, each one tool call and the answer, at 300 ms a model call, all on aiohttp",
+        [OURS, *PEERS, BARE],
+        {"throughput": "sessions a second (more is better)", "memory": "peak memory (MB)"},
+    ),
+    "start": Work("Starting", [OURS, "semantic-kernel", "agent-framework"], {"start": "process to first request (ms)"}),
+}
+
+
+def python_for(framework: str) -> Path:
+    if framework not in PEERS:
+        return Path(sys.executable)
+    folder = user_cache_path("kernel-app") / "benchmarks" / framework
+    python, stamp, wanted = folder / "bin/python", folder / "installed", [*PEERS[framework], CLIENT]
+    if not stamp.exists() or stamp.read_text() != repr([sys.version, wanted]):
+        print(f"installing {' '.join(wanted)} in {folder}", file=sys.stderr)
+        venv.create(folder, clear=True, symlinks=True, with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True, stdout=sys.stderr)
+        stamp.write_text(repr([sys.version, wanted]))
+    return python
+
+
+def in_process(python: Path, framework: str, work: str, url: str) -> Figures:
+    command = [str(python), "-m", "side_by_side.measure", f"with_{framework.replace('-', '_')}", work, url]
+    done = subprocess.run(command, cwd=FOLDER, capture_output=True, text=True, timeout=300, check=True)
+    figures: Figures = json.loads(done.stdout.splitlines()[-1])
+    return figures
+
+
+def start_up(python: Path, framework: str, url: str) -> float:
+    reset(url)
+    started = time.time()
+    in_process(python, framework, "start", url)
+    seen = reset(url)
+    check(seen["calls"], 2)
+    return float(seen["first"] - started) * 1000
+
+
+def measure(python: Path, framework: str, work: str, url: str) -> Figures:
+    """Empty if it failed, which is reported. The first start only fills the caches."""
+    print(f"{work}: {framework}", file=sys.stderr)
+    try:
+        if work == "start":
+            return {"start": median([start_up(python, framework, url) for _ in range(6)][1:])}
+        return in_process(python, framework, work, url)
+    except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+        print(error, str(error.stderr or "")[-3000:], sep="\n", file=sys.stderr)
+        return {}
+
+
+def row(key: str, figures: dict[str, Figures]) -> list[str]:
+    values = {name: it[key] for name, it in figures.items() if it}
+    cells = [f"{values[name]:,.{1 if values[name] < 100 else 0}f}" if name in values else "failed" for name in figures]
+    peers = [name for name in values if name in PEERS]
+    if OURS not in values or not peers:
+        return [*cells, ""]
+    best = (max if key == "throughput" else min)(peers, key=values.__getitem__)
+    return [*cells, f"{values[OURS] / values[best]:.2f} ({best})"]
+
+
+def main() -> None:
+    everyone = [OURS, PLAIN, *PEERS, BARE]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=WORKS, default=list(WORKS))
+    parser.add_argument("--frameworks", nargs="+", choices=everyone, default=everyone)
+    options = parser.parse_args()
+    plan = {name: [it for it in WORKS[name].frameworks if it in options.frameworks] for name in options.only}
+    pythons = {name: python_for(name) for names in plan.values() for name in names}
+    isolate()
+    print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores.")
+    print("Peers:", ", ".join(it for name in pythons for it in PEERS.get(name, ())) or "none")
+    failed = False
+    with mock_server() as url:
+        for name in filter(plan.get, plan):
+            figures = {framework: measure(pythons[framework], framework, name, url) for framework in plan[name]}
+            failed = failed or not all(figures.values())
+            header = ["Work", *(HEADINGS.get(it, it) for it in figures), "kernel-app ÷ best peer"]
+            rows = [[label, *row(key, figures)] for key, label in WORKS[name].rows.items()]
+            print(f"\n### {WORKS[name].title}\n\n{table(header, *rows)}", flush=True)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""A chat completions server on loopback that plays a model: `python -m side_by_side.mock` prints its address."""
+
+import asyncio
+import re
+import socket
+import time
+from typing import Any
+
+import orjson
+from aiohttp import web
+
+from side_by_side import work
+
+Json = dict[str, Any]
+_USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+_HEAD = {"id": "mock", "created": 1, "model": "mock"}
+
+
+class Mock:
+    def __init__(self) -> None:
+        self.latency, self.calls, self.first, self.serial = 0.0, 0, 0.0, 0
+        self.long = _events({"content": "word " * work.CHUNKS})
+
+    async def reset(self, request: web.Request) -> web.Response:
+        """Sets the latency. Answers with the calls since the last reset, and when the first of them came."""
+        seen = {"calls": self.calls, "first": self.first}
+        self.latency, self.calls, self.first = float(request.query["latency"]), 0, 0.0
+        return web.json_response(seen)
+
+    async def complete(self, request: web.Request) -> web.StreamResponse:
+        self.calls, self.first, self.serial = self.calls + 1, self.first or time.time(), self.serial + 1
+        call_id, raw = f"call_{self.serial}", await request.read()
+        body = orjson.loads(raw)
+        await asyncio.sleep(self.latency)
+        if body["model"] == work.TALKER:
+            response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+            await response.prepare(request)
+            for event in self.long:
+                await response.write(event)
+            return response
+        message = _message(body, raw.decode(), call_id)
+        if body.get("stream"):
+            return web.Response(body=b"".join(_events(message)), content_type="text/event-stream")
+        choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": _finish(message)}
+        whole = {**_HEAD, "object": "chat.completion", "choices": [choice], "usage": _USAGE}
+        return web.Response(body=orjson.dumps(whole), content_type="application/json")
+
+
+def _message(body: Json, text: str, call_id: str) -> Json:
+    tools = [tool["function"]["name"] for tool in body.get("tools") or ()]
+    if body["model"] == work.ASSISTANT:
+        said = [message for message in body["messages"] if message["role"] not in ("system", "developer")]
+        if said[-1]["role"] != "tool":
+            return _call(call_id, next(it for it in tools if it.endswith("lookup_3")), {"city": "Oslo", "days": 3})
+        result = re.search(r"sun in \w+ for \d+ days", str(said[-1]["content"]))
+        return {"content": work.answer(len(said), result[0] if result else "no result")}
+    turn = max(map(int, re.findall(r"\[turn (\d+)\]", text)), default=0)
+    if body["model"] == work.SPEAKER:
+        return {"content": work.speech(turn + 1, re.findall(r"You speak as (\w+)", text)[0])}
+    name = _next_speaker(text, turn)
+    if body["model"] == work.JUDGE:
+        return {"content": "yes" if name == work.DONE else "no"}
+    return _decision(name, tools, str(body.get("response_format")), call_id)
+
+
+def _next_speaker(text: str, turn: int) -> str:
+    if work.BRIEF in text:
+        return work.DONE if turn >= work.TURNS else list(work.STUDIO)[turn % 2]
+    if named := re.search(r"Ask (Member\d+)", text):
+        return named[1]
+    routed = (name for request, name in work.ROUTES.items() if request in text)
+    return work.DONE if turn else next(routed, next(iter(work.DESK)))
+
+
+def _decision(name: str, tools: list[str], schema: str, call_id: str) -> Json:
+    """The same decision in whichever form the framework asks for."""
+    if "transfer_to_agent" in tools:
+        return _call(call_id, "transfer_to_agent", {"agent_name": name})
+    if handoff := next((tool for tool in tools if tool.endswith(name.lower())), None):
+        return _call(call_id, handoff, {})
+    if "terminate" in schema:
+        done = name == work.DONE
+        fields = {"terminate": done, "reason": "", "next_speaker": None if done else name, "final_message": None}
+        return {"content": orjson.dumps(fields).decode()}
+    if tools:
+        return _call(call_id, tools[0], {"choice": name})
+    return {"content": orjson.dumps({"choice": name}).decode() if "choice" in schema else name}
+
+
+def _call(call_id: str, name: str, arguments: Json) -> Json:
+    function = {"name": name, "arguments": orjson.dumps(arguments).decode()}
+    return {"content": None, "tool_calls": [{"index": 0, "id": call_id, "type": "function", "function": function}]}
+
+
+def _finish(message: Json) -> str:
+    return "tool_calls" if "tool_calls" in message else "stop"
+
+
+def _events(message: Json) -> list[bytes]:
+    words = re.findall(r"\S+\s*", message["content"] or "")
+    deltas: list[Json] = [{"content": word} for word in words] or [message]
+    deltas[0] = {"role": "assistant", **deltas[0]}
+    chunks: list[Json] = [{"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
+    chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": _finish(message)}]})
+    chunks.append({"choices": [], "usage": _USAGE})
+    lines = [orjson.dumps({**_HEAD, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
+    return [b"data: %b\n\n" % line for line in (*lines, b"[DONE]")]
+
+
+if __name__ == "__main__":
+    mock, app = Mock(), web.Application(client_max_size=2**28)
+    app.add_routes([web.post("/v1/chat/completions", mock.complete), web.post("/v1/reset", mock.reset)])
+    listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", flush=True)
+    web.run_app(app, sock=listener, backlog=4096, print=None, access_log=None, handler_cancellation=True)

@@ -1,0 +1,58 @@
+"""kernel-app, with `speculate` on."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from functools import partial
+from typing import Any
+
+from kernel_app import AgentGroupChat, ChatCompletionAgent, Kernel, OpenAIChatService, Session, Team, events
+from side_by_side import work
+
+ROUTE_CALLS, REVIEW_CALLS, GUESSES = 2, 2 * work.TURNS + 1, True
+
+
+def _alone(url: str, model: str) -> Team:
+    service = OpenAIChatService(model, url, work.KEY)
+    return Team(
+        ChatCompletionAgent(name="Assistant", instructions=work.INSTRUCTIONS, service=service, tools=work.tools())
+    )
+
+
+def _group(url: str, members: Mapping[str, str], **fields: Any) -> Team:
+    from kernel_app_strategies import Moderator
+
+    kernel, service = Kernel(), OpenAIChatService(work.SPEAKER, url, work.KEY)
+    kernel.add_service(OpenAIChatService(work.DECIDER, url, work.KEY))
+    agents = [
+        ChatCompletionAgent(name=name, description=about, instructions=work.instructions(name), service=service)
+        for name, about in members.items()
+    ]
+    return Team(AgentGroupChat(agents, selection_strategy=Moderator(), max_iterations=10, **fields), kernel=kernel)
+
+
+async def _say(talk: Team | Session, text: str) -> str:
+    return (await talk.run(text)).text
+
+
+async def _stream(team: Team, text: str) -> AsyncIterator[str]:
+    async for event in team.session().stream(text):
+        if isinstance(event, events.TextDelta):
+            yield event.text
+
+
+def assistant(url: str, crowded: bool = False) -> Callable[[], work.Say]:
+    team = _alone(url, work.ASSISTANT)
+    return lambda: partial(_say, team.session())
+
+
+def talker(url: str) -> work.Stream:
+    return partial(_stream, _alone(url, work.TALKER))
+
+
+def desk(url: str, speculate: bool = True) -> work.Stream:
+    from kernel_app_strategies import Answered
+
+    return partial(_stream, _group(url, work.DESK, termination_strategy=Answered(), speculate=speculate))
+
+
+def studio(url: str, speculate: bool = True) -> work.Say:
+    return partial(_say, _group(url, work.STUDIO, speculate=speculate))
