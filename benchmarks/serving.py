@@ -91,6 +91,8 @@ class Load:
     token_ms: list[float] = field(default_factory=list)
     errors: Counter[str] = field(default_factory=Counter)
     memory_mb: list[float] = field(default_factory=list)
+    work: list[tuple[float, int]] = field(default_factory=list)
+    """The server's processor seconds and the tokens received, at each sample."""
     done: int = 0
     open: int = 0
     most_open: int = 0
@@ -132,8 +134,12 @@ async def measure(url: str, streams: int, seconds: float, rate: float, pid: int 
         await asyncio.sleep(ramp)
         for _ in range(SAMPLES if pid else 0):
             await asyncio.sleep(seconds / SAMPLES)
-            ps = await asyncio.create_subprocess_exec("ps", "-o", "rss=", "-p", str(pid), stdout=subprocess.PIPE)
-            load.memory_mb.append(int((await ps.communicate())[0]) / 1024)
+            ps = await asyncio.create_subprocess_exec("ps", "-o", "rss=,time=", "-p", str(pid), stdout=subprocess.PIPE)
+            kilobytes, clock = (await ps.communicate())[0].split()
+            load.memory_mb.append(int(kilobytes) / 1024)
+            load.work.append(
+                (sum(float(it) * 60**n for n, it in enumerate(clock.split(b":")[::-1])), len(load.token_ms))
+            )
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         await asyncio.gather(watch(), *map(client, range(streams)))
@@ -153,6 +159,8 @@ def report(title: str, direct: Load, served: Load) -> None:
             print(f"  {f'{name}, p{percent}':<24}{before:8.1f}{after:8.1f}{after - before:8.1f}")
     if served.memory_mb:
         print("  server memory over the run, MB:", " ".join(f"{it:.0f}" for it in served.memory_mb))
+        seconds, tokens = (last - first for first, last in zip(served.work[0], served.work[-1], strict=True))
+        print(f"  server processor time for each token: {seconds / tokens * 1e6:.0f} microseconds")
 
 
 def main() -> None:

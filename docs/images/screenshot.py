@@ -6,7 +6,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-MESSAGES = ("Write a slogan for our new coffee", "What is on my calendar tomorrow?")
+MESSAGES = ("What is on my calendar tomorrow?", "Write a slogan for our new coffee")
 
 with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
@@ -17,4 +17,7 @@ with sync_playwright() as playwright:
         page.keyboard.press("Enter")
         expect(page.locator(".turn > summary .meta:not(:empty)")).to_have_count(number, timeout=600_000)
     expect(page.locator("#sessions .running")).to_have_count(0)
+    for turn in page.locator(".turn > summary").all():  # Show the first run's steps, which include a tool call.
+        turn.click()
+    page.get_by_placeholder("Message office").click()
     page.screenshot(path=Path(__file__).with_name("page.png"), animations="disabled")

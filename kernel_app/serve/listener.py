@@ -1,5 +1,6 @@
 """Running the application on uvicorn."""
 
+import gc
 import signal
 import socket
 from collections.abc import Iterator
@@ -42,6 +43,7 @@ async def run_server(app: TeamApp, bound: socket.socket) -> None:
             await super().shutdown(sockets)
 
     _allow_many_connections()
+    gc.freeze()  # Otherwise each full collection walks all that was imported, and every stream waits for it.
     for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again, before our stores would be closed.
         signal.signal(number, lambda *_: None)
     config = uvicorn.Config(

@@ -52,10 +52,14 @@ export async function request(method, path, body) {
 
 /** The events of one connection. This is not an EventSource, because that cannot send a token. */
 export async function* events(id, after, signal) {
-  const response = await send(`sessions/${id}/events`, { signal, cache: "no-store", headers: { "Last-Event-ID": after } });
+  const response = await send(`sessions/${id}/events`, {
+    signal,
+    cache: "no-store",
+    headers: { "Last-Event-ID": after },
+  });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let read; !(read = await reader.read()).done; ) {
+  for (let read; !(read = await reader.read()).done;) {
     const lines = (rest + read.value).split("\n");
     rest = lines.pop();
     for (const line of lines.filter((it) => it.startsWith("data: "))) {

@@ -23,7 +23,8 @@ export class Chat {
     else if (event.type === "text_delta" && spoken) this.#write(event);
     else if (event.type === "message" && spoken) this.#finish(event);
     else if (event.type === "approval_needed") this.#ask(event);
-    else if (event.type === "approval_decided") this.#settle(event.id, event.approved ? "Approved" : "Denied", event.reason);
+    else if (event.type === "approval_decided")
+      this.#settle(event.id, event.approved ? "Approved" : "Denied", event.reason);
     else if (event.type === "tool_result") this.#settle(event.id, "Not run");
     else if (event.type === "run_ended") this.#end(event);
     else if (event.type === "tool_call" && spoken && !isControl(event)) {
@@ -91,7 +92,11 @@ export class Chat {
     ]);
     const card = h(
       "article.approval.waiting",
-      h("header", h("span", h("b", call.agent), " asks to run ", h("code", call.function)), h("span.tag", "Needs approval")),
+      h(
+        "header",
+        h("span", h("b", call.agent), " asks to run ", h("code", call.function)),
+        h("span.tag", "Needs approval"),
+      ),
       rows.length ? h("dl", rows) : h("p", "It takes no arguments."),
       h(
         "fieldset",
@@ -118,7 +123,12 @@ export class Chat {
     this.dropDrafts();
     if (["completed", "awaiting_approval"].includes(event.reason)) return;
     const detail = event.error ?? event.detail;
-    this.#notice = h(`p.notice.${event.reason}`, { "data-run": event.run }, h("b", STATUS[event.reason]), detail && ` · ${detail}`);
+    this.#notice = h(
+      `p.notice.${event.reason}`,
+      { "data-run": event.run },
+      h("b", STATUS[event.reason]),
+      detail && ` · ${detail}`,
+    );
     this.element.append(this.#notice);
   }
 }

@@ -51,7 +51,10 @@ export class Conversation {
       if (answer.status) this.#set({ status: answer.status });
       return true;
     } catch (error) {
-      this.#set({ status: before, problem: error instanceof Refused ? error.message : "The server cannot be reached." });
+      this.#set({
+        status: before,
+        problem: error instanceof Refused ? error.message : "The server cannot be reached.",
+      });
       return false;
     }
   }

@@ -89,7 +89,7 @@ function quote(source, depth) {
 function list(source, depth) {
   const start = source.peek().match(ITEM)[2];
   const items = [];
-  for (let item; (item = source.peek()?.match(ITEM)) && !item[2] === !start; ) {
+  for (let item; (item = source.peek()?.match(ITEM)) && !item[2] === !start;) {
     const first = source.next().slice(item[0].length);
     const rest = source.takeWhile((line) => !line.trim() || line.search(/\S/) >= item[1].length + 2);
     items.push(h("li", blocks([first, ...rest.map((line) => outdent(line, item[0].length))], depth + 1)));
@@ -98,10 +98,19 @@ function list(source, depth) {
 }
 
 function table(source) {
-  const cells = (line) => line.trim().replace(/^\||(?<!\\)\|$/g, "").split(/(?<!\\)\|/).map((it) => it.trim());
+  const cells = (line) =>
+    line
+      .trim()
+      .replace(/^\||(?<!\\)\|$/g, "")
+      .split(/(?<!\\)\|/)
+      .map((it) => it.trim());
   const head = source.next();
   const sides = cells(source.next()).map((it) => (it.endsWith(":") ? (it.startsWith(":") ? ".center" : ".right") : ""));
-  const row = (tag, line) => h("tr", cells(line).map((cell, n) => h(tag + (sides[n] ?? ""), spans(cell))));
+  const row = (tag, line) =>
+    h(
+      "tr",
+      cells(line).map((cell, n) => h(tag + (sides[n] ?? ""), spans(cell))),
+    );
   const body = source.takeWhile((line) => line.includes("|")).map((line) => row("td", line));
   return h("table", h("thead", row("th", head)), h("tbody", body));
 }
@@ -113,7 +122,10 @@ function spans(text, depth = 0) {
   const nodes = [];
   let end = 0;
   for (const match of text.matchAll(SPAN)) {
-    nodes.push(text.slice(end, match.index), span(match.groups, (inner) => spans(inner, depth + 1)));
+    nodes.push(
+      text.slice(end, match.index),
+      span(match.groups, (inner) => spans(inner, depth + 1)),
+    );
     end = match.index + match[0].length;
   }
   return [...nodes, text.slice(end)];

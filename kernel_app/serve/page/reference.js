@@ -16,8 +16,16 @@ function typeOf(schema = {}) {
 
 function table(heading, fields) {
   const row = ({ name, required, schema, description = "" }) =>
-    h("tr", h("td", h("code", name), required && h("small", " required")), h("td", typeOf(schema)), h("td", markdown(description)));
-  const head = h("tr", [heading, "Type", "Notes"].map((text) => h("th", text)));
+    h(
+      "tr",
+      h("td", h("code", name), required && h("small", " required")),
+      h("td", typeOf(schema)),
+      h("td", markdown(description)),
+    );
+  const head = h(
+    "tr",
+    [heading, "Type", "Notes"].map((text) => h("th", text)),
+  );
   return fields.length > 0 && h("table", h("thead", head), h("tbody", fields.map(row)));
 }
 
@@ -28,13 +36,21 @@ function operation(path, method, { description = "", parameters = [], requestBod
     "section",
     h("h3", h("span.tag", method.toUpperCase()), " ", h("code", path)),
     markdown(description.replaceAll("\n", " ")),
-    table("Parameter", parameters.filter((it) => it.in !== "path")),
+    table(
+      "Parameter",
+      parameters.filter((it) => it.in !== "path"),
+    ),
     h("ul", requestBody && h("li", "Body: ", body(requestBody)), answers),
   );
 }
 
 function shape(name, { properties = {}, required = [] }) {
-  const fields = Object.entries(properties).map(([key, schema]) => ({ ...schema, name: key, schema, required: required.includes(key) }));
+  const fields = Object.entries(properties).map(([key, schema]) => ({
+    ...schema,
+    name: key,
+    schema,
+    required: required.includes(key),
+  }));
   return h("section", { id: name }, h("h3", name), table("Field", fields));
 }
 

@@ -24,7 +24,8 @@ export class SessionList {
     const more = () => again((this.#limit = Math.min(1000, this.#limit + PAGE)));
     const focused = this.element.querySelector("a:focus")?.hash;
     this.element.replaceChildren(...sessions.map((session) => this.#row(session, current, again)));
-    if (sessions.length === this.#limit) this.element.append(h("li", h("button.quiet", { onclick: more }, "Show older")));
+    if (sessions.length === this.#limit)
+      this.element.append(h("li", h("button.quiet", { onclick: more }, "Show older")));
     [...this.element.querySelectorAll("a")].find((link) => link.hash === focused)?.focus();
   }
 
@@ -38,7 +39,12 @@ export class SessionList {
     const status = STATUS[session.status] && h(`span.${session.status}`, ` · ${STATUS[session.status]}`);
     return h(
       "li",
-      h("a", { href: `#${session.id}`, "aria-current": session.id === current }, h("span", title), h("small", when(session.updated), status)),
+      h(
+        "a",
+        { href: `#${session.id}`, "aria-current": session.id === current },
+        h("span", title),
+        h("small", when(session.updated), status),
+      ),
       h("button.quiet.delete", { onclick: remove, "aria-label": `Delete ${title}`, title: "Delete" }, "×"),
     );
   }

@@ -84,7 +84,12 @@ export class Timeline {
         if (this.#run.calls.has(event.id)) this.#run.calls.get(event.id).since = event.time;
         return step(event.approved ? "done" : "failed", event.approved ? "Approved" : "Denied", "", event.reason);
       case "state":
-        return step("state", [h("code", event.key), event.deleted ? " is deleted" : " is set"], "", !event.deleted && value("=", event.value));
+        return step(
+          "state",
+          [h("code", event.key), event.deleted ? " is deleted" : " is set"],
+          "",
+          !event.deleted && value("=", event.value),
+        );
       case "summary":
         return step("state", `${count(event.covers, "message")} summarized`, "", value("=", event.summary));
       case "run_ended":
@@ -94,7 +99,15 @@ export class Timeline {
 
   #call(event) {
     const given = Object.keys(event.arguments).length > 0 && value("in", event.arguments);
-    const node = step("tool", h("code", event.function.split(/(?<=\.)/).map((part) => [part, h("wbr")])), "…", given);
+    const node = step(
+      "tool",
+      h(
+        "code",
+        event.function.split(/(?<=\.)/).map((part) => [part, h("wbr")]),
+      ),
+      "…",
+      given,
+    );
     this.#run.calls.set(event.id, { step: node, since: event.time });
     return node;
   }
@@ -114,7 +127,12 @@ export class Timeline {
     const tokens = count(usage.input_tokens + usage.output_tokens, "token");
     run.totals.textContent = `${duration(run.seconds)} · ${count(usage.model_calls, "model call")} · ${tokens}`;
     if (reason === "awaiting_approval") return;
-    return step({ completed: "done", error: "failed" }[reason] ?? "wait", STATUS[reason] ?? "Completed", "", error ?? detail);
+    return step(
+      { completed: "done", error: "failed" }[reason] ?? "wait",
+      STATUS[reason] ?? "Completed",
+      "",
+      error ?? detail,
+    );
   }
 }
 

@@ -59,7 +59,15 @@ export class Tree {
       h("span.facts", node.facts.join(" · ")),
     );
     this.#rows.push([node.name, row]);
-    return h("li", row, node.children.length > 0 && h("ul", node.children.map((child) => this.#draw(child))));
+    return h(
+      "li",
+      row,
+      node.children.length > 0 &&
+        h(
+          "ul",
+          node.children.map((child) => this.#draw(child)),
+        ),
+    );
   }
 
   // No event marks the start of a turn in a sequence or a branch, so the tree's own order supplies it.
