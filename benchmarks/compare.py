@@ -102,7 +102,7 @@ def measure(python: Path, framework: str, work: str, url: str) -> Figures:
     print(f"{work}: {framework}", file=sys.stderr)
     try:
         if work == "start":
-            return {"start": median([start_up(python, framework, url) for _ in range(6)][1:])}
+            return {"start": median([start_up(python, framework, url) for _ in range(4)][1:])}
         return in_process(python, framework, work, url)
     except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
         print(error, str(error.stderr or "")[-3000:], sep="\n", file=sys.stderr)

@@ -69,9 +69,9 @@ async def cpu(framework: Framework, url: str) -> Figures:
     await first_turn()
     await long_stream()
     kinds: dict[str, tuple[int, Callable[[], Awaitable[float]]]] = {
-        "turn": (7, partial(batch, first_turn, 20, 2)),
+        "turn": (5, partial(batch, first_turn, 20, 2)),
         "history": (3, after_history),
-        "stream": (5, partial(batch, long_stream, 2, 1)),
+        "stream": (3, partial(batch, long_stream, 2, 1)),
     }
     return {name: median([await one() for _ in range(batches)]) for name, (batches, one) in kinds.items()}
 
