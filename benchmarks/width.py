@@ -118,7 +118,9 @@ async def served(files: Sequence[Path], store: str) -> AsyncIterator[aiohttp.Cli
             while not (address := re.search(r"serving .* at (\S+) ", log.read_text())):
                 check(server.poll() and log.read_text(), None)
                 await asyncio.sleep(0.1)
-            async with aiohttp.ClientSession(address[1], connector=aiohttp.TCPConnector(limit=0)) as http:
+            # The server drops idle connections, and one that is reused at that moment fails its request.
+            connector = aiohttp.TCPConnector(limit=0, force_close=True)
+            async with aiohttp.ClientSession(address[1], connector=connector) as http:
                 yield http
         finally:
             server.terminate()
