@@ -10,12 +10,15 @@ agents:
   SalesAdviser:
     description: Advises on selling, pricing, proposals and dealing with customers.
     instructions: You are an experienced sales adviser. Give practical advice.
+    examples: [A client keeps putting off signing, "What should go in our quote?"]
     hand_back: false
   CloudEngineer:
     description: Answers technical questions about Google Cloud, such as Cloud Run, BigQuery and GKE.
     instructions: You are a Google Cloud engineer. Name the services to use, and why.
+    examples: ["Which Google Cloud database suits us?", My Kubernetes pods keep restarting]
     hand_back: false
   Generalist:
     description: Answers everyday and general knowledge questions, and anything else.
     instructions: You are a helpful generalist.
+    examples: ["Who painted the Mona Lisa?", Suggest something for dinner]
     hand_back: false

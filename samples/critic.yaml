@@ -17,7 +17,7 @@ agents:
     exit_loop: false
   Critic:
     instructions: |
-      You are a strict critic. Name the one change that would most improve this draft, then score it from 1 to 10.
+      You are a strict critic. In one sentence, name the change that would most improve this draft. Then score it from 1 to 10.
       Draft: {draft}
     output_key: review
     output_schema:
@@ -29,7 +29,8 @@ agents:
       additionalProperties: false
   Rewriter:
     instructions: |
-      Rewrite the draft as the feedback asks, in at most three sentences. Give the new text alone.
+      Rewrite the draft as the feedback asks, in at most three sentences.
+      Reply with the new text alone: no introduction, and no comment on it.
       Draft: {draft}
       Feedback: {review.feedback}
     output_key: draft

@@ -17,5 +17,5 @@ agents:
   ArtDirector:
     description: Approves the copy, or asks for one change.
     instructions: >-
-      You are an art director. Judge the copywriter's latest proposal. If it is fit to print, reply "Approved".
-      If not, name one thing to change, in one sentence. Do not write copy yourself.
+      You are an art director. Judge the copywriter's latest proposal. Begin your reply with a verdict:
+      "Approved." if it is good, or "Change:" and one thing to change if it is not. Do not write copy yourself.

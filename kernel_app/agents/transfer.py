@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kernel_app.agents.chat import ChatCompletionAgent
 
 TRANSFER = "transfer_to_agent"
+_EXAMPLES = 2
 _SPARE_HOPS = 4
 """Transfers allowed beyond those that it takes to reach the deepest agent."""
 
@@ -64,7 +65,7 @@ class _Holder(Selection):
 
 
 def transfer_tool(targets: Sequence[Agent]) -> Tool:
-    listing = "\n".join(f"- {it.name}: {it.description}" if it.description else f"- {it.name}" for it in targets)
+    listing = "\n".join(line for target in targets for line in _introduction(target))
     name = {"type": "string", "enum": [target.name for target in targets]}
     return Tool.from_schema(
         TRANSFER,
@@ -73,6 +74,12 @@ def transfer_tool(targets: Sequence[Agent]) -> Tool:
         _transfer,
         idempotent=True,
     )
+
+
+def _introduction(agent: Agent) -> list[str]:
+    about = " ".join((agent.description or "").split())
+    examples = [f"  For example: {' '.join(text.split())}" for text in agent.examples[:_EXAMPLES]]
+    return [f"- {agent.name}: {about}" if about else f"- {agent.name}", *examples]
 
 
 async def _transfer(arguments: Mapping[str, Any], run: Run | None) -> str:

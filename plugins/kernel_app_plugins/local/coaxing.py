@@ -1,19 +1,19 @@
 """Gets real calls, choices and JSON out of a small model, by asking it one constrained thing at a time."""
 
 import json
-import re
 import secrets
 from dataclasses import dataclass, replace
 
 from kernel_app import Call, ChatService, ModelError, ModelReply, ModelRequest, OnText
 from kernel_app_plugins.local import grammars
+from kernel_app_plugins.local.days import with_dates_held
 from kernel_app_plugins.local.signals import signal_for
 from kernel_app_plugins.local.views import for_answering, for_calling, split_turn
 
 _OPENING = "<tool_call>"
 """How the default model was trained to start its calls."""
 _CALL_TOKENS = 1024
-_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
+_APOLOGY = "Sorry, I could not"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,8 @@ class Coaxed:
         if self.takes_tools:
             return await self._native(request, on_text)
         if request.tool_choice == "required":
-            return await self._call(request, _OPENING)
+            only_transfer = [tool.name for tool in request.tools] == ["transfer_to_agent"]
+            return await (self._maybe_call(request) if only_transfer else self._call(request, _OPENING))
         # After a result this model only repeats its call, so the turn's one call is followed by the answer.
         tried = ModelReply() if split_turn(request.messages)[1] else await self._maybe_call(request)
         return tried if tried.calls else _after(tried, await self._answer(request, on_text))
@@ -59,13 +60,14 @@ class Coaxed:
             plain = _constrained(plain, grammars.one_of(request.choices))
         elif request.schema is not None:
             plain = _constrained(plain, grammars.fitting(request.schema))
+        elif not self.takes_tools and _only_errors(request):
+            plain = _constrained(plain, grammars.sentence_starting(_APOLOGY))
         return await self.model.complete(plain, on_text)
 
     async def _call(self, request: ModelRequest, opening: str) -> ModelReply:
         required = request.tool_choice == "required"
-        grammar = grammars.call_to(
-            request.tools, opening=opening, optional=not required, dates_in_words=not _knows_the_year(request)
-        )
+        tools = [replace(it, parameters=with_dates_held(it.parameters, request.messages)) for it in request.tools]
+        grammar = grammars.call_to(tools, opening=opening, optional=not required)
         # The agent's own limit and stop words are meant for its answer, and would cut a call short.
         settings = {**request.settings, "max_tokens": _CALL_TOKENS, "stop": []}
         asking = ModelRequest(for_calling(request.messages, request.tools, opening), settings=settings)
@@ -83,11 +85,10 @@ def _new_call(name: str, arguments: object) -> Call:
     return Call(f"call_{secrets.token_hex(8)}", name, json.dumps(arguments, ensure_ascii=False))
 
 
-def _knows_the_year(request: ModelRequest) -> bool:
-    """Whether the instructions, or anything since the user last spoke, name one."""
-    messages = request.messages
-    asked = max((index for index, message in enumerate(messages) if message.from_user), default=0)
-    return any(_YEAR.search(it.text) for index, it in enumerate(messages) if index >= asked or it.role == "system")
+def _only_errors(request: ModelRequest) -> bool:
+    """True if all of this turn's calls failed, after which this model would make the result up."""
+    results = [message.text for message in split_turn(request.messages)[1] if message.answers]
+    return bool(results) and all(result.startswith("Error: ") for result in results)
 
 
 def _constrained(request: ModelRequest, grammar: str) -> ModelRequest:

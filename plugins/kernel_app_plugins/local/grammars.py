@@ -1,14 +1,12 @@
 """Grammars that leave a model no way to write anything but what was asked for, in llguidance's Lark dialect."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernel_app import ToolSpec
 
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
-_ABOUT_A_DATE = re.compile(r"(?<![a-z])date(?![a-z])", re.IGNORECASE)
 
 
 def one_of(choices: Sequence[str]) -> str:
@@ -19,7 +17,11 @@ def fitting(schema: Mapping[str, Any]) -> str:
     return _grammar(f"start: {_json(schema)}")
 
 
-def call_to(tools: Sequence[ToolSpec], *, opening: str, optional: bool, dates_in_words: bool) -> str:
+def sentence_starting(opening: str) -> str:
+    return _grammar(f'start: {_literal(opening)} /[^\\n.]{{1,200}}/ "."')
+
+
+def call_to(tools: Sequence[ToolSpec], *, opening: str, optional: bool) -> str:
     """`opening`, then a JSON list of one call: allowed more, a small model adds calls that nobody asked for.
 
     If `optional`, the list may be empty, or give way to the first word of some prose.
@@ -28,18 +30,9 @@ def call_to(tools: Sequence[ToolSpec], *, opening: str, optional: bool, dates_in
     rules = [f"start: {start}", f"call: {' | '.join(f'tool{index}' for index in range(len(tools)))}"]
     for index, tool in enumerate(tools):
         head = _literal(f'{{"name": {_literal(tool.name)}, "arguments": ')
-        rules.append(f'tool{index}: {head} {_json(_arguments(tool.parameters, dates_in_words))} "}}"')
+        arguments = _json({"additionalProperties": False, "properties": {}, **tool.parameters, "type": "object"})
+        rules.append(f'tool{index}: {head} {arguments} "}}"')
     return _grammar(*rules)
-
-
-def _arguments(schema: Mapping[str, Any], dates_in_words: bool) -> dict[str, Any]:
-    """A model that was told no year makes one up. Kept from starting with a digit, it passes on "tomorrow"."""
-    properties = dict(schema.get("properties", {}))
-    for name, it in properties.items():
-        free_text = dates_in_words and isinstance(it, Mapping) and not it.keys() & {"enum", "format", "pattern"}
-        if free_text and _ABOUT_A_DATE.search(f"{name} {it.get('description', '')}"):
-            properties[name] = {**it, "pattern": "^[^0-9].{0,60}$"}
-    return {"additionalProperties": False, **schema, "type": "object", "properties": properties}
 
 
 def _grammar(*rules: str) -> str:

@@ -72,11 +72,37 @@ async def test_a_later_call_extends_the_earlier_prompt(ask, scripted):
     assert second.messages[:-1] == [*first.messages, {"role": "assistant", "content": "<tool_call>" + WRITTEN}]
 
 
-@pytest.mark.parametrize(("text", "in_words"), [("Rain tomorrow?", True), ("Rain on 2030-01-04?", False)])
-async def test_a_date_may_be_in_digits_only_when_the_year_was_given(ask, scripted, text, in_words):
+@pytest.mark.parametrize(
+    ("text", "allowed", "barred"),
+    [
+        ("Rain on Tuesday?", '"Tuesday"', "pattern"),
+        ("And the day after tomorrow?", '"the day after tomorrow"', '"tomorrow"'),
+        ("明天會下雨嗎", json.dumps("明天"), "pattern"),
+        ("Will the sun shine?", "[^0-9]", "enum"),
+        ("Rain on 2030-01-04?", '"date": {"type": "string"}', "pattern"),
+    ],
+)
+async def test_a_date_is_held_to_the_words_of_the_request(ask, scripted, text, allowed, barred):
     scripted.play("<tool_call>" + WRITTEN)
     await ask([Message("user", text)], [WEATHER], "required")
-    assert ("[^0-9]" in scripted.requests[0].body["grammar"]) is in_words
+    grammar = scripted.requests[0].body["grammar"]
+    assert (allowed in grammar, barred in grammar) == (True, False)
+
+
+async def test_after_a_failed_call_the_reply_must_be_an_apology(ask, scripted):
+    made = Call("1", "Weather-Get", "{}")
+    scripted.play("Sorry, I could not look.")
+    await ask(
+        [QUESTION, Message("assistant", "", calls=(made,)), Message("tool", "Error: down", answers=made)], [WEATHER]
+    )
+    assert "Sorry, I could not" in scripted.requests[0].body["grammar"]
+
+
+async def test_a_required_transfer_is_a_choice_with_the_examples_as_turns(ask, scripted):
+    scripted.play("Boss")
+    transfer = ToolSpec(TRANSFER.name, f"{TRANSFER.description}\n  For example: I quit", TRANSFER.parameters)
+    assert (await ask([QUESTION], [transfer], "required")).calls == [("transfer_to_agent", {"agent_name": "Boss"})]
+    assert [it["content"] for it in scripted.requests[0].messages[1:]] == ["I quit", "Boss", QUESTION.text]
 
 
 async def test_a_specialist_hands_back_only_when_it_names_another_agent(ask, scripted):
