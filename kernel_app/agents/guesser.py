@@ -8,6 +8,14 @@ from collections.abc import Sequence
 from kernel_app.agents.agent import Agent
 
 _WORD = re.compile(r"[^\W\u2e80-\u9fff]+|[\u2e80-\u9fff]")
+_FILLER = frozenset(
+    re.findall(
+        r"\w+",
+        "a an the and or of to in on at for from with by about as up is are am was be been do does did has have "
+        "can could will would i me my we us our you your it its this that what which who how s please need want",
+    )
+)
+"""With a few words known of each agent, one of these would outweigh a word that says something."""
 _MAX_WORDS = 5000
 _WINDOW, _MIN_HITS = 6, 2
 END = ""
@@ -57,4 +65,4 @@ class Guesser:
 
 def _words(text: str) -> set[str]:
     """Five letters of each word stand in for its stem."""
-    return {word[:5] for word in _WORD.findall(text[:2000].casefold())}
+    return {word.removesuffix("s")[:5] for word in _WORD.findall(text[:2000].casefold()) if word not in _FILLER}
