@@ -51,7 +51,11 @@ class Event:
 
     def to_dict(self) -> dict[str, Any]:
         """The event as JSON data: what `--json` prints and the store keeps."""
-        data = {"type": self.type, **asdict(self)}
+        data = {"type": self.type, **{name: getattr(self, name) for name in _FIELDS[self.type]}}
+        if "usage" in data:
+            data["usage"] = asdict(data["usage"])
+        if "calls" in data:
+            data["calls"] = [asdict(call) for call in data["calls"]]
         if self.seq is None:
             del data["seq"]
         return data
@@ -271,10 +275,11 @@ class RunEnded(Event):
 
 
 _TYPES = {
-    kind.type: kind
-    for kind in list(globals().values())
-    if Event in getattr(kind, "__mro__", ()) and "type" in vars(kind)
+    it.type: it
+    for it in list(globals().values())
+    if isinstance(it, type) and issubclass(it, Event) and "type" in vars(it)
 }
+_FIELDS = {name: [item.name for item in fields(kind)] for name, kind in _TYPES.items()}
 _NESTED: Mapping[str, Any] = {
     "path": tuple,
     "loop": tuple,
@@ -287,7 +292,7 @@ _NESTED: Mapping[str, Any] = {
 def event_from_dict(data: Mapping[str, Any]) -> Event:
     """The inverse of `Event.to_dict`."""
     kind = _TYPES[data["type"]]
-    values = {item.name: data[item.name] for item in fields(kind) if item.name in data}
+    values = {name: data[name] for name in _FIELDS[kind.type] if name in data}
     for name in _NESTED.keys() & values.keys():
         values[name] = _NESTED[name](values[name])
     event: Event = kind(**values)

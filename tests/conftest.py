@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import sys
@@ -60,8 +61,10 @@ def command(monkeypatch, capsys):
 
     def run(*words):
         monkeypatch.setattr(sys, "argv", ["kernel-app", *map(str, words)])
+        thresholds = gc.get_threshold()
         with pytest.raises(SystemExit) as stopped:
             main()
+        gc.set_threshold(*thresholds)
         out, err = capsys.readouterr()
         return SimpleNamespace(code=stopped.value.code, out=out, err=err)
 

@@ -1,5 +1,7 @@
 """The `kernel-app` command. Its modules import Semantic Kernel only inside the commands that need it."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -29,6 +31,9 @@ _COMMANDS: dict[str, Callable[..., Any] | typer.Typer] = {
 
 def main() -> None:
     """Exit codes: 0 ended, 1 failed or over budget, 2 bad usage or file, 3 waiting for approval."""
+    # The process is ours. Collecting garbage among Semantic Kernel's imports, and again at exit, takes a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         _app(next((word for word in sys.argv[1:] if not word.startswith("-")), None))()
     except KernelAppError as error:
