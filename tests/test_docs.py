@@ -37,6 +37,7 @@ def obliging(request):
         "OfficePlugin-GetSchedule": {"date": "tomorrow"},
         "Rooms-Book": {"day": "2027-01-04", "seats": 4},
         "refund": {"order": 7},
+        "shop-stock": {"item": "tea"},
         "Translator": {"request": "The lift is out of order"},
         "transfer_to_agent": {"agent_name": "Billing"},
     }
@@ -52,6 +53,8 @@ def _as_a_reader_would(scripted, monkeypatch, tmp_path):
         monkeypatch.setenv(f"OPENAI_{name}", value)
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "samples/office.ics", tmp_path)
+    [shop] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/getting-started.md").read_text("utf-8"), re.S)
+    (tmp_path / "shop.py").write_text(shop, "utf-8")
 
 
 @pytest.fixture
