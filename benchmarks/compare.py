@@ -42,6 +42,8 @@ class Work:
     title: str
     frameworks: Sequence[str]
     rows: dict[str, str]
+    rounds: int = 1
+    """With more, the frameworks take turns and each one's lowest figure counts, since a neighbour only ever adds."""
 
 
 WORKS = {
@@ -58,6 +60,7 @@ WORKS = {
             "history": "the same after 200 messages (ms)",
             "stream": "a stream of 1,000 chunks (ms)",
         },
+        rounds=3,
     ),
     "sessions": Work(
         "1,000 sessions at once, each one tool call and the answer, at 300 ms a model call, all on aiohttp",
@@ -109,6 +112,10 @@ def measure(python: Path, framework: str, work: str, url: str) -> Figures:
         return {}
 
 
+def lowest(rounds: Sequence[Figures]) -> Figures:
+    return {key: min(figures[key] for figures in rounds) for key in rounds[0]} if all(rounds) else {}
+
+
 def row(key: str, figures: dict[str, Figures]) -> list[str]:
     values = {name: it[key] for name, it in figures.items() if it}
     cells = [f"{values[name]:,.{1 if values[name] < 100 else 0}f}" if name in values else "failed" for name in figures]
@@ -133,7 +140,8 @@ def main() -> None:
     failed = False
     with mock_server() as url:
         for name in filter(plan.get, plan):
-            figures = {framework: measure(pythons[framework], framework, name, url) for framework in plan[name]}
+            rounds = [{it: measure(pythons[it], it, name, url) for it in plan[name]} for _ in range(WORKS[name].rounds)]
+            figures = {framework: lowest([each[framework] for each in rounds]) for framework in plan[name]}
             failed = failed or not all(figures.values())
             header = ["Work", *(HEADINGS.get(it, it) for it in figures), "kernel-app ÷ best peer"]
             rows = [[label, *row(key, figures)] for key, label in WORKS[name].rows.items()]

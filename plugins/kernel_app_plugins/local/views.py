@@ -47,20 +47,20 @@ def for_calling(messages: Sequence[Message], tools: Sequence[ToolSpec], opening:
 
 
 def for_answering(messages: Sequence[Message]) -> list[Message]:
-    """The conversation without calls. Fresh results come as plain lines, and displace turns built on older ones."""
+    """The conversation without calls. Fresh results come as plain lines, and displace all before the request."""
     heard, turn = split_turn(messages)
+    said = [message for message in heard if not (message.calls or message.answers)]
     results = [f"{_heading(it.answers)}\n{readable(it.text)}" for it in turn if it.answers]
-    view: list[Message] = []
-    for index, message in enumerate(heard):
-        if results and message.calls:
-            view = [kept for kept in view if kept.role == "system"]
-        elif not (message.calls or message.answers or (results and index and heard[index - 1].answers)):
-            view.append(message)
     if not results:
-        return view
-    asked = next((message for message in reversed(heard) if message.from_user), Message("user", "Continue."))
-    question = Message("user", _ANSWERING.format(results="\n\n".join(results), request=asked.text))
-    return [*(message for message in view if message is not asked), question]
+        return said
+    asked = max((index for index, message in enumerate(said) if message.from_user), default=None)
+    request, since = ("Continue.", []) if asked is None else (said[asked].text, said[asked + 1 :])
+    question = Message("user", _ANSWERING.format(results="\n\n".join(results), request=request))
+    return [
+        *(message for message in said if message.role == "system"),
+        *(it for it in since if it.role == "user"),
+        question,
+    ]
 
 
 def _parameters(tool: ToolSpec) -> dict[str, Any]:
