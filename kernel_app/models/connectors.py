@@ -10,10 +10,10 @@ from semantic_kernel.connectors.ai.function_call_choice_configuration import Fun
 from semantic_kernel.contents import ChatHistory, ChatMessageContent, FunctionCallContent
 from semantic_kernel.functions import KernelFunctionMetadata, KernelParameterMetadata
 
-from kernel_app.errors import KernelAppError, ModelError
+from kernel_app.errors import KernelAppError
 from kernel_app.models.contents import call_of, to_content
 from kernel_app.models.messages import Message, well_formed
-from kernel_app.models.openai_wire import CallAssembler, message_of
+from kernel_app.models.openai_wire import CallAssembler, error_for, message_of
 from kernel_app.models.request import JsonSchema, ModelReply, ModelRequest, OnText, ToolSpec
 from kernel_app.models.service import ChatService
 from kernel_app.models.turns import alternating
@@ -40,7 +40,7 @@ async def complete(service: ChatCompletionClientBase, request: ModelRequest, on_
         cause = error.__cause__ or error
         status = getattr(cause, "status_code", None)
         said = "the key was refused" if status in (401, 403) else message_of(cause)[:500] or type(cause).__name__
-        raise ModelError(f'model "{service.ai_model_id}": {said}', status) from error
+        raise error_for(status, f'model "{service.ai_model_id}": {said}') from error
     return reply.finish()
 
 

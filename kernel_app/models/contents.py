@@ -38,16 +38,18 @@ def to_content(message: Message) -> ChatMessageContent:
 def from_contents(contents: Iterable[ChatMessageContent]) -> list[Message]:
     """Semantic Kernel's messages as ours. Content that cannot be carried is refused rather than dropped."""
     messages: list[Message] = []
-    asked: dict[str | None, Call] = {}
+    asked: dict[str | None, tuple[str, Call]] = {}
     for content in contents:
         items, name = content.items, content.name or ""
         if other := next((item for item in items if not isinstance(item, _CARRIED)), None):
             raise ConfigError(f"a message can hold text and images, not {type(other).__name__}")
         calls = tuple(call_of(item) for item in items if isinstance(item, FunctionCallContent))
-        asked |= {call.id: call for call in calls}
+        asked |= {call.id: (name, call) for call in calls}
         if content.role == AuthorRole.TOOL:
-            results = (item for item in items if isinstance(item, FunctionResultContent) and item.id in asked)
-            messages += [Message("tool", as_text(jsonable(it.result)), name, answers=asked[it.id]) for it in results]
+            for item in items:
+                if isinstance(item, FunctionResultContent) and item.id in asked:
+                    caller, call = asked[item.id]
+                    messages.append(Message("tool", as_text(jsonable(item.result)), caller, answers=call))
             continue
         role: Any = "system" if content.role == AuthorRole.DEVELOPER else content.role.value
         text = well_formed("\n".join(item.text for item in items if isinstance(item, TextContent)))

@@ -47,7 +47,7 @@ def well_formed(text: str) -> str:
 
 def as_lines(messages: Iterable[Message]) -> str:
     """A conversation as text for a prompt, with one `Speaker: words` entry a message."""
-    return "\n".join(_line(message) for message in messages if message.text)
+    return "\n".join(_line(message) for message in messages if message.text or message.images)
 
 
 def _line(message: Message) -> str:
@@ -55,4 +55,4 @@ def _line(message: Message) -> str:
         return f"{message.answers.name}({message.answers.arguments}) returned: {message.text}"
     if message.role == "user" and message.name:
         return message.text
-    return f"{message.name or message.role.title()}: {message.text}"
+    return f"{message.name or message.role.title()}: {message.text or '[image]'}"

@@ -13,12 +13,11 @@ import httpx2
 import openai
 import orjson
 
-from kernel_app.errors import ConfigError, ModelAuthError, ModelConnectionError, ModelError, ModelRateLimitError
-from kernel_app.models.openai_wire import body_of, extras_of, message_of
+from kernel_app.errors import ConfigError, ModelAuthError, ModelConnectionError
+from kernel_app.models.openai_wire import body_of, error_for, extras_of, message_of
 from kernel_app.models.request import ModelRequest
 
 OPENAI = "https://api.openai.com/v1"
-_ERRORS: Mapping[int, type[ModelError]] = {401: ModelAuthError, 403: ModelAuthError, 429: ModelRateLimitError}
 _HINTS = {401: " Check OPENAI_API_KEY or the model's api_key.", 404: " Check the model's name and the base URL."}
 _TELEMETRY = (
     "Lang",
@@ -33,6 +32,8 @@ _TELEMETRY = (
 )
 _UNSENT = {f"X-Stainless-{name}": openai.omit for name in _TELEMETRY}
 """The client's headers about this machine. No server needs them, and each costs CPU in three libraries."""
+_REASONING = "reasoning_content"
+"""Some servers demand a call's reasoning back, and others refuse it."""
 _STARTS_A_TICK = 8
 """Requests begun in one pass of the event loop. A burst then neither stalls the loop nor needs a connection each."""
 
@@ -57,11 +58,15 @@ class Endpoint:
         timeout: float,
         retries: int,
     ) -> None:
-        if not re.match(r"https?://[^/\s]", url):
-            raise ConfigError(f'the base URL of model "{model}" must start with http:// or https://')
+        try:
+            parts = urlsplit(url.strip())
+            usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ConfigError(f'the base URL of model "{model}" must start with http:// or https://, then HOST[:PORT]')
         if not (key.isascii() and key.isprintable()):
             raise ConfigError(f'the API key of model "{model}" holds a character that no key has; paste it again')
-        parts = urlsplit(url.strip())
         self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
         self._model, self._key, self._settings = model, key, settings
         if parts.username:
@@ -92,18 +97,23 @@ class Endpoint:
         while True:
             if "max_tokens" in self._rejected and "max_tokens" in body:
                 body["max_completion_tokens"] = body.pop("max_tokens")
+            if omitted := _REASONING in self._rejected or _REASONING in dropped:
+                for message in body["messages"]:
+                    message.pop(_REASONING, None)
             try:
                 response = await self._send(orjson.dumps(body | extras, default=dict))
             except openai.APIStatusError as error:
                 said, status = message_of(error.body or error.message), error.status_code
                 if status == 400 and "'max_completion_tokens' instead" in said and "max_tokens" in body:
                     self._rejected.add("max_tokens")
+                elif status in (400, 422) and _REASONING in said and not omitted:
+                    dropped.append(_REASONING)
                 elif blamed := _blame(status, said, extras):
                     dropped.append(blamed)
                     del extras[blamed]
                 else:
                     text = self.complain(f"HTTP {status}: {said}") + _HINTS.get(status, "")
-                    raise _ERRORS.get(status, ModelError)(text, status) from None
+                    raise error_for(status, text) from None
             else:
                 # One agent's odd schema says nothing of what the server makes of others.
                 self._rejected.update(name for name in dropped if not (request.schema and name == "response_format"))

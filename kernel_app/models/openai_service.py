@@ -1,7 +1,9 @@
 """The service for OpenAI and every server that speaks its protocol."""
 
+import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import httpx2
@@ -47,10 +49,12 @@ class OpenAIChatService(ChatService):
         endpoint, reader = self._endpoint, ReplyReader()
         response = await endpoint.post(request)
         try:
-            async for data in response.aiter_bytes():
+            async for data in (body := response.aiter_bytes()):
                 for text in reader.feed(data):
                     if on_text:
                         await on_text(text)
+                if reader.done:
+                    await _drain(body)
             for text in reader.end():
                 if on_text:
                     await on_text(text)
@@ -65,3 +69,11 @@ class OpenAIChatService(ChatService):
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()
+
+
+async def _drain(body: AsyncIterator[bytes]) -> None:
+    """Reading to the end frees the connection for another request. The reply is whole, so a failure is no loss."""
+    with suppress(httpx2.HTTPError, TimeoutError):
+        async with asyncio.timeout(1):
+            async for _ in body:
+                pass

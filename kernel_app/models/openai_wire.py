@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from kernel_app.errors import ModelError
+from kernel_app.errors import ModelAuthError, ModelError, ModelRateLimitError
 from kernel_app.models.messages import Call, Message, as_text
 from kernel_app.models.request import JsonSchema, ModelReply, ModelRequest
 from kernel_app.models.turns import alternating
@@ -126,6 +126,8 @@ class ReplyReader:
         self._finish: str | None = None
         self._usage: dict[str, int] = {}
         self._answered = False
+        self.done = False
+        """True once the server has said that the stream is over."""
 
     def feed(self, data: bytes) -> Iterator[str]:
         """Take the next bytes, and yield the reply's text in them."""
@@ -140,7 +142,9 @@ class ReplyReader:
             if not line.startswith(b"data:"):
                 if not self._answered:
                     self._document.append(line)
-            elif (payload := line[5:].strip()) and payload != b"[DONE]" and (text := self._read(payload)):
+            elif (payload := line[5:].strip()) == b"[DONE]":
+                self.done = True
+            elif payload and (text := self._read(payload)):
                 yield text
 
     def end(self) -> Iterator[str]:
@@ -188,6 +192,11 @@ class ReplyReader:
             function = call.get("function") or {}
             self._calls.add(call.get("index"), call.get("id"), function.get("name"), function.get("arguments"))
         return text
+
+
+def error_for(status: int | None, text: str) -> ModelError:
+    kind = ModelAuthError if status in (401, 403) else ModelRateLimitError if status == 429 else ModelError
+    return kind(text, status)
 
 
 def message_of(error: object) -> str:

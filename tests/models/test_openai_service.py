@@ -1,3 +1,4 @@
+import asyncio
 import json
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import pytest
 
 from kernel_app import (
     ChatCompletionAgent,
+    ConfigError,
     ModelAuthError,
     ModelConnectionError,
     ModelError,
@@ -173,3 +175,37 @@ print(kept.run_sync("1").text, asyncio.run(kept.run("2")).text, asyncio.run(in_a
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=100)
     assert (done.stdout, done.stderr) == ("ok ok ok 6\n", "")
+
+
+async def test_reasoning_is_left_out_for_a_server_that_will_not_take_it_back(scripted):
+    def respond(request):
+        if any("reasoning_content" in message for message in request.messages):
+            return Reply("'messages.1' : property 'reasoning_content' is unsupported", status=400)
+        return "done" if request.last == "a" else Reply(deltas=[{"reasoning": "Hm."}, piece({"text": "a"}, "echo")])
+
+    scripted.respond(respond)
+    service = scripted.service()
+    assert [(await run(service, plugins=[echo])).text for _ in range(2)] == ["done", "done"]
+    assert len(scripted.requests) == 5
+
+
+@pytest.mark.parametrize("hangs_up", [True, False])
+async def test_a_reply_is_whole_at_done_whatever_the_connection_does_next(hangs_up):
+    body = b'data: {"choices": [{"delta": {"content": "all"}, "finish_reason": "stop"}]}\n\ndata: [DONE]\n\n'
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"}")
+        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n" % (len(body), body))
+        await (asyncio.sleep(0.2) if hangs_up else reader.read())
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        service = OpenAIChatService("m", f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1", max_retries=0)
+        assert (await asyncio.wait_for(run(service), 8)).text == "all"
+        await service.aclose()
+
+
+@pytest.mark.parametrize("url", ["localhost:1/v1", "http://[::1/v1", "http://127.0.0.1:port/v1"])
+def test_a_malformed_base_url_is_a_mistake_in_the_settings(url):
+    with pytest.raises(ConfigError, match="base URL"):
+        OpenAIChatService("m", url)
