@@ -80,9 +80,14 @@ class ChatTurn:
 
     async def _ask(self, question: Question) -> ModelReply:
         """Text that may still be refused is not streamed. Text that was shown is kept, even if the call then fails."""
-        run, shown = self.run, list[str]()
+        run, shown, blank = self.run, list[str](), list[str]()
 
         async def show(text: str) -> None:
+            if not shown:  # Many models put blank lines ahead of a call, and no message would follow them.
+                blank.append(text)
+                if not text.strip():
+                    return
+                text = "".join(blank)
             shown.append(text)
             await run.show(text)
 
@@ -106,7 +111,10 @@ class ChatTurn:
         """Run the calls. True if that ends the turn."""
         run = self.run
         text = "" if self._choice == "required" else reply.text
-        results = await run_calls(run, self.toolbox, text, reply.calls, self._rounds)
+        *calls, last = reply.calls
+        if reply.incomplete and not last.arguments.strip():
+            last = replace(last, arguments="{")  # Cut off before its arguments, which is not the same as having none.
+        results = await run_calls(run, self.toolbox, text, [*calls, last], self._rounds)
         self._rounds += 1
         self._called = self._called or any(not result.rejected for result in results)
         self._corrections.clear()

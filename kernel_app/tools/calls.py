@@ -10,11 +10,12 @@ from kernel_app.concurrency import together
 from kernel_app.errors import ResumeError, StoreError, ToolError
 from kernel_app.log.paths import CALL
 from kernel_app.log.transcript import INTERRUPTED
-from kernel_app.models.messages import Call, as_text
+from kernel_app.models.messages import Call, as_text, well_formed
 from kernel_app.runs.limits import Stop
 from kernel_app.runs.run import Run
 from kernel_app.tools.arguments import parse_arguments
 from kernel_app.tools.execution import Place, execute
+from kernel_app.tools.marks import Policy
 from kernel_app.tools.tool import legal_name
 from kernel_app.tools.toolbox import MAX_NAME, Toolbox
 
@@ -76,6 +77,8 @@ class _Call:
             async with asyncio.timeout(tool.policy.timeout) as clock:
                 value, final = await execute(self._offered, arguments, self._inside, self.event, self._place)
         except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and not task.cancelling():  # Its own work was cancelled, not the run.
+                raise ToolError("The function failed (CancelledError).") from None
             if not tool.policy.idempotent:
                 await self._finish(error=INTERRUPTED)
             raise
@@ -121,6 +124,8 @@ class _Call:
     async def _finish(self, **outcome: Any) -> ev.ToolResult:
         """The call's state changes are committed with its result, so a crash leaves both or neither."""
         call = self.event
+        if "error" in outcome:
+            outcome["error"] = _capped(well_formed(outcome["error"]), Policy().max_chars)
         result = ev.ToolResult(call.agent, call.id, call.function, call.arguments, **outcome)
         await self._run.emit(*self._inside.pending(), result)
         return result

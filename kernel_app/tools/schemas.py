@@ -24,9 +24,9 @@ _LOOSE_TYPES = {
     "list": "array",
     "tuple": "array",
 }
-_HOLD_ONE = ("items", "additionalProperties", "not")
+_HOLD_ONE = ("items", "additionalProperties", "propertyNames", "not")
 _HOLD_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
-_HOLD_NAMED = ("properties", "$defs", "definitions")
+_HOLD_NAMED = ("properties", "patternProperties", "$defs", "definitions")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ def _from_model(model: type[BaseModel]) -> Shape:
 
     schema = model.model_json_schema(schema_generator=_Untitled)
     schema.pop("title", None)
-    return Shape(_inlined(schema), check)
+    return Shape(_standard(_inlined(schema)), check)
 
 
 def _from_schema(loose: JsonSchema) -> Shape:

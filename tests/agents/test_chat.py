@@ -169,3 +169,9 @@ async def test_with_no_services_a_model_is_taken_by_its_name(scripted, monkeypat
     scripted.play("ok")
     await ChatCompletionAgent(model="gpt-4.1-mini").session().run("go")
     assert scripted.requests[0].body["model"] == "gpt-4.1-mini"
+
+
+async def test_blank_lines_ahead_of_a_call_are_not_shown_as_the_start_of_a_reply(scripted, chat_agent):
+    scripted.play(calls(call("ping"), text="\n\n"), Reply(deltas=[{"content": it} for it in (" ", "a", " ", "b")]))
+    events = [event async for event in chat_agent(plugins=[ping]).session().stream("go")]
+    assert [it.text for it in events if it.type == "text_delta"] == [" a", " ", "b"]

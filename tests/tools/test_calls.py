@@ -1,8 +1,11 @@
 import asyncio
 import json
+import subprocess
+import sys
 import threading
 from datetime import date, datetime
-from typing import Annotated, Literal
+from enum import StrEnum
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import pytest
 from pydantic import BaseModel, Field
@@ -305,3 +308,104 @@ async def test_every_public_function_set_can_be_offered_and_called(shared_data, 
         result = await chat_agent(plugins=tools).session().run("go")
         assert [(it.function, it.error or it.result) for it in result.events if it.type == "tool_result"] == wanted
         assert '"type": "dict"' not in json.dumps(scripted.requests[-1].body)
+
+
+async def test_a_host_value_that_is_optional_is_hidden_too(use):
+    def whoami(user_id: Annotated[str, Host()] | None = None) -> str | None:
+        return user_id
+
+    assert (await use([whoami], call("whoami", user_id="admin"), values={"user_id": "real"}))[0].result == "real"
+
+
+async def test_typed_dicts_are_parameters_on_every_python(use):
+    class Colour(TypedDict):
+        hex: str
+
+    class Light(TypedDict):
+        on: bool
+        colours: NotRequired[list[Colour]]
+
+    def change(light: Annotated[Light | None, "The new state."]):
+        return light
+
+    given = [{"on": "false"}, {"on": True, "colours": [{}]}]
+    results = await use([change], calls(*(call("change", light=it) for it in given)))
+    assert {it.error or str(it.result) for it in results} == {
+        "{'on': False}",
+        "Invalid arguments. light.colours.0.hex: Field required. Correct them and call again.",
+    }
+
+
+async def test_a_schema_has_no_array_without_items_and_no_dangling_reference(scripted, use):
+    class Size(StrEnum):
+        BIG = "big"
+
+    def place(at: tuple[float, float], counts: dict[Size, int]):
+        return at
+
+    assert (await use([place], call("place", at=[1, 2], counts={"big": 1})))[0].result == [1, 2]
+    schema = scripted.requests[0].body["tools"][0]["function"]["parameters"]
+    assert "items" in schema["properties"]["at"]
+    assert "$ref" not in json.dumps(schema)
+
+
+async def test_a_call_cut_off_before_its_arguments_does_not_run_on_defaults(use):
+    def purge(older_than_days: int = 0):
+        return "purged"
+
+    [result] = await use([purge], Reply(calls=[("purge", "")], finish="length"))
+    assert "cut off" in result.error
+
+
+async def test_an_error_for_the_model_is_capped_and_well_formed(scripted, use):
+    def read():
+        raise ToolError("no file \udcff" + "x" * 100_000)
+
+    await use([read], call("read"))
+    assert scripted.requests[1].last.startswith("Error: no file \ufffd")
+    assert len(scripted.requests[1].last) < 21_000
+
+
+@pytest.mark.parametrize("own", [True, False])
+async def test_the_kernel_that_a_function_is_given_has_a_model(scripted, chat_agent, own):
+    @kernel_function
+    async def translate(kernel: Annotated["Kernel", "The kernel."]) -> str:
+        return str(await kernel.invoke_prompt("Say hello in French."))
+
+    scripted.play(call("translate"), "Bonjour", "done")
+    agent = chat_agent(plugins=[translate], **({} if own else {"service": None}))
+    await Team(agent, kernel=None if own else Kernel(services=[scripted.service()])).run("go")
+    assert scripted.requests[-1].last == "Bonjour"
+
+
+def test_filters_run_in_a_process_where_semantic_kernel_has_invoked_nothing(scripted):
+    scripted.play("A", call("ping"), "done")
+    program = f"""
+from kernel_app import AgentGroupChat, ChatCompletionAgent, Kernel, OpenAIChatService
+from kernel_app_strategies import Answered, Moderator
+def ping():
+    print("ping")
+async def note(context, next):
+    print(type(context).__name__)
+    await next(context)
+kernel = Kernel(services=[OpenAIChatService("m", {scripted.url!r})])
+for kind in ("prompt_rendering", "auto_function_invocation", "function_invocation"):
+    kernel.add_filter(kind, note)
+agent = ChatCompletionAgent(name="A", plugins=[ping])
+AgentGroupChat([agent], Answered(), Moderator(), kernel=kernel).session().run_sync("go")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=100)
+    assert done.stdout.split() == [
+        "PromptRenderContext",
+        "AutoFunctionInvocationContext",
+        "FunctionInvocationContext",
+        "ping",
+    ]
+
+
+async def test_a_function_whose_own_work_is_cancelled_does_not_cancel_the_run(use):
+    async def fetch():
+        (work := asyncio.create_task(asyncio.sleep(9))).cancel()
+        await work
+
+    assert "CancelledError" in (await use([fetch], call("fetch")))[0].error
