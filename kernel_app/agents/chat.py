@@ -88,8 +88,9 @@ class ChatCompletionAgent(Agent):
 
     def reads(self, global_instructions: str) -> Collection[str]:
         own = "" if self._foreign_template else self._instructions
-        given = self.arguments or ()
-        return [key for key in required_keys(f"{global_instructions}\n{own}") if key.split(".")[0] not in given]
+        given = self._arguments
+        keys = required_keys(global_instructions) + required_keys(own, stock=self.origin is not None)
+        return [key for key in keys if key.split(".")[0] not in given]
 
     def own_model(self) -> ChatCompletionClientBase | None:
         return self.service or super().own_model()
@@ -136,12 +137,12 @@ class ChatCompletionAgent(Agent):
         return shape_of(self.output_schema) if self.output_schema is not None else None
 
     async def system_message(self, run: Run) -> list[Message]:
-        values = ChainMap(run.state, self.arguments) if self.arguments else run.state
+        values = ChainMap(run.state, given) if (given := self._arguments) else run.state
         if prompt := self._foreign_template:
             rendered = await prompt.render([self.kernel], values)
             own = rendered if isinstance(rendered, str) else "\n".join(message.text for message in rendered)
         else:
-            own = render(self._instructions, values, self.name)
+            own = render(self._instructions, values, self.name, stock=self.origin is not None)
         parts = [
             render(run.scope.team.heritage(self).instructions, values, self.name),
             own,
@@ -183,6 +184,13 @@ class ChatCompletionAgent(Agent):
     @property
     def _config(self) -> PromptTemplateConfig | None:
         return self.prompt_template.prompt_template_config if self.prompt_template else self.prompt_template_config
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        """Its `arguments`, over the defaults that its template declares."""
+        declared = self._config.input_variables if self._config else ()
+        defaults = {it.name: it.default for it in declared if it.default or not it.is_required}
+        return {**defaults, **(self.arguments or {})}
 
     @property
     def _instructions(self) -> str:

@@ -172,9 +172,11 @@ class AgentGroupChat(Agent):
     def _for_one_turn(self, agent: StockAgent, is_joining: bool) -> AgentGroupChat:
         if is_joining:
             self.add_agent(agent)
-        guest = [] if any(member.id == agent.id for member in self.agents) else [adopt(agent)]
+        # An agent whose turns are to be judged may not have joined yet.
+        judged = [it for it in getattr(self.termination_strategy, "agents", ()) if isinstance(it, StockAgent)]
+        guests = {it.id: adopt(it) for it in (agent, *judged) if all(member.id != it.id for member in self.agents)}
         once = {"max_iterations": 1, "initial_agent": agent.name, "selection_strategy": RoundRobin()}
-        return self.model_copy(update={"sub_agents": self.agents + guest, **once})
+        return self.model_copy(update={"sub_agents": [*self.agents, *guests.values()], **once})
 
     @field_validator("selection_strategy")
     @classmethod

@@ -88,7 +88,9 @@ def _is_ours(given: Any, base: type, *stock_methods: str) -> bool:
 
 
 def _history(floor: Floor) -> list[ChatMessageContent]:
-    return [to_content(message) for message in floor.history]
+    """Stock strategies take the last message for the last turn's, so a turn that said nothing has an empty one."""
+    silent = [Message("assistant", "", floor.last.agent.name)] if floor.last and not floor.last.text else []
+    return [to_content(message) for message in (*floor.history, *silent)]
 
 
 async def _with_floor(floor: Floor, call: Awaitable[T]) -> T:

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, PrivateAttr
 from semantic_kernel.agents import Agent as StockAgent
 from semantic_kernel.agents.strategies import SelectionStrategy, TerminationStrategy
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
@@ -165,9 +165,17 @@ class Reducer(ABC):
 class RoundRobin(Selection):
     """Each member in turn, going on from whoever spoke last in the session."""
 
+    _restart: bool = PrivateAttr(default=False)
+
+    def reset(self) -> None:
+        """As in Semantic Kernel: the next request starts with the first member."""
+        self._restart = True
+
     async def choose(self, floor: Floor) -> Choice:
         names = [member.name for member in floor.members]
         last = floor.run.transcript.speakers.get(floor.run.agent.name, "")
+        if not floor.turns and self._restart:
+            last, self._restart = "", False
         position = names.index(last) + 1 if last in names else 0
         return Choice(floor.members[position % len(names)], "round_robin", "next in order")
 

@@ -49,16 +49,14 @@ class Prompt:
         """A JSON Schema for each variable that it loops over or reads fields of."""
         self.calls_functions = self._engine is not None or bool(_CALL.search(text))
         """True if rendering it may run a function."""
-        by_service = self.function.prompt_execution_settings
-        self.model = next(iter(by_service), None)
-        self.settings = settings_of(next(iter(by_service.values()), None))
 
     def choose(self, kernels: Sequence[Kernel]) -> tuple[str | None, dict[str, Any]]:
         """The first service that it has settings for and the kernels have, or else the default, with the settings."""
         by_service = self.function.prompt_execution_settings
         offered = {id for kernel in kernels for id in kernel.services} - {"default"}
         known = next((id for id in by_service if id in offered), None)
-        return known, settings_of(by_service.get(known or "default")) or ({} if known else self.settings)
+        settings = settings_of(by_service.get(known or "default"))
+        return known, settings if settings or known else settings_of(next(iter(by_service.values()), None))
 
     async def render(self, kernels: Sequence[Kernel], values: Mapping[str, Any]) -> list[Message] | str:
         """The messages, after the kernels' prompt filters. Text means that a filter has answered for the model."""

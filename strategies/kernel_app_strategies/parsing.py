@@ -40,7 +40,10 @@ _NO = (
 )
 _UNSPACED_YES = re.compile(r"(?:是的?|對|对|はい|已?完成了?|完了)(?!\w)")
 _UNSPACED_NO = re.compile(r"否|不|未|尚未|還沒|还没|沒有|没有|いいえ|まだ")
-_LABEL = re.compile(r"^\W*(?:answer|verdict|result|decision)\W+")
+_LABEL = re.compile(
+    r"^\W*(?:(?:answer|verdict|result|decision)\W+"
+    r"|(?:done|completed?|finished|approved)[* ]*[:?=]\W*(?=(?:no|false)\W*$|not\b|no[,.]))"
+)
 
 
 def bare(reply: str) -> str:

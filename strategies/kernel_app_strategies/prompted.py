@@ -41,6 +41,8 @@ class Prompted(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True, populate_by_name=True)
 
     purpose: ClassVar[str]
+    DEFAULT_AGENT_VARIABLE_NAME: ClassVar[str] = "_agent_"
+    DEFAULT_HISTORY_VARIABLE_NAME: ClassVar[str] = "_history_"
 
     prompt: str | None = None
     function: KernelFunction | None = None
@@ -51,8 +53,8 @@ class Prompted(BaseModel):
     reducer: Any = Field(default=None, validation_alias="history_reducer")
     result_parser: Callable[..., Any] | None = None
     """Given the `FunctionResult`, as in Semantic Kernel. The model's answer is then left unconstrained."""
-    agent_variable_name: str | None = "_agent_"
-    history_variable_name: str | None = "_history_"
+    agent_variable_name: str | None = DEFAULT_AGENT_VARIABLE_NAME
+    history_variable_name: str | None = DEFAULT_HISTORY_VARIABLE_NAME
 
     _template: Prompt | None = PrivateAttr(default=None)
 
@@ -84,9 +86,9 @@ class Prompted(BaseModel):
         """What `read` makes of the model's answer, and that answer. An unreadable one is asked for once more."""
         question = await self.question(floor)
         for _ in range(2):
-            answer = question if isinstance(question, str) else (await floor.run.ask(question)).text
-            decision = read(await self._parsed(answer))
-            if decision is not None or isinstance(question, str):
+            given = (await floor.run.ask(question)).text if isinstance(question, Question) else question
+            decision, answer = read(await self._parsed(given)), str(given)
+            if decision is not None or not isinstance(question, Question):
                 break
             again = Message(
                 "user", f"Answer with exactly one of these, and nothing else: {', '.join(self.choices(floor))}"
@@ -95,7 +97,7 @@ class Prompted(BaseModel):
             question = replace(question, request=replace(question.request, messages=messages))
         return decision, answer
 
-    async def question(self, floor: Floor) -> Question | str:
+    async def question(self, floor: Floor) -> Question | FunctionResult | str:
         """The request to send, or the answer itself where a filter or a native function gave it."""
         run, template = floor.run, self._template
         history: Sequence[Message] = floor.history
@@ -105,7 +107,7 @@ class Prompted(BaseModel):
         if template:
             messages = await template.render(kernels, self._variables(floor, history))
         elif self.function:
-            return str(await self.function.invoke(kernels[0], KernelArguments() | self._variables(floor, history)))
+            return await self.function.invoke(kernels[0], KernelArguments() | self._variables(floor, history)) or ""
         else:
             messages = await Prompt.filter(kernels, self.built_in(floor, self._recent(floor, history)))
         if isinstance(messages, str):
@@ -124,23 +126,24 @@ class Prompted(BaseModel):
         values = (describe(floor), last.agent.name if last else "", said, floor.run.request, history[-1].text)
         variables = {
             **dict(zip(_VARIABLES, values, strict=True)),
-            self.agent_variable_name or "_agent_": self.agent_variable(floor),
-            self.history_variable_name or "_history_": said,
+            self.agent_variable_name or self.DEFAULT_AGENT_VARIABLE_NAME: self.agent_variable(floor),
+            self.history_variable_name or self.DEFAULT_HISTORY_VARIABLE_NAME: said,
         }
         return {**floor.run.state, **variables, **(self.arguments or {})}
 
     def _model_and_settings(self, kernels: Sequence[Kernel]) -> tuple[str | None, dict[str, Any]]:
-        template = self._template
+        model, settings = self._template.choose(kernels) if self._template else (None, {})
         id, given = next(iter(((self.arguments and self.arguments.execution_settings) or {}).items()), (None, None))
-        ids = (id, template.model if template else None)
-        known = next((it for it in ids if any(it in kernel.services for kernel in kernels)), None)
-        return self.model or known, {**(template.settings if template else {}), **settings_of(given), **self.settings}
+        known = id if any(id in kernel.services for kernel in kernels) else model
+        return self.model or known, {**settings, **settings_of(given), **self.settings}
 
-    async def _parsed(self, answer: str) -> Any:
+    async def _parsed(self, answer: FunctionResult | str) -> Any:
         if self.result_parser is None:
-            return answer
-        about = self.function.metadata if self.function else KernelFunctionMetadata(name=self.purpose, is_prompt=True)
-        parsed = self.result_parser(FunctionResult(function=about, value=[to_content(Message("assistant", answer))]))
+            return str(answer)
+        if isinstance(answer, str):
+            about = self.function.metadata if self.function else KernelFunctionMetadata(name="prompt", is_prompt=True)
+            answer = FunctionResult(function=about, value=[to_content(Message("assistant", answer))])
+        parsed = self.result_parser(answer)
         return await parsed if inspect.isawaitable(parsed) else parsed
 
     @field_validator("reducer")

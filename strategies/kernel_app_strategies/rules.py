@@ -9,7 +9,7 @@ from pydantic import AliasChoices, Field, field_validator
 from kernel_app import Floor, Termination, Verdict, as_termination
 
 _DENIED = re.compile(
-    r"(?:\b(?:not|never|cannot|no)\b|n['’]t\b)(?:\s+\w+){0,3}[\s*_\"'“]*$|[不未沒没非]\w{0,2}$", re.IGNORECASE
+    r"(?:\b(?:not|never|cannot|no)\b|n['’]t\b)(?: +\w+){0,3}[ *_\"'“]*\Z|[不未沒没非]\w{0,2}\Z", re.IGNORECASE
 )
 
 

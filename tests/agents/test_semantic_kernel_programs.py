@@ -9,14 +9,30 @@ from semantic_kernel import agents as stock
 from semantic_kernel.agents import strategies as stock_strategies
 from semantic_kernel.connectors.ai import FunctionChoiceBehavior, PromptExecutionSettings
 from semantic_kernel.connectors.ai.open_ai import OpenAIChatCompletion, OpenAIChatPromptExecutionSettings
-from semantic_kernel.contents import ChatHistoryTruncationReducer, ChatMessageContent
+from semantic_kernel.contents import (
+    ChatHistory,
+    ChatHistoryTruncationReducer,
+    ChatMessageContent,
+    FunctionCallContent,
+    FunctionResultContent,
+)
 from semantic_kernel.core_plugins import MathPlugin
-from semantic_kernel.functions import KernelArguments, KernelFunctionFromPrompt
-from semantic_kernel.prompt_template import PromptTemplateConfig
+from semantic_kernel.functions import (
+    KernelArguments,
+    KernelFunctionFromMethod,
+    KernelFunctionFromPrompt,
+    kernel_function,
+)
+from semantic_kernel.prompt_template import InputVariable, PromptTemplateConfig
 
-from kernel_app import AgentGroupChat, ChatCompletionAgent, ModelError
+from kernel_app import AgentGroupChat, ChatCompletionAgent, ModelAuthError
 from kernel_app.testing import Reply, call
-from kernel_app_strategies import Answered, KernelFunctionSelectionStrategy, SequentialSelectionStrategy
+from kernel_app_strategies import (
+    Answered,
+    KernelFunctionSelectionStrategy,
+    KernelFunctionTerminationStrategy,
+    SequentialSelectionStrategy,
+)
 
 
 @pytest.fixture
@@ -54,8 +70,6 @@ async def test_a_program_gives_the_same_after_changing_its_two_imports(scripted,
 
 
 async def test_prompt_function_strategies_take_their_usual_arguments(scripted, connector):
-    from kernel_app_strategies import KernelFunctionTerminationStrategy
-
     kernel, reducer = Kernel(services=[connector]), ChatHistoryTruncationReducer(target_count=1)
     a, b = (ChatCompletionAgent(kernel=kernel, name=name) for name in "AB")
     chat = AgentGroupChat(
@@ -72,6 +86,7 @@ async def test_prompt_function_strategies_take_their_usual_arguments(scripted, c
         termination_strategy=KernelFunctionTerminationStrategy(
             agents=[b],
             function=KernelFunctionFromPrompt(function_name="end", prompt="Over? {{$_history_}}"),
+            history_variable_name=KernelFunctionTerminationStrategy.DEFAULT_HISTORY_VARIABLE_NAME,
             kernel=kernel,
             result_parser=lambda result: "finito" in str(result.value[0]),
             maximum_iterations=4,
@@ -97,7 +112,7 @@ async def test_a_stock_connector_streams_and_calls_functions(scripted, connector
 
 async def test_a_stock_connectors_failure_is_typed_and_holds_no_key(scripted, connector):
     scripted.play(Reply("Incorrect API key provided: sk-secret", status=401))
-    with pytest.raises(ModelError, match="the key was refused") as failure:
+    with pytest.raises(ModelAuthError, match="the key was refused") as failure:
         await ChatCompletionAgent(name="A", service=connector).session().run("go")
     assert failure.value.status == 401
 
@@ -181,3 +196,70 @@ async def test_settings_pick_one_of_the_kernels_services(scripted):
     agent = ChatCompletionAgent(kernel=kernel, arguments=KernelArguments(PromptExecutionSettings(service_id="two")))
     await agent.get_response("go")
     assert scripted.requests[0].body["model"] == "two"
+
+
+async def test_a_result_parser_gets_a_native_functions_own_value(scripted, chat_agent):
+    @kernel_function
+    def is_over(history: str) -> bool:
+        return "bye" in history
+
+    judge = KernelFunctionTerminationStrategy(
+        function=KernelFunctionFromMethod(is_over), result_parser=lambda result: result.value
+    )
+    scripted.play("hello", "bye")
+    assert (await AgentGroupChat([chat_agent()], judge).session().run("go")).text == "bye"
+
+
+async def test_single_braces_in_a_stock_agents_instructions_are_text_unless_set(scripted, connector):
+    scripted.play("ok")
+    agent = stock.ChatCompletionAgent(name="S", service=connector, instructions="Say: Restart {service} in {zone}")
+    await AgentGroupChat([agent], Answered()).session().run("go", state={"zone": "eu"})
+    assert scripted.requests[0].system == "Say: Restart {service} in eu"
+
+
+async def test_the_round_can_be_reset_to_the_first_member(scripted, chat_agent):
+    scripted.respond(lambda request: "ok")
+    chat = AgentGroupChat([chat_agent(name) for name in "ABC"], max_iterations=2)
+    await chat.add_chat_message("go")
+    names = [it.name async for it in chat.invoke()]
+    chat.selection_strategy.reset()
+    names += [it.name for _ in range(2) async for it in chat.invoke()]
+    assert names == [*"ABABCA"]
+
+
+async def test_an_agent_whose_turns_are_judged_can_join_later(scripted, chat_agent):
+    scripted.play("draft", "fine")
+    writer, director = chat_agent("Writer"), chat_agent("Director")
+    chat = AgentGroupChat(termination_strategy=Answered(agents=[director]))
+    await chat.add_chat_message("go")
+    assert [it.content for agent in (writer, director) async for it in chat.invoke(agent)] == ["draft", "fine"]
+    assert chat.is_complete
+
+
+async def test_a_saved_result_with_no_name_stays_with_its_call(scripted, chat_agent):
+    history = ChatHistory()
+    history.add_user_message("2+3")
+    asked = FunctionCallContent(id="c1", name="MathPlugin-Add", arguments="{}")
+    history.add_message(ChatMessageContent(role="assistant", name="A", items=[asked]))
+    history.add_message(FunctionResultContent(id="c1", name=asked.name, result="5").to_chat_message_content())
+    scripted.play("It is 5.")
+    await chat_agent().session().run(history.messages)
+    assert scripted.requests[0].last == "5"
+
+
+async def test_instructions_use_the_defaults_that_their_template_declares(scripted):
+    scripted.play("ok", "ok")
+    config = PromptTemplateConfig(template="Be {{$tone}}.", input_variables=[InputVariable(name="tone", default="dry")])
+    agent = ChatCompletionAgent(service=scripted.service(), prompt_template_config=config)
+    await agent.get_response("go")
+    await agent.get_response("go", tone="warm")
+    assert [it.system for it in scripted.requests] == ["Be dry.", "Be warm."]
+
+
+async def test_a_stock_judge_does_not_take_an_earlier_message_for_an_empty_reply(scripted, chat_agent):
+    class Approval(stock_strategies.TerminationStrategy):
+        async def should_agent_terminate(self, agent, history):
+            return "approved" in history[-1].content
+
+    scripted.play("", "approved")
+    assert (await AgentGroupChat([chat_agent()], Approval()).session().run("go on until approved")).text == "approved"

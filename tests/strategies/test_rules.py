@@ -21,6 +21,7 @@ def ends(scripted, chat_agent):
         ("**Approved.**", True),
         ("No changes needed. APPROVED", True),
         ("No notes, approved", True),
+        ("I have no further comments\n\nApproved", True),
         ("文案通過", True),
         ("Not approved", False),
         ("This can't be approved yet", False),
