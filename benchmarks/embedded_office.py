@@ -1,7 +1,7 @@
 """The office conversation on the embedded model, two ways: `python benchmarks/embedded_office.py`.
 
-Each team has a model process of its own. A first conversation loads it and fills its prompt cache. The second, with other
-requests, is the warm one.
+Each team has a model process of its own. A first conversation loads it and fills its prompt cache. The second, with
+other requests, is the warm one.
 """
 
 import asyncio

@@ -17,6 +17,8 @@ from .agents.strategy import RoundRobin as RoundRobin
 from .agents.strategy import Selection as Selection
 from .agents.strategy import Termination as Termination
 from .agents.strategy import Verdict as Verdict
+from .agents.threads import AgentResponseItem as AgentResponseItem
+from .agents.threads import AgentThread as AgentThread
 from .agents.threads import ChatHistoryAgentThread as ChatHistoryAgentThread
 from .agents.workflows import LoopAgent as LoopAgent
 from .agents.workflows import SequentialAgent as SequentialAgent

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from semantic_kernel import Kernel
-from semantic_kernel.contents import ChatHistory
+from semantic_kernel.connectors.ai import PromptExecutionSettings
+from semantic_kernel.contents import ChatHistory, FunctionCallContent
 from semantic_kernel.filters import (
     AutoFunctionInvocationContext,
     FilterTypes,
@@ -20,7 +21,18 @@ _KINDS = {
     FunctionInvocationContext: FilterTypes.FUNCTION_INVOCATION,
     PromptRenderContext: FilterTypes.PROMPT_RENDERING,
 }
-_REFERENCED = {kind.__name__: kind for kind in (Kernel, ChatHistory, FunctionResult, KernelArguments, KernelFunction)}
+_REFERENCED = {
+    kind.__name__: kind
+    for kind in (
+        Kernel,
+        ChatHistory,
+        FunctionCallContent,
+        FunctionResult,
+        KernelArguments,
+        KernelFunction,
+        PromptExecutionSettings,
+    )
+}
 
 
 async def filtered(kernels: Sequence[Kernel], kind: type[C], inner: Callable[[C], Awaitable[None]], **fields: Any) -> C:

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from opentelemetry import trace
 
 from kernel_app import load_team
 from kernel_app.testing import Recording, call
@@ -51,6 +52,7 @@ def _as_a_reader_would(scripted, monkeypatch, tmp_path):
     scripted.respond(obliging)
     for name, value in {"BASE_URL": scripted.url, "API_KEY": "key", "CHAT_MODEL_ID": "scripted"}.items():
         monkeypatch.setenv(f"OPENAI_{name}", value)
+    monkeypatch.setattr(trace, "set_tracer_provider", lambda provider: None)  # It can be set only once a process.
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "samples/office.ics", tmp_path)
     [shop] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/getting-started.md").read_text("utf-8"), re.S)

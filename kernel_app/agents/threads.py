@@ -6,7 +6,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
-from semantic_kernel.agents import AgentThread
+from semantic_kernel.agents import AgentResponseItem as AgentResponseItem
+from semantic_kernel.agents import AgentThread as AgentThread
 from semantic_kernel.agents import ChatHistoryAgentThread as StockThread
 from semantic_kernel.contents import AuthorRole, ChatHistory, ChatMessageContent, StreamingChatMessageContent
 

@@ -32,8 +32,8 @@ class Until(Termination):
 
     async def judge(self, floor: Floor) -> Verdict:
         value = lookup(floor.run.state, self.state)
-        if value is MISSING:
-            return Verdict(False, "state", f"{self.state} is not set")
+        if value is MISSING or floor.run.state_values.is_stale(self.state):
+            return Verdict(False, "state", f"{self.state} has not been set in this run")
         return Verdict(self._holds(value), "state", f"{self.state} is {as_text(value)[:80]}")
 
     def __str__(self) -> str:

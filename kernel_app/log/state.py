@@ -34,7 +34,18 @@ class Values:
         self.logged: dict[str, bytes] = dict(parent.logged) if parent else {}
         self.live: dict[str, Any] = {}
         self.written: set[str] = set()
+        self.stale: frozenset[str] = parent.stale - parent.written if parent else frozenset()
         self._seqs: dict[str, int] = {}
+
+    def for_next_run(self) -> Values:
+        fork = Values(self)
+        fork.stale = frozenset(self.logged)
+        return fork
+
+    def is_stale(self, key: str) -> bool:
+        """True if the value is one that an earlier run left, and this run has not written."""
+        own = key if key in self.logged else key.split(".")[0]
+        return own in self.stale and own not in self.written
 
     def apply(self, event: StateChanged) -> None:
         """Take a change from the log. Concurrent calls replay in any order, so the later write stands."""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from kernel_app import events as ev
 from kernel_app.errors import KernelAppError, StoreError
 from kernel_app.log.session_log import open_calls
-from kernel_app.log.state import Values
 from kernel_app.log.transcript import INTERRUPTED, Transcript
 from kernel_app.runs.limits import Stop
 from kernel_app.runs.result import RunResult, usage_of
@@ -49,7 +48,7 @@ def _start(scope: Scope, runs_before: int) -> Run:
     """The place above the root agent, holding all earlier runs and this one's input."""
     log = scope.log
     earlier, state = log.derive(runs_before)
-    transcript, values = Transcript(earlier), Values(state)
+    transcript, values = Transcript(earlier), state.for_next_run()
     if len(log.runs) > runs_before:
         log.fold(runs_before, transcript, values, opening=True)
     return Run(scope, scope.team.root, (), transcript, values)

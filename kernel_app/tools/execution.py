@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from semantic_kernel import Kernel
-from semantic_kernel.connectors.ai import PromptExecutionSettings
 from semantic_kernel.contents import ChatHistory, FunctionCallContent, TextContent
 from semantic_kernel.contents.chat_message_content import ChatMessageContent
 from semantic_kernel.filters import AutoFunctionInvocationContext, FunctionInvocationContext
-from semantic_kernel.functions import FunctionResult, KernelArguments, KernelFunction
+from semantic_kernel.functions import FunctionResult, KernelArguments
 
 from kernel_app.errors import ToolError
 from kernel_app.events import ToolCall
@@ -18,17 +16,6 @@ from kernel_app.models.contents import to_content
 from kernel_app.runs.run import Run
 from kernel_app.tools.toolbox import Offered
 from kernel_app.values import jsonable
-
-_REFERENCED = (
-    Kernel,
-    KernelArguments,
-    KernelFunction,
-    ChatHistory,
-    FunctionCallContent,
-    FunctionResult,
-    PromptExecutionSettings,
-)
-"""The types of the context's fields, which Semantic Kernel leaves undefined until its own tool loop runs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +45,6 @@ async def execute(
         fields = {"function": function, "arguments": outer.arguments}
         outer.function_result = (await filtered(kernels, FunctionInvocationContext, call_body, **fields)).result
 
-    AutoFunctionInvocationContext.model_rebuild(_types_namespace={it.__name__: it for it in _REFERENCED})
     context = await filtered(
         kernels,
         AutoFunctionInvocationContext,

@@ -223,3 +223,12 @@ async def test_a_loaded_team_keeps_its_model_plugins_and_instructions_inside_ano
     secretary = scripted.requests[3]
     assert (secretary.body["model"], "Asia/Taipei" in secretary.last) == ("inner", True)
     assert secretary.system.startswith("Be kind.\n\n一律使用繁體中文回答。")
+
+
+async def test_until_ignores_the_score_of_an_earlier_request(scripted, chat_agent):
+    scripted.respond(lambda request: "9")
+    loop = LoopAgent(
+        sub_agents=[chat_agent("W"), chat_agent("C", output_key="score")], until={"state": "score", "at_least": 8}
+    )
+    session = ParallelAgent(sub_agents=[loop]).session()
+    assert [speakers(await session.run(request)) for request in ("one", "two")] == ["WC", "WC"]
