@@ -136,12 +136,6 @@ class Session:
             with traced(scope, resumed=True):
                 return await attempt(scope, len(self._log.runs) - 1)
 
-    def stream_resume(
-        self, decisions: Mapping[str, Decision] | None = None, *, values: Data | None = None
-    ) -> AsyncGenerator[ev.Event, None]:
-        """`resume`, yielding what happens from there on."""
-        return self._relay.stream(lambda on_event: self.resume(decisions, values=values, on_event=on_event))
-
     async def approve(self, call: str | None = None, *, values: Data | None = None) -> RunResult:
         """Say yes to the waiting call with that id, or to all that wait now, and go on."""
         return await self.resume(await self.decide(Decision(True), call), values=values)
