@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field, PositiveInt, PrivateAttr, field_validator
 from semantic_kernel.agents import Agent as StockAgent
 from semantic_kernel.connectors.ai import FunctionChoiceBehavior, PromptExecutionSettings
@@ -228,4 +229,8 @@ class ChatCompletionAgent(Agent):
     @field_validator("output_schema")
     @classmethod
     def _is_schema(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given and given.keys().isdisjoint(Draft202012Validator.VALIDATORS):
+            raise ConfigError(
+                "this output_schema checks nothing. Write {type: object, properties: {NAME: {type: ...}}}"
+            )
         return given if given is None or shape_of(given) else None

@@ -44,6 +44,14 @@ def accepts(factory: Any, name: str) -> bool:
     return (inspect.isclass(factory) or inspect.isroutine(factory)) and name in _parameters(factory)
 
 
+def takes(factory: Any, name: str) -> bool:
+    """Whether it can be called with this setting, if only through `**kwargs`."""
+    if accepts(factory, name):
+        return True
+    is_factory = inspect.isclass(factory) or inspect.isroutine(factory)
+    return is_factory and any(it.kind is it.VAR_KEYWORD for it in _parameters(factory).values())
+
+
 def requires(factory: Any, name: str) -> bool:
     if not accepts(factory, name):
         return False
@@ -62,6 +70,10 @@ def setting_error(error: ValidationError, known: Iterable[str] = ()) -> SettingE
     where = [part for part in problem["loc"] if isinstance(part, int) or part.isidentifier() or not part.isascii()]
     name = next((part for part in reversed(where) if isinstance(part, str) and part not in _TYPE_NAMES), "")
     why = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] in ("dict_type", "model_type"):
+        why = 'expected "key: value" entries under it'
+    elif problem["type"] == "string_type" and isinstance(problem["input"], dict):
+        why = 'expected text. Put it in quotes if it starts with { or holds ": ".'
     text = f'"{name}" is missing' if problem["type"] == "missing" else f"{name}: {why}".removeprefix(": ")
     return SettingError(text, problem["loc"])
 

@@ -103,7 +103,8 @@ class Registry:
         """The complaint about an unknown name. It names the packages that failed, since one of them may have it."""
         failed = [it for it in self.failures if it.kind == "package"]
         broken = "".join(f" The package {it.distribution} failed to load: {it.error}" for it in failed)
-        return unknown(kind.replace("_", " "), name, [*others, *self.names(kind)]) + broken
+        noun = "agent type" if kind == "agent" else kind.replace("_", " ")
+        return unknown(noun, name, [*others, *self.names(kind)]) + broken
 
     def names(self, kind: str) -> list[str]:
         return [name for of_kind, name in self._entries if of_kind == kind]

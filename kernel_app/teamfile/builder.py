@@ -14,9 +14,9 @@ from kernel_app.agents.custom import FunctionAgent
 from kernel_app.agents.equipment import pick
 from kernel_app.errors import AgentConfigError, ConfigError, unknown
 from kernel_app.kernel import Kernel, chat_services
-from kernel_app.registry.factories import accepts, call_factory, setting_error
+from kernel_app.registry.factories import SettingError, accepts, call_factory, setting_error, takes
 from kernel_app.registry.registry import is_reference
-from kernel_app.teamfile.spec import Component, TeamSpec
+from kernel_app.teamfile.spec import AgentSpec, Component, TeamSpec
 from kernel_app.teamfile.yaml_file import PlacedError, Where, YamlFile
 
 _COMPONENTS = {"selection": "selection", "otherwise": "selection", "termination": "termination", "reducer": "reducer"}
@@ -56,7 +56,8 @@ class Builder:
         if len(self._building) > MAX_DEPTH:
             raise ConfigError(f"agents are nested deeper than the limit of {MAX_DEPTH}")
         if name not in self.spec.agents:
-            raise ConfigError(unknown("agent", name, self.spec.agents))
+            hint = f" Write a list in brackets: [{name}]" if "," in name else ""
+            raise ConfigError(unknown("agent", name, self.spec.agents) + hint)
         if name not in self._agents:
             self._building.append(name)
             with self.at("agents", name):
@@ -76,13 +77,17 @@ class Builder:
         given = {key: value for key, value in spec.given().items() if key != "type"}
         with self.at(*where, "type"):
             factory = self.kernel.registry.find("agent", spec.type, self.folder)
+            if not (inspect.iscoroutinefunction(factory) or isinstance(factory, StockAgent) or takes(factory, "name")):
+                raise ConfigError(
+                    f'"{spec.type}" is not an agent. Name an Agent or an "async def", as in file.py:Name.'
+                )
         if spec.type == "group_chat":
             capped = isinstance(spec.termination, Component) and "maximum_iterations" in spec.termination.given()
             given = {"selection": "moderator", **({} if capped else {"max_iterations": _TURNS}), **given}
         if spec.type in ("group_chat", "sequential", "parallel", "loop") and not (spec.members or spec.sub_agents):
             raise ConfigError('"members" is missing')
-        if spec.members and spec.type == "chat":
-            raise self.file.error((*where, "members"), 'a chat agent has no members. Did you mean "type: group_chat"?')
+        if spec.type == "chat":
+            _check_chat(spec, factory)
         settings = {"name": name, **self._resolved(given, where, spec.members or spec.sub_agents or ())}
         for key, field in (
             ("members", "sub_agents"),
@@ -130,6 +135,8 @@ class Builder:
             return self.agent(_member(item, members))
         if key == "plugins":
             return self._plugin(item)
+        if key == "tools" and item not in self.spec.agents:
+            raise ConfigError(unknown("agent", item, self.spec.agents) + ' Functions go under "plugins".')
         return self.agent(item)
 
     def _plugin(self, reference: str) -> str:
@@ -154,6 +161,17 @@ class Builder:
             if tools is not None:
                 pick(tools, name, function)
         return reference
+
+
+def _check_chat(spec: AgentSpec, factory: Any) -> None:
+    if spec.members:
+        raise SettingError('a chat agent has no members. Did you mean "type: group_chat"?', ["members"])
+    for key in spec.model_extra or ():
+        if key in ("temperature", "top_p", "max_tokens"):
+            raise SettingError(f'"{key}" goes under "settings"', [key])
+        if not accepts(factory, key):
+            known = ["type", "plugins", *(name for name in AgentSpec.model_fields if accepts(factory, name))]
+            raise SettingError(unknown("setting", key, known), [key])
 
 
 def _member(name: Any, members: Sequence[str]) -> str:

@@ -34,7 +34,10 @@ class YamlFile:
         except OSError as error:
             raise ConfigError(f"{path}: {error.strerror}") from None
         except MarkedYAMLError as error:
-            raise ConfigError(f"{self.name}:{error.problem_mark.line + 1}: {_explained(error)}") from None
+            hint = (
+                " (The file has no-break spaces, which YAML reads as text.)" if b"\xc2\xa0" in (content or b"") else ""
+            )
+            raise ConfigError(f"{self.name}:{error.problem_mark.line + 1}: {_explained(error)}{hint}") from None
         except YAMLError as error:
             raise ConfigError(f"{self.name}: save it as UTF-8 text: {str(error).splitlines()[0]}") from None
         self.data = self._plain(root, ()) if root else None
@@ -105,4 +108,6 @@ def _explained(error: MarkedYAMLError) -> str:
         return f"nested deeper than the limit of {MAX_DEPTH} levels"
     if "mapping values are not allowed" in problem:
         return 'a ": " inside text, or wrong indentation. Put such text in quotes.'
+    if "expected <block end>" in problem:
+        return "not valid YAML: wrong indentation, or text that starts with {, [ or a quote and is not all in quotes"
     return f"not valid YAML: {problem}"

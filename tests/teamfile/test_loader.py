@@ -38,11 +38,20 @@ def group(*lines):
             '3: no function "DateTimePlugin.Nwo". Did you mean "DateTimePlugin.Now"',
         ),
         ("agents:\n  A:\n    instrucions: x", '3: no setting "instrucions". Did you mean "instructions"?'),
-        ("agents:\n  A:\n    type: paralel", '3: no agent "paralel". Did you mean "parallel"?'),
+        ("agents:\n  A:\n    type: paralel", '3: no agent type "paralel". Did you mean "parallel"?'),
         ("agents:\n  A:\n    model: fats\nmodels: {fast: m}", '3: no model "fats". Did you mean "fast"?'),
         ("agents:\n  A:\n    tool_choice: always", "3: tool_choice: Input should be 'auto', 'required' or 'none'"),
         ("agents:\n  A:\n    output_schema: {type: thing}", "3: not a valid JSON Schema"),
-        ("agents:\n  A:\n    instructions: {draft}", "3: instructions: Input should be a valid string"),
+        ("agents:\n  A:\n    instructions: {draft}", "3: instructions: expected text. Put it in quotes"),
+        ("agents:\n  A:\n    instructions: {draft} is it", "3: not valid YAML: wrong indentation, or text that"),
+        ("agents:\n  A: Be brief.", '2: A: expected "key: value" entries'),
+        ("agents:\n  - name: A", '1: agents: expected "key: value" entries'),
+        ("agents:\n  A:\n    temperature: 0", '3: "temperature" goes under "settings"'),
+        ("agents:\n  A:\n    zzz: 0", '3: no setting "zzz". Choose from: type, plugins, description,'),
+        ("agents:\n  A:\n    tools: [Math]", '3: no agent "Math". Choose from: A. Functions go under "plugins"'),
+        ("agents:\n  A:\n    sub_agents: B, C", '3: no agent "B, C". Choose from: A. Write a list in brackets'),
+        ("agents:\n  A:\n    output_schema: {score: integer}", "3: this output_schema checks nothing"),
+        ("agents:\n  A:\n    type: shlex:quote", '3: "shlex:quote" is not an agent'),
         ("agents:\n  A:\n    instructions: Note: this", '3: a ": " inside text'),
         ("agents:\n\tA: {}", "2: YAML is indented with spaces"),
         ("agents:\n  A: {}\n  A: {}", '3: "A" is given twice'),
@@ -102,6 +111,11 @@ def test_a_mistake_is_reported_with_its_line(team_file, text, complaint):
 def test_a_file_past_a_limit_is_refused(team_file, text, limit):
     with pytest.raises(ConfigError, match=limit):
         load_team(team_file(text))
+
+
+def test_no_break_spaces_are_named_when_a_file_does_not_parse(team_file):
+    with pytest.raises(ConfigError, match="no-break spaces"):
+        load_team(team_file("name:\xa0shop\nagents: {A: {}}"))
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
