@@ -27,6 +27,7 @@ _COMMANDS: dict[str, Callable[..., Any] | typer.Typer] = {
     "serve": serve.serve,
     "mcp": serve.mcp,
 }
+_UsageError: Any = typer.BadParameter.__base__  # Click's, which newer versions of Typer keep a private copy of.
 
 
 def main() -> None:
@@ -34,8 +35,16 @@ def main() -> None:
     # The process is ours. Collecting garbage among Semantic Kernel's imports, and again at exit, takes a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
-        _app(next((word for word in sys.argv[1:] if not word.startswith("-")), None))()
+        app = _app(next((word for word in sys.argv[1:] if not word.startswith("-")), None))
+        sys.exit(app(standalone_mode=False) or 0)
+    except _UsageError as error:
+        if message := error.format_message():  # With no arguments there is none, and the help has been shown.
+            complain(f"{message.rstrip('.')}. See --help.")
+        sys.exit(2)
+    except typer.Abort:
+        sys.exit(130)
     except KernelAppError as error:
         logging.getLogger("kernel_app").debug("the cause", exc_info=error)
         complain(error)
@@ -47,7 +56,10 @@ def main() -> None:
 
 def _app(wanted: str | None) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback()(_options)
+    # What a command returns is dropped, so that it is not taken for an exit code.
+    app.callback(context_settings={"help_option_names": ["-h", "--help"]}, result_callback=lambda *_, **__: None)(
+        _options
+    )
     commands = dict(_COMMANDS)
     if wanted and wanted not in commands:
         from kernel_app.registry.registry import Registry

@@ -20,5 +20,6 @@ def locate(team: str | Path) -> tuple[Path, str]:
     if path.is_file() or path.suffix or len(path.parts) > 1:
         return path, str(path.resolve())
     if str(team) not in names():
-        raise ConfigError(unknown("team file or sample", str(team), names()))
+        files_here = sorted(map(str, Path().glob("*.y*ml")))
+        raise ConfigError(unknown("team file or sample", str(team), [*names(), *files_here]))
     return folder() / f"{team}.yaml", str(team)

@@ -106,6 +106,32 @@ def test_a_bad_file_is_one_line_and_exit_code_2(run, team_file, team, cause):
     assert (done.code, len(done.err.splitlines()), cause in done.err, done.out) == (2, 1, True, "")
 
 
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [(["run"], "TEAM"), (["run", "office", "--modle", "m"], "--model"), (["serve", "office", "--port", "x"], "--port")],
+)
+def test_bad_usage_is_one_line_and_exit_code_2(command, words, cause):
+    done = command(*words)
+    assert (done.code, len(done.err.splitlines()), cause in done.err, done.out) == (2, 1, True, "")
+
+
+@pytest.mark.parametrize(("words", "code"), [([], 2), (["sessions"], 2), (["run", "-h"], 0)])
+def test_help_is_shown_for_no_command_and_for_h(command, words, code):
+    done = command(*words)
+    assert (done.code, "Usage" in done.out, done.err) == (code, True, "")
+
+
+def test_output_is_utf_8_in_any_locale(command, team_file, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    command("check", team_file("agents: {秘書: {}}"))
+    assert output.buffer.getvalue().decode().startswith("秘書")
+
+
+def test_a_file_named_without_its_suffix_is_suggested(command, team_file, monkeypatch):
+    monkeypatch.chdir(team_file("agents: {A: {}}", "shop.yaml").parent)
+    assert 'Did you mean "shop.yaml"?' in command("check", "shop").err
+
+
 @pytest.mark.parametrize(("limit", "code"), [(1, 1), (2, 0)])
 def test_a_budget_stop_fails_and_the_limit_of_turns_does_not(scripted, run, team_file, limit, code):
     scripted.respond(lambda request: "ok")
