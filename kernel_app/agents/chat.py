@@ -116,7 +116,10 @@ class ChatCompletionAgent(Agent):
                     self.service = Kernel().add_model(self.model)
                 else:
                     team.model(self.model, kernels)
-            await self.toolbox(team, Around())
+            toolbox = await self.toolbox(team, Around())
+            steers = self.sub_agents or (self.parent_agent and self.parent_agent.kind in ("chat", "loop"))
+            if self.tool_choice == "required" and not (toolbox.specs or steers):
+                raise ConfigError("tool_choice is required, but it has no function to call. Give it plugins or tools.")
         except ConfigError as error:
             raise AgentConfigError(self.name, f'agent "{self.name}": {error}') from error
 

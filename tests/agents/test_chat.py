@@ -175,3 +175,8 @@ async def test_blank_lines_ahead_of_a_call_are_not_shown_as_the_start_of_a_reply
     scripted.play(calls(call("ping"), text="\n\n"), Reply(deltas=[{"content": it} for it in (" ", "a", " ", "b")]))
     events = [event async for event in chat_agent(plugins=[ping]).session().stream("go")]
     assert [it.text for it in events if it.type == "text_delta"] == [" a", " ", "b"]
+
+
+async def test_a_required_call_needs_a_function(chat_agent):
+    with pytest.raises(ConfigError, match="no function to call"):
+        await chat_agent(tool_choice="required").session().run("go")

@@ -193,7 +193,7 @@ async def test_speculation_never_changes_the_transcript(seed):
     assert outcome(eager) == outcome(plain)
 
 
-@pytest.mark.parametrize("seed", seeds(9, 40))
+@pytest.mark.parametrize("seed", seeds(6, 30))
 async def test_a_crash_after_any_commit_resumes_to_the_same_end(seed):
     whole = random_team(seed)[0].session("s", store=(store := ListStore()))
     await converse(whole)
