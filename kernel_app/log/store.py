@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
+from kernel_app.errors import ConfigError
 from kernel_app.events import Event
+
+
+def check_session_id(id: str) -> None:
+    if not (0 < len(id) <= 200 and id.isprintable()):
+        raise ConfigError("a session id is 1 to 200 printable characters")
 
 
 class Store(Protocol):

@@ -11,12 +11,12 @@ from semantic_kernel.contents import ChatMessageContent
 
 from kernel_app import events as ev
 from kernel_app.concurrency import block_on
-from kernel_app.errors import ConfigError, ResumeError, unknown
+from kernel_app.errors import ResumeError, unknown
 from kernel_app.log.inputs import Input, opening_events
 from kernel_app.log.journal import Journal
 from kernel_app.log.session_log import SessionLog, awaiting_approval, unfinished
 from kernel_app.log.state import State, Values
-from kernel_app.log.store import Store
+from kernel_app.log.store import Store, check_session_id
 from kernel_app.models.contents import to_content
 from kernel_app.runs.approval import Decision
 from kernel_app.runs.attempt import attempt, results_for_open_calls
@@ -40,8 +40,8 @@ class Session:
     """
 
     def __init__(self, team: Team, id: str | None, store: Store | None, state: Data, values: Data) -> None:
-        if id is not None and not (0 < len(id) <= 200 and id.isprintable()):
-            raise ConfigError("a session id is 1 to 200 printable characters")
+        if id is not None:
+            check_session_id(id)
         self.team, self.id = team, id or uuid.uuid4().hex[:16]
         self.copies: dict[int, Any] | None = {}
         self.settings: Data = {}

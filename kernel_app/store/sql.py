@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from kernel_app.errors import ConfigError, SessionBusyError, SessionChangedError, StoreError
 from kernel_app.events import Event
+from kernel_app.log.store import check_session_id
 from kernel_app.store import queries
 from kernel_app.store.postgres import Postgres
 from kernel_app.store.queries import SessionInfo as SessionInfo
@@ -96,8 +97,7 @@ class SqlStore:
 
     async def create(self, id: str, *, team: str, source: str = "", owner: str | None = None) -> SessionInfo:
         """Make an empty session. `owner` is any text. Raises `SessionChangedError` if the id is in use."""
-        if not (0 < len(id) <= 200 and id.isprintable()):
-            raise ConfigError("a session id is 1 to 200 printable characters")
+        check_session_id(id)
         async with self._opened() as database:
             return await database.write(lambda it: queries.create(it, id, team, source, owner))
 
