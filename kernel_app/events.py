@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from kernel_app.models.messages import Call
+from kernel_app.messages import Call
 
 Path: TypeAlias = tuple[str, ...]
 """Agent names from the root down, with `turn:N`, `pass:N`, `branch:N` or `call:ID` between them."""
@@ -55,7 +55,7 @@ class Event:
         if "usage" in data:
             data["usage"] = asdict(data["usage"])
         if "calls" in data:
-            data["calls"] = [asdict(call) for call in data["calls"]]
+            data["calls"] = [{"id": it.id, "name": it.name, "arguments": it.arguments} for it in data["calls"]]
         if self.seq is None:
             del data["seq"]
         return data

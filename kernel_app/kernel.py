@@ -13,10 +13,10 @@ from semantic_kernel import Kernel as StockKernel
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 
 from kernel_app.errors import ConfigError
-from kernel_app.models.service import ChatService
 from kernel_app.registry.factories import accepts, call_factory
 from kernel_app.registry.plugins import NamedPlugin
 from kernel_app.registry.registry import Registry
+from kernel_app.sk.service import ChatService
 
 FILTER_KINDS = ("model_call", "function_invocation", "auto_function_invocation", "prompt_rendering")
 

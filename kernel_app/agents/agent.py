@@ -16,18 +16,18 @@ from semantic_kernel.connectors.ai.chat_completion_client_base import ChatComple
 from semantic_kernel.contents import ChatMessageContent, StreamingChatMessageContent
 from semantic_kernel.functions import KernelArguments, kernel_function
 
-from kernel_app.agents.threads import ChatHistoryAgentThread, Mirror, replies, talk_in_thread
-from kernel_app.errors import AgentConfigError, AgentError, ConfigError
+from kernel_app.errors import AgentError, ConfigError
 from kernel_app.kernel import Kernel, chat_services
-from kernel_app.log.inputs import Input
 from kernel_app.log.paths import MARKERS
 from kernel_app.registry.factories import setting_error
-from kernel_app.runs.model_calls import Question
-from kernel_app.runs.run import Run
+from kernel_app.run.model_calls import Question
+from kernel_app.run.run import Run
+from kernel_app.session.inputs import Input
+from kernel_app.sk_agents.threads import ChatHistoryAgentThread, Mirror, replies, talk_in_thread
 
 if TYPE_CHECKING:
-    from kernel_app.runs.session import Session
-    from kernel_app.runs.team import Team
+    from kernel_app.session.session import Session
+    from kernel_app.team.team import Team
 
 MAX_DEPTH = 100
 # Under its own name, Semantic Kernel would add `plugins` to the kernel, and so give them to every agent on it.
@@ -162,7 +162,7 @@ class Agent(StockAgent):
             yield AgentResponseItem(message=message, thread=thread)
 
     def _team(self) -> Team:
-        from kernel_app.runs.team import Team
+        from kernel_app.team.team import Team
 
         return Team(self)
 
@@ -209,7 +209,7 @@ def adopt(agent: Any) -> Agent:
         return adopt(agent.as_agent())
     if not isinstance(agent, StockAgent):
         raise ConfigError(f"expected an agent, not {type(agent).__name__}")
-    from kernel_app.agents.stock_agents import stand_in
+    from kernel_app.sk_agents.stand_ins import stand_in
 
     return stand_in(agent)
 
@@ -222,7 +222,7 @@ def walk(root: Agent) -> dict[str, Agent]:
     def visit(agent: Agent, above: tuple[str, ...]) -> None:
         known = found.get(agent.name)
         if known is not None and known.id != agent.id:
-            raise AgentConfigError(agent.name, f'two agents are called "{agent.name}"')
+            raise ConfigError(f'two agents are called "{agent.name}"', agent=agent.name)
         if agent.name in above:
             raise ConfigError(f"agents form a cycle: {' -> '.join((*above[above.index(agent.name) :], agent.name))}")
         if len(above) > MAX_DEPTH:
@@ -240,6 +240,6 @@ def walk(root: Agent) -> dict[str, Agent]:
 
 
 def _second_parent(child: Agent, first: Agent, second: Agent) -> ConfigError:
-    return AgentConfigError(
-        second.name, f'"{child.name}" has two parents, "{first.name}" and "{second.name}". An agent can have one.'
+    return ConfigError(
+        f'"{child.name}" has two parents, "{first.name}" and "{second.name}". An agent can have one.', agent=second.name
     )

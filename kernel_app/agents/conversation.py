@@ -6,11 +6,11 @@ from itertools import count
 
 from kernel_app import events as ev
 from kernel_app.agents.agent import Agent
-from kernel_app.agents.guesser import Guesser
-from kernel_app.agents.lookahead import Lookahead
+from kernel_app.agents.speculation.guesser import Guesser
+from kernel_app.agents.speculation.lookahead import Lookahead
 from kernel_app.agents.strategy import Choice, Floor, Selection, Termination
 from kernel_app.errors import ResumeError
-from kernel_app.runs.run import Run
+from kernel_app.run.run import Run
 
 
 @dataclass(frozen=True, slots=True)

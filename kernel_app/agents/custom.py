@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, overload
 
 from kernel_app.agents.agent import Agent
-from kernel_app.runs.run import Run
+from kernel_app.run.run import Run
 
 Speak = Callable[[Run], Awaitable[Any]]
 

@@ -17,9 +17,9 @@ from semantic_kernel.contents import ChatMessageContent
 from kernel_app.agents.agent import Agent, adopt
 from kernel_app.agents.custom import FunctionAgent
 from kernel_app.errors import ConfigError, unknown
-from kernel_app.models.messages import Message
-from kernel_app.runs.model_calls import Question
-from kernel_app.runs.run import Run, Turn
+from kernel_app.messages import Message
+from kernel_app.run.model_calls import Question
+from kernel_app.run.run import Run, Turn
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from kernel_app.agents.conversation import Conversation
 from kernel_app.agents.strategy import Choice, Floor, Selection, Termination, Verdict
 from kernel_app.errors import AgentError, ConfigError
 from kernel_app.log.state import MISSING, lookup
-from kernel_app.models.messages import as_text
-from kernel_app.runs.run import Run
+from kernel_app.run.run import Run
+from kernel_app.values import as_text
 
 
 class Until(Termination):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from kernel_app.errors import ConfigError, KernelAppError, needs_extra
-from kernel_app.runs.approval import Decision
+from kernel_app.run.pause import Decision
 
 with needs_extra("temporal", "background work"):
     from temporalio import workflow

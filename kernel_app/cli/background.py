@@ -16,12 +16,12 @@ from kernel_app.cli.display import print_json
 from kernel_app.cli.terminal import note
 from kernel_app.errors import ConfigError, KernelAppError, ResumeError, SessionBusyError
 from kernel_app.events import RunEnded
-from kernel_app.runs.approval import Decision
+from kernel_app.run.pause import Decision
 
 if TYPE_CHECKING:
     from temporalio.client import Client
 
-    from kernel_app.runs.session import Session
+    from kernel_app.session.session import Session
 
 QUEUE = "kernel-app"
 Detach = Annotated[bool, typer.Option("--detach", help="Leave the turn to a worker, and print the session's id.")]

@@ -13,7 +13,7 @@ from kernel_app.cli.terminal import as_json, inert
 from kernel_app.errors import ConfigError, ToolError
 
 if TYPE_CHECKING:
-    from kernel_app.runs.run import Run
+    from kernel_app.run.run import Run
 
 
 def call(
@@ -43,9 +43,9 @@ def call(
 
 
 async def _call(run: Run, reference: str, typed: dict[str, str]) -> Any:
-    from kernel_app.agents.equipment import pick
+    from kernel_app.agents.chat.tools import pick
     from kernel_app.log.paths import CALL
-    from kernel_app.tools.execution import as_result
+    from kernel_app.sk.execution import as_result
 
     plugin, name = run.kernel.split_function(reference)
     tools = await run.kernel.named_plugin(plugin).open()

@@ -17,7 +17,7 @@ def check(
     base_url: options.BaseUrl = None,
 ) -> None:
     """Validate a team, with no model call, and print its tree."""
-    from kernel_app.agents.outline import as_mermaid, as_tree, outline
+    from kernel_app.team.outline import as_mermaid, as_tree, outline
     from kernel_app.teamfile.loader import load_team
 
     loaded = load_team(team, model, base_url, inputs=options.pairs(state))

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 from kernel_app.cli.display import Display, call_text, print_json
 from kernel_app.cli.terminal import complain, console, inert, note
 from kernel_app.errors import ConfigError, KernelAppError
-from kernel_app.runs.approval import Decision
+from kernel_app.run.pause import Decision
 
 if TYPE_CHECKING:
-    from kernel_app.runs.result import RunResult
-    from kernel_app.runs.session import Session
-    from kernel_app.runs.team import Team
+    from kernel_app.session.result import RunResult
+    from kernel_app.session.session import Session
     from kernel_app.store.sql import SqlStore
+    from kernel_app.team.team import Team
 
 _EXIT_CODES = {"completed": 0, "max_iterations": 0, "awaiting_approval": 3}
 

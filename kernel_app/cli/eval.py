@@ -16,7 +16,7 @@ from kernel_app.errors import ConfigError, unknown
 if TYPE_CHECKING:
     from kernel_app.evals.cases import Case
     from kernel_app.evals.report import Report
-    from kernel_app.runs.team import Team
+    from kernel_app.team.team import Team
 
 _SHOWN_FAILURES = 30
 
@@ -65,7 +65,7 @@ def _run(team: Team, cases: list[Case], routing_only: bool, concurrency: int | N
     from rich.progress import MofNCompleteColumn, Progress
 
     from kernel_app.evals import runner
-    from kernel_app.models.service import ChatService
+    from kernel_app.sk.service import ChatService
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     bar = Progress(*columns, console=console(stderr=True), transient=True, disable=not sys.stderr.isatty())

@@ -47,7 +47,7 @@ def list_plugins(json: options.Json = False) -> None:
 def _row(entry: Entry, registry: Registry) -> dict[str, Any]:
     from kernel_app.cli import _COMMANDS
     from kernel_app.registry.registry import BUILT_IN
-    from kernel_app.tools.sources import marked_methods
+    from kernel_app.sk.functions import marked_methods
 
     functions = []
     error = (

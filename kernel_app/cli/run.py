@@ -15,7 +15,7 @@ from kernel_app.cli.terminal import complain, inert, note
 from kernel_app.errors import ConfigError, KernelAppError
 
 if TYPE_CHECKING:
-    from kernel_app.runs.session import Session
+    from kernel_app.session.session import Session
 
 
 def run(

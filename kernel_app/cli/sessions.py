@@ -19,11 +19,11 @@ from kernel_app.cli.driver import Driver, announce_model, open_session, repeated
 from kernel_app.cli.terminal import as_json, note, one_line
 from kernel_app.cli.transcripts import markdown, show_transcript
 from kernel_app.errors import ConfigError, ResumeError, unknown
-from kernel_app.models.messages import well_formed
-from kernel_app.runs.approval import Decision
+from kernel_app.run.pause import Decision
+from kernel_app.values import well_formed
 
 if TYPE_CHECKING:
-    from kernel_app.runs.session import Session
+    from kernel_app.session.session import Session
     from kernel_app.store.sql import SessionInfo, SqlStore
 
 T = TypeVar("T")

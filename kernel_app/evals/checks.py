@@ -7,8 +7,8 @@ from unicodedata import normalize
 from kernel_app import events as ev
 from kernel_app.evals.cases import Case, ExpectedCall
 from kernel_app.log.state import MISSING, lookup
-from kernel_app.models.messages import as_text
-from kernel_app.runs.result import RunResult
+from kernel_app.session.result import RunResult
+from kernel_app.values import as_text
 
 _CONTROL_FUNCTIONS = ("transfer_to_agent", "exit_loop")
 

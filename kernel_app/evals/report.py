@@ -8,7 +8,7 @@ from typing import Any
 
 from kernel_app.evals.cases import Case
 from kernel_app.events import Usage
-from kernel_app.models.messages import as_text
+from kernel_app.values import as_text
 
 NOBODY = "(nobody)"
 

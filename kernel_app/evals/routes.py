@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from kernel_app import events as ev
 from kernel_app.agents.agent import Agent
 from kernel_app.log.paths import in_call, standing
-from kernel_app.runs.limits import Stop
-from kernel_app.runs.model_calls import ModelCallContext
-from kernel_app.runs.result import is_reply
-from kernel_app.runs.scope import OnEvent
-from kernel_app.runs.team import Team
+from kernel_app.run.limits import Stop
+from kernel_app.run.model_calls import ModelCallContext
+from kernel_app.run.scope import OnEvent
+from kernel_app.session.result import is_reply
+from kernel_app.team.team import Team
 
 
 def routes(agent: Agent) -> bool:

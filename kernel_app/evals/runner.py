@@ -11,9 +11,9 @@ from kernel_app.evals.cases import Case
 from kernel_app.evals.checks import calls_in, faults_in, plain
 from kernel_app.evals.report import NOBODY, Outcome, Report
 from kernel_app.evals.routes import no_guessing, receiver, routes, stop_when_routed
-from kernel_app.runs.result import RunResult
-from kernel_app.runs.session import Data
-from kernel_app.runs.team import Team
+from kernel_app.session.result import RunResult
+from kernel_app.session.session import Data
+from kernel_app.team.team import Team
 
 CONCURRENCY = 8
 

@@ -7,11 +7,11 @@ from contextlib import nullcontext
 
 from kernel_app import events as ev
 from kernel_app.errors import SessionChangedError
+from kernel_app.locks import exclusive
 from kernel_app.log.paths import standing
 from kernel_app.log.state import TEMP, Values
 from kernel_app.log.store import Store
 from kernel_app.log.transcript import Transcript
-from kernel_app.turns import turn
 
 
 class SessionLog:
@@ -31,7 +31,7 @@ class SessionLog:
         """Read what others have added to the store."""
         if self._store is None:
             return
-        async with turn(self):
+        async with exclusive(self):
             # One known event is read again, since the session may have been deleted and its id used anew.
             known = next((it for it in reversed(self.last_run) if it.seq not in self._temp), None)
             loaded = await self._store.load(self.session, (known.seq or 1) - 1 if known else self._seq)
@@ -93,7 +93,7 @@ class SessionLog:
         return False
 
     async def _commit(self, run: str, events: Sequence[ev.Event], erase_temp: bool) -> None:
-        async with turn(self) if self._store else nullcontext():
+        async with exclusive(self) if self._store else nullcontext():
             now, erase = time.time(), self._temp if erase_temp else []
             for seq, event in enumerate(events, self._seq + 1):
                 event.session, event.run, event.seq, event.time = self.session, run, seq, now

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from kernel_app import events as ev
 from kernel_app.log.paths import CALL, in_call
-from kernel_app.models.messages import Call, Message, as_text
+from kernel_app.messages import Call, Message
+from kernel_app.values import as_text
 
 INTERRUPTED = "The call was interrupted, and its outcome is unknown. Check before you repeat it."
 

@@ -1,1 +1,1 @@
-"""Model services, and the requests and replies that they trade in."""
+"""Requests, replies, and the protocols that carry them."""

@@ -12,7 +12,7 @@ from typing import Any
 from kernel_app.errors import ConfigError, KernelAppError
 from kernel_app.registry.factories import SettingError, accepts, call_factory, requires
 from kernel_app.registry.registry import Registry, is_reference
-from kernel_app.tools.sources import marked_methods, tools_of
+from kernel_app.sk.functions import marked_methods, tools_of
 from kernel_app.tools.tool import Tool
 
 logger = logging.getLogger("kernel_app")

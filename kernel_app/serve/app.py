@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernel_app.errors import ConfigError, needs_extra
-from kernel_app.runs.team import Team
 from kernel_app.serve.limits import ServerLimits
 from kernel_app.store.sql import SqlStore
+from kernel_app.team.team import Team
 from kernel_app.teamfile.loader import load_team
 
 if TYPE_CHECKING:

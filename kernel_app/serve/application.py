@@ -11,13 +11,13 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse
 
 from kernel_app.errors import ConfigError
-from kernel_app.runs.team import Team
 from kernel_app.serve import completions, sessions
 from kernel_app.serve.authentication import Authenticate
 from kernel_app.serve.guard import Guard
 from kernel_app.serve.refusals import ErrorBody, Refusal, answer_errors
 from kernel_app.serve.service import CurrentService, Service
 from kernel_app.store.sql import SqlStore
+from kernel_app.team.team import Team
 
 _PAGE = Path(__file__).parent / "page"
 # Stated here because Windows takes them from its registry, where a script is often plain text.

@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from semantic_kernel.contents import ChatMessageContent
 
-from kernel_app.models.contents import to_content
-from kernel_app.models.messages import Call, Message, well_formed
+from kernel_app.messages import Call, Message
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.speakers import Speakers
+from kernel_app.sk.contents import to_content
+from kernel_app.values import well_formed
 
 _BOOKKEEPING = (
     "user",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kernel_app import events as ev
-from kernel_app.runs.session import Session
+from kernel_app.session.session import Session
 
 
 @dataclass(eq=False, slots=True)

@@ -17,13 +17,13 @@ from pydantic import BaseModel
 
 from kernel_app import events as ev
 from kernel_app.errors import ConfigError, SessionBusyError
-from kernel_app.runs.approval import Decision
-from kernel_app.runs.result import RunResult
-from kernel_app.runs.session import Session
-from kernel_app.runs.team import Team
+from kernel_app.run.pause import Decision
 from kernel_app.serve.outcomes import public_failure, public_mistake, waiting_calls
 from kernel_app.serve.speakers import Speakers
+from kernel_app.session.result import RunResult
+from kernel_app.session.session import Session
 from kernel_app.store.sql import SqlStore
+from kernel_app.team.team import Team
 
 logger = logging.getLogger("kernel_app")
 

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from kernel_app import errors
-from kernel_app.models.messages import well_formed
 from kernel_app.serve.outcomes import SEE_LOG, public_failure, public_mistake
+from kernel_app.values import well_formed
 
 logger = logging.getLogger("kernel_app")
 

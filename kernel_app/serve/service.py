@@ -8,16 +8,16 @@ from typing import Annotated, Any, TypeAlias
 from fastapi import Depends, Request
 
 from kernel_app.errors import ConfigError, unknown
-from kernel_app.runs.result import RunResult
-from kernel_app.runs.session import Session
-from kernel_app.runs.team import Team
 from kernel_app.serve.caller import Caller
 from kernel_app.serve.limits import ServerLimits
 from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.outcomes import SEE_LOG
 from kernel_app.serve.refusals import Refusal, busy, log_failure, stopping
 from kernel_app.serve.speakers import Speakers
+from kernel_app.session.result import RunResult
+from kernel_app.session.session import Session
 from kernel_app.store.sql import SessionInfo, SqlStore
+from kernel_app.team.team import Team
 
 Play: TypeAlias = Callable[[LiveTurn], Coroutine[Any, Any, RunResult]]
 

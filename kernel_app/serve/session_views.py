@@ -6,12 +6,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from kernel_app import events as ev
-from kernel_app.agents.outline import Node
-from kernel_app.runs.session import Session
 from kernel_app.serve.chat_request import ImageUrl
 from kernel_app.serve.outcomes import public_failure
 from kernel_app.serve.service import Service
+from kernel_app.session.session import Session
 from kernel_app.store.sql import SessionInfo
+from kernel_app.team.outline import Node
 
 
 class _Body(BaseModel):

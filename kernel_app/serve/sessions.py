@@ -5,20 +5,21 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Response
 
-from kernel_app.agents.outline import outline
 from kernel_app.errors import unknown
-from kernel_app.models.contents import to_content
-from kernel_app.models.messages import Message, well_formed
-from kernel_app.runs.approval import Decision
-from kernel_app.runs.session import Session
-from kernel_app.runs.team import Team
+from kernel_app.messages import Message
+from kernel_app.run.pause import Decision
 from kernel_app.serve import session_views as views
 from kernel_app.serve.authentication import CurrentCaller
 from kernel_app.serve.feed import Feed
 from kernel_app.serve.refusals import Refusal, busy
 from kernel_app.serve.service import CurrentService, Play
 from kernel_app.serve.streams import EventStream
+from kernel_app.session.session import Session
+from kernel_app.sk.contents import to_content
 from kernel_app.store.sql import SessionInfo
+from kernel_app.team.outline import outline
+from kernel_app.team.team import Team
+from kernel_app.values import well_formed
 
 router = APIRouter(tags=["Sessions"])
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kernel_app import events as ev
-from kernel_app.agents.outline import Node, outline
 from kernel_app.log.paths import in_call
-from kernel_app.runs.result import RunResult
-from kernel_app.runs.team import Team
+from kernel_app.session.result import RunResult
+from kernel_app.team.outline import Node, outline
+from kernel_app.team.team import Team
 
 _SILENT = ("group_chat", "sequential", "parallel", "loop")
 

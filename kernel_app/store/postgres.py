@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from kernel_app.errors import needs_extra
+from kernel_app.locks import exclusive
 from kernel_app.store import tables
-from kernel_app.turns import turn
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Postgres:
 
     async def open(self) -> None:
         if not await self.read(tables.is_current):
-            async with turn(tables.migrate):
+            async with exclusive(tables.migrate):
                 await self.write(_migrate)
         self.ready = True
 

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from kernel_app import events as ev
 from kernel_app.errors import SessionChangedError, StoreError
-from kernel_app.models.messages import well_formed
 from kernel_app.store.tables import events, sessions
+from kernel_app.values import well_formed
 
 _TITLE_LENGTH = 120
 

@@ -10,12 +10,12 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from kernel_app.errors import ConfigError, SessionBusyError, SessionChangedError, StoreError
 from kernel_app.events import Event
+from kernel_app.locks import exclusive, is_taken
 from kernel_app.log.store import check_session_id
 from kernel_app.store import queries
 from kernel_app.store.postgres import Postgres
 from kernel_app.store.queries import SessionInfo as SessionInfo
 from kernel_app.store.sqlite import Sqlite
-from kernel_app.turns import is_taken, turn
 
 _EXAMPLES = "Use sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
 
@@ -36,7 +36,7 @@ class SqlStore:
     @asynccontextmanager
     async def lock(self, session: str) -> AsyncIterator[None]:
         """Be the session's only writer: wait for others in this process, raise `SessionBusyError` for any other."""
-        async with turn((self._database.identity, session)), AsyncExitStack() as held:
+        async with exclusive((self._database.identity, session)), AsyncExitStack() as held:
             async with self._opened() as database:
                 taken = await held.enter_async_context(database.try_lock(session))
             if not taken:
@@ -46,7 +46,7 @@ class SqlStore:
     async def is_busy(self, session: str) -> bool:
         """True while any process runs the session. Finding out takes its lock for an instant."""
         key = self._database.identity, session
-        async with turn(("is_busy", key)):  # Two who ask must not take each other for a run.
+        async with exclusive(("is_busy", key)):  # Two who ask must not take each other for a run.
             if is_taken(key):
                 return True
             try:
@@ -127,7 +127,7 @@ class SqlStore:
         database = self._database
         try:
             if not database.ready:
-                async with turn(database):
+                async with exclusive(database):
                     if not database.ready:
                         await database.open()
             yield database

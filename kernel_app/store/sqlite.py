@@ -17,8 +17,8 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from kernel_app.errors import StoreError
+from kernel_app.locks import exclusive
 from kernel_app.store import file_locks, tables
-from kernel_app.turns import turn
 
 T = TypeVar("T")
 logger = logging.getLogger("kernel_app")
@@ -56,7 +56,7 @@ class Sqlite:
                 os.close(os.open(self.identity, os.O_CREAT | os.O_EXCL, 0o600))
         self._file = self._identify()
         if not await self.read(tables.is_current):
-            async with turn(tables.migrate):
+            async with exclusive(tables.migrate):
                 await self.write(tables.migrate)
         await self.read(self._configure)
         self.ready = True
@@ -64,7 +64,7 @@ class Sqlite:
     async def read(self, work: Callable[[sa.Connection], T]) -> T:
         if self._host is None:
             return await self._in_thread(lambda: self._connected(work))
-        async with turn(self._host), self._host.connect() as connection:  # Its pool may share one connection.
+        async with exclusive(self._host), self._host.connect() as connection:  # Its pool may share one connection.
             return await connection.run_sync(work)
 
     async def write(self, work: Callable[[sa.Connection], T]) -> T:

@@ -10,14 +10,14 @@ from pydantic import ValidationError
 from semantic_kernel.agents import Agent as StockAgent
 
 from kernel_app.agents.agent import MAX_DEPTH, Agent, adopt
+from kernel_app.agents.chat.tools import pick
 from kernel_app.agents.custom import FunctionAgent
-from kernel_app.agents.equipment import pick
-from kernel_app.errors import AgentConfigError, ConfigError, unknown
+from kernel_app.errors import ConfigError, unknown
 from kernel_app.kernel import Kernel, chat_services
 from kernel_app.registry.factories import SettingError, accepts, call_factory, setting_error, takes
 from kernel_app.registry.registry import is_reference
 from kernel_app.teamfile.spec import AgentSpec, Component, TeamSpec
-from kernel_app.teamfile.yaml_file import PlacedError, Where, YamlFile
+from kernel_app.teamfile.yaml_file import Where, YamlFile
 
 _COMPONENTS = {"selection": "selection", "otherwise": "selection", "termination": "termination", "reducer": "reducer"}
 _TURNS = 10
@@ -38,12 +38,12 @@ class Builder:
         """Give any mistake inside the block the line of `where`, or of the setting below it that is at fault."""
         try:
             yield
-        except PlacedError:
-            raise
-        except AgentConfigError as error:
-            raise self.file.error(("agents", error.agent), error) from error
         except (ConfigError, ValidationError) as error:
             fault = setting_error(error) if isinstance(error, ValidationError) else error
+            if fault.place:
+                raise
+            if fault.agent:
+                raise self.file.error(("agents", fault.agent), fault) from error
             if not only_if:
                 raise fault from None
             raise self.file.error((*where, *getattr(fault, "where", ())), fault) from error.__cause__

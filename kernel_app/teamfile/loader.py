@@ -6,8 +6,8 @@ from typing import Any
 
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.kernel import Kernel, chat_services, default_model_name
-from kernel_app.runs.limits import Limits
-from kernel_app.runs.team import Team
+from kernel_app.run.limits import Limits
+from kernel_app.team.team import Team
 from kernel_app.teamfile import samples
 from kernel_app.teamfile.builder import Builder
 from kernel_app.teamfile.environment import expand

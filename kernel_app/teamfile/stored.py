@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from kernel_app.errors import ConfigError
 from kernel_app.events import StateChanged
-from kernel_app.runs.team import Team
 from kernel_app.store.sql import SqlStore
+from kernel_app.team.team import Team
 from kernel_app.teamfile.loader import load_team
 
 

@@ -48,7 +48,9 @@ class YamlFile:
         return f"{self.name}:{line}"
 
     def error(self, where: Where, message: object) -> ConfigError:
-        return PlacedError(f"{self.place(where)}: {message}")
+        error = ConfigError(str(message))
+        error.place = self.place(where)
+        return error
 
     def _plain(self, node: Node, where: Where) -> Any:
         self._values += 1
@@ -83,10 +85,6 @@ class YamlFile:
                     raise self.error((*where, key.value), "<< merges mappings only")
                 merged = source | merged
         return merged | own
-
-
-class PlacedError(ConfigError):
-    """Its text already starts with the file and line."""
 
 
 def _scalar(node: ScalarNode) -> Any:

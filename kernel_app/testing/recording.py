@@ -11,7 +11,7 @@ from kernel_app.testing.tape import Tape
 if TYPE_CHECKING:
     from kernel_app.agents.agent import Agent
     from kernel_app.kernel import Kernel
-    from kernel_app.runs.team import Team
+    from kernel_app.team.team import Team
 
 T = TypeVar("T", bound="Team | Agent | Kernel")
 Mode = Literal["missing", "all", "none"]

@@ -14,7 +14,7 @@ from kernel_app.testing.script import Reply, Request
 from kernel_app.testing.strict import faults_in
 
 if TYPE_CHECKING:
-    from kernel_app.models.openai_service import OpenAIChatService
+    from kernel_app.sk.openai_service import OpenAIChatService
 
 Answer = Reply | str
 _USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
@@ -48,7 +48,7 @@ class ScriptedServer:
 
     def service(self, name: str = "scripted", **options: Any) -> OpenAIChatService:
         """A service that talks to this server, and does not retry."""
-        from kernel_app.models.openai_service import OpenAIChatService
+        from kernel_app.sk.openai_service import OpenAIChatService
 
         return OpenAIChatService(name, self.url, **{"api_key": "scripted-key", "max_retries": 0, **options})
 

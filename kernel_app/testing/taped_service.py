@@ -1,18 +1,20 @@
 """The service that stands between a team and its real one while a recording is attached."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import fields
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 
-from kernel_app.models.connectors import complete
+from kernel_app.messages import Call, Message
 from kernel_app.models.request import ModelReply, ModelRequest, OnText
-from kernel_app.models.service import ChatService
-from kernel_app.runs.model_calls import ModelCallContext, ModelFilter, ignore
+from kernel_app.run.model_calls import ModelCallContext, ModelFilter, ignore
+from kernel_app.sk.connectors import complete
+from kernel_app.sk.service import ChatService
 from kernel_app.testing.tape import Tape
 
-_REQUEST, _REPLY = TypeAdapter(ModelRequest), TypeAdapter(ModelReply)
+_MESSAGE = ("name", "images", "calls", "answers")
 
 
 class TapedService(ChatService):
@@ -27,9 +29,10 @@ class TapedService(ChatService):
             await self.real.prepare()
 
     async def complete(self, request: ModelRequest, on_text: OnText | None = None) -> ModelReply:
-        asked = _as_data(_REQUEST, request)
+        asked = _as_data(request)
         if self.real is None:
-            reply = _REPLY.validate_python(self.tape.answer(self.agent, asked))
+            saved = self.tape.answer(self.agent, asked)
+            reply = ModelReply(**saved | {"calls": [Call(**it) for it in saved.get("calls", ())]})
             if reply.text and on_text:
                 await on_text(reply.text)
             return reply
@@ -39,7 +42,7 @@ class TapedService(ChatService):
         except Exception:
             self.tape.spoiled = True
             raise
-        exchange.reply = _as_data(_REPLY, reply)
+        exchange.reply = _as_data(reply)
         return reply
 
 
@@ -61,6 +64,24 @@ def taping_filter(tape: Tape) -> ModelFilter:
     return taping
 
 
-def _as_data(adapter: TypeAdapter[Any], value: object) -> dict[str, Any]:
-    data: dict[str, Any] = adapter.dump_python(value, mode="json", exclude_defaults=True, fallback=str, warnings=False)
-    return data
+def _as_data(value: Any) -> Any:
+    """What a recording keeps: the fields that are set, and no provider's opaque data."""
+    match value:
+        case list() | tuple():
+            return [_as_data(item) for item in value]
+        case Call():
+            return {"id": value.id, "name": value.name, "arguments": value.arguments}
+        case Message():
+            thought = ["reasoning"] if value.calls else []
+            return {"role": value.role, "text": value.text, **_set_in(value, *_MESSAGE, *thought)}
+        case ModelReply():
+            return _set_in(
+                value, "text", "calls", "reasoning", *(it.name for it in fields(value) if it.name != "parts")
+            )
+        case ModelRequest():
+            return _set_in(value, *(it.name for it in fields(value) if getattr(value, it.name) != it.default))
+    return to_jsonable_python(value, fallback=str)
+
+
+def _set_in(value: object, *names: str) -> dict[str, Any]:
+    return {name: _as_data(field) for name in names if (field := getattr(value, name))}

@@ -10,14 +10,15 @@ from kernel_app.concurrency import together
 from kernel_app.errors import ResumeError, StoreError, ToolError
 from kernel_app.log.paths import CALL
 from kernel_app.log.transcript import INTERRUPTED
-from kernel_app.models.messages import Call, as_text, well_formed
-from kernel_app.runs.limits import Stop
-from kernel_app.runs.run import Run
+from kernel_app.messages import Call
+from kernel_app.run.limits import Stop
+from kernel_app.run.run import Run
+from kernel_app.sk.execution import Place, execute
 from kernel_app.tools.arguments import parse_arguments
-from kernel_app.tools.execution import Place, execute
 from kernel_app.tools.marks import Policy
 from kernel_app.tools.tool import legal_name
 from kernel_app.tools.toolbox import MAX_NAME, Toolbox
+from kernel_app.values import as_text, well_formed
 
 logger = logging.getLogger("kernel_app")
 

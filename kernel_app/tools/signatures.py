@@ -13,7 +13,7 @@ from semantic_kernel.functions import KernelArguments
 
 from kernel_app.concurrency import call_off_loop
 from kernel_app.errors import ConfigError, ToolError
-from kernel_app.runs.run import Run
+from kernel_app.run.run import Run
 from kernel_app.tools.marks import Host
 from kernel_app.tools.schemas import Shape, shape_of
 

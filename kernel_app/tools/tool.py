@@ -11,9 +11,9 @@ from semantic_kernel import Kernel
 from semantic_kernel.filters import FunctionInvocationContext
 from semantic_kernel.functions import FunctionResult, KernelFunction, KernelFunctionMetadata
 
-from kernel_app.models.connectors import parameters_of
 from kernel_app.models.request import JsonSchema
-from kernel_app.runs.run import Run
+from kernel_app.run.run import Run
+from kernel_app.sk.connectors import parameters_of
 from kernel_app.tools.marks import Policy
 from kernel_app.tools.schemas import shape_of
 from kernel_app.tools.signatures import Signature

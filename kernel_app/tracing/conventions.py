@@ -9,13 +9,14 @@ from urllib.parse import urlsplit
 
 from kernel_app import events as ev
 from kernel_app.kernel import chat_services
-from kernel_app.models.messages import Call, as_text
-from kernel_app.runs.result import is_reply
+from kernel_app.messages import Call
+from kernel_app.session.result import is_reply
 from kernel_app.tools.arguments import parse_arguments
 from kernel_app.tracing.tree import Stretch
+from kernel_app.values import as_text
 
 if TYPE_CHECKING:
-    from kernel_app.runs.team import Team
+    from kernel_app.team.team import Team
 
 E = TypeVar("E", bound=ev.Event)
 OPERATION = "gen_ai.operation.name"

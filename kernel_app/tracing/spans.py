@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from opentelemetry import trace
 
-from kernel_app.runs.scope import Scope
+from kernel_app.run.scope import Scope
 from kernel_app.tracing.conventions import OPERATION, Describer, Description, attributes_of
 from kernel_app.tracing.tree import Stretch, tree_of
 

@@ -40,7 +40,7 @@ def test_the_stored_fields_are_those_of_the_format():
     found = {kind.type: " ".join(it.name for it in fields(kind)) for kind in kinds if kind is not ev.TextDelta}
     assert (tables.FORMAT, found) == (1, {type: f"session run path seq time {own}" for type, own in FORMAT_1.items()})
     assert [it.name for kind in (Call, Usage) for it in fields(kind)] == [
-        *("id", "name", "arguments"),
+        *("opaque", "id", "name", "arguments", "kind"),
         *("model_calls", "input_tokens", "output_tokens"),
     ]
 

@@ -1,0 +1,240 @@
+"""The agent that asks a model."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from jsonschema import Draft202012Validator
+from pydantic import BaseModel, Field, PositiveInt, PrivateAttr, field_validator
+from semantic_kernel.agents import Agent as StockAgent
+from semantic_kernel.connectors.ai import FunctionChoiceBehavior, PromptExecutionSettings
+from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
+from semantic_kernel.functions import KernelFunctionFromPrompt
+from semantic_kernel.prompt_template import PromptTemplateConfig
+
+from kernel_app.agents.agent import Agent
+from kernel_app.agents.chat.agent_tool import AgentTool
+from kernel_app.agents.chat.instructions import render, required_keys
+from kernel_app.agents.chat.tools import Equipment
+from kernel_app.agents.chat.transfer import converse_by_transfer
+from kernel_app.agents.chat.turn import ChatTurn
+from kernel_app.agents.speculation.guesser import Guesser
+from kernel_app.errors import ConfigError, ToolError
+from kernel_app.kernel import Kernel
+from kernel_app.messages import Message
+from kernel_app.models.request import ToolChoice
+from kernel_app.run.model_calls import Question
+from kernel_app.run.run import Around, Run
+from kernel_app.sk.contents import settings_of
+from kernel_app.sk.prompts import Prompt
+from kernel_app.sk_agents.strategies import as_reducer
+from kernel_app.tools.arguments import parse_json
+from kernel_app.tools.schemas import Shape, shape_of
+from kernel_app.tools.toolbox import Toolbox
+from kernel_app.values import as_text
+
+if TYPE_CHECKING:
+    from kernel_app.team.team import Team
+
+
+class ChatCompletionAgent(Agent):
+    """Answers with a model, calling functions as it needs. With `sub_agents`, it can transfer the request to them."""
+
+    kind = "chat"
+    replays = True
+
+    service: ChatCompletionClientBase | None = Field(default=None, exclude=True, repr=False)
+    model: str | None = None
+    """The id of one of the kernel's services or, where it has none, a model's name such as `gpt-4.1-mini`."""
+    settings: dict[str, Any] | PromptExecutionSettings = Field(default_factory=dict)
+    own_plugins: list[Any] | dict[str, Any] | None = Field(
+        default=None, alias="plugins", validation_alias="own_plugins"
+    )
+    """Plugin objects, plain functions, or names such as `"OfficePlugin.GetSchedule"`. They are this agent's alone."""
+    tools: list[Any] = Field(default_factory=list)
+    """More of the same, and agents to call as functions."""
+    tool_choice: ToolChoice | None = None
+    """`required` means that each turn starts with a call."""
+    function_choice_behavior: FunctionChoiceBehavior | None = None
+    max_tool_rounds: PositiveInt | None = None
+    """Rounds of calls in one turn, after which the model must answer. Ten by default."""
+    approve: list[str] = Field(default_factory=list)
+    """Plugins or functions that need a person's yes, besides those that declare it."""
+    reducer: Any = None
+    output_schema: type[BaseModel] | dict[str, Any] | None = None
+    prompt_template_config: PromptTemplateConfig | None = None
+    sticky: bool = False
+    """Follow-up requests stay with the sub-agent that was last transferred to."""
+    hand_back: bool = True
+    """As a sub-agent, it may transfer back to its parent."""
+    speculate: bool = False
+
+    _equipment: Equipment = PrivateAttr(default_factory=Equipment)
+    _guesser: Guesser = PrivateAttr(default_factory=Guesser)
+
+    @property
+    def plugins(self) -> list[Any] | dict[str, Any] | None:
+        return self.own_plugins
+
+    @property
+    def children(self) -> Sequence[Agent]:
+        return [*self.sub_agents, *(it.agent for it in self._given if isinstance(it, AgentTool))]
+
+    @property
+    def writes_freely(self) -> bool:
+        inherited = self.plugins is None and bool(self.kernel.plugins)
+        return inherited or any(not isinstance(it, AgentTool) for it in self._given)
+
+    def reads(self, global_instructions: str) -> Collection[str]:
+        own = "" if self._foreign_template else self._instructions
+        given = self._arguments
+        keys = required_keys(global_instructions) + required_keys(own, stock=self.origin is not None)
+        return [key for key in keys if key.split(".")[0] not in given]
+
+    def own_model(self) -> ChatCompletionClientBase | None:
+        return self.service or super().own_model()
+
+    async def speak(self, run: Run) -> None:
+        if self.sub_agents and self.name not in run.around.targets:
+            await converse_by_transfer(self, run, self._guesser if self.speculate else None)
+        else:
+            await (await self._turn(run)).take()
+
+    async def first_question(self, run: Run) -> Question | None:
+        turn = await self._turn(run)
+        starts_transfers = bool(self.sub_agents) and self.name not in run.around.targets
+        plain = type(self).speak is ChatCompletionAgent.speak and not starts_transfers and not self._foreign_template
+        return await turn.question() if plain and (turn.reducer is None or turn.reducer.pure) else None
+
+    async def prepare(self, team: Team) -> None:
+        try:
+            kernels = team.heritage(self).kernels
+            if self.model and not self.service:
+                if not any(kernel.services for kernel in kernels):
+                    self.service = Kernel().add_model(self.model)
+                else:
+                    team.model(self.model, kernels)
+            toolbox = await self.toolbox(team, Around())
+            steers = self.sub_agents or (self.parent_agent and self.parent_agent.kind in ("chat", "loop"))
+            if self.tool_choice == "required" and not (toolbox.specs or steers):
+                raise ConfigError("tool_choice is required, but it has no function to call. Give it plugins or tools.")
+        except ConfigError as error:
+            raise ConfigError(f'agent "{self.name}": {error}', agent=self.name) from error
+
+    async def toolbox(self, team: Team, around: Around) -> Toolbox:
+        return await self._equipment.toolbox(self, team, around)
+
+    def choice_behavior(self) -> FunctionChoiceBehavior | None:
+        chosen = self._execution_settings()
+        return (chosen and chosen.function_choice_behavior) or self.function_choice_behavior
+
+    def output_of(self, text: str) -> Any:
+        try:
+            return self.output_shape.check(parse_json(text)) if self.output_shape else text
+        except (ValueError, ToolError):
+            return text  # A reply that was cut off, or that a filter gave.
+
+    @cached_property
+    def output_shape(self) -> Shape | None:
+        return shape_of(self.output_schema) if self.output_schema is not None else None
+
+    async def system_message(self, run: Run) -> list[Message]:
+        values = ChainMap(run.state, given) if (given := self._arguments) else run.state
+        if prompt := self._foreign_template:
+            rendered = await prompt.render([self.kernel], values)
+            own = rendered if isinstance(rendered, str) else "\n".join(message.text for message in rendered)
+        else:
+            own = render(self._instructions, values, self.name, stock=self.origin is not None)
+        parts = [
+            render(run.scope.team.heritage(self).instructions, values, self.name),
+            own,
+            *run.transcript.instructions,
+        ]
+        if self.output_shape:
+            parts.append(
+                f"Give your final reply as JSON alone, fitting this schema: {as_text(self.output_shape.schema)}"
+            )
+        text = "\n\n".join(part for part in parts if part.strip())
+        return [Message("system", text)] if text else []
+
+    async def _turn(self, run: Run) -> ChatTurn:
+        team, behavior, chosen = run.scope.team, self.choice_behavior(), self._execution_settings()
+        named = chosen.service_id if chosen and chosen.service_id in self.kernel.services else None
+        return ChatTurn(
+            self,
+            run,
+            service=self.service or run.model(self.model or named),
+            settings=(self.settings if isinstance(self.settings, dict) else {}) | settings_of(chosen),
+            toolbox=await self.toolbox(team, run.around),
+            tool_choice=self.tool_choice or (behavior.type_.value if behavior and behavior.type_ else "auto"),
+            max_rounds=self.max_tool_rounds or (behavior.maximum_auto_invoke_attempts if behavior else 0) or 10,
+            reducer=self.reducer or team.reducer,
+        )
+
+    def _execution_settings(self) -> PromptExecutionSettings | None:
+        """Those of `arguments`, where a later entry is an override, or else the agent's own."""
+        by_service = (self.arguments and self.arguments.execution_settings) or {}
+        usable = [it for id, it in by_service.items() if id in ("default", *self.kernel.services)] or [
+            *by_service.values()
+        ]
+        return usable[-1] if usable else None if isinstance(self.settings, dict) else self.settings
+
+    @property
+    def _given(self) -> list[Any]:
+        return [*(self.plugins.values() if isinstance(self.plugins, dict) else self.plugins or ()), *self.tools]
+
+    @property
+    def _config(self) -> PromptTemplateConfig | None:
+        return self.prompt_template.prompt_template_config if self.prompt_template else self.prompt_template_config
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        """Its `arguments`, over the defaults that its template declares."""
+        declared = self._config.input_variables if self._config else ()
+        defaults = {it.name: it.default for it in declared if it.default or not it.is_required}
+        return {**defaults, **(self.arguments or {})}
+
+    @property
+    def _instructions(self) -> str:
+        return (self.prompt_template_config and self.prompt_template_config.template) or self.instructions or ""
+
+    @cached_property
+    def _foreign_template(self) -> Prompt | None:
+        """Instructions in Jinja or Handlebars."""
+        if self._config is None or self._config.template_format == "semantic-kernel":
+            return None
+        config = self._config
+        return Prompt(
+            KernelFunctionFromPrompt(
+                "instructions", template_format=config.template_format, prompt_template_config=config
+            )
+        )
+
+    @field_validator("own_plugins", "tools")
+    @classmethod
+    def _agents_as_tools(cls, given: Any) -> Any:
+        def wrapped(item: Any) -> Any:
+            return AgentTool(item) if isinstance(item, StockAgent) or hasattr(item, "as_agent") else item
+
+        return (
+            {name: wrapped(it) for name, it in given.items()}
+            if isinstance(given, dict)
+            else [*map(wrapped, given or ())]
+        )
+
+    @field_validator("reducer")
+    @classmethod
+    def _as_reducer(cls, given: Any) -> Any:
+        return None if given is None else as_reducer(given)
+
+    @field_validator("output_schema")
+    @classmethod
+    def _is_schema(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given and given.keys().isdisjoint(Draft202012Validator.VALIDATORS):
+            raise ConfigError(
+                "this output_schema checks nothing. Write {type: object, properties: {NAME: {type: ...}}}"
+            )
+        return given if given is None or shape_of(given) else None

@@ -1,0 +1,44 @@
+"""Instructions that read state as `{key}`, `{key?}` or `{{$key}}`. Every other brace is text."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from kernel_app.errors import ConfigError
+from kernel_app.log.state import MISSING, lookup
+from kernel_app.values import as_text, jsonable
+
+_KEY = r"(?:temp:)?[^\W\d]\w*(?:\.\w+)*"
+_PLACEHOLDER = re.compile(
+    rf"""(?P<before>[\\$])?
+    (?:(?P<long>\{{\{{\s*\$) | (?<!\{{)\{{) (?P<key>{_KEY}) (?P<optional>\?)? (?(long)\s*\}}\}}|\}})""",
+    re.VERBOSE,
+)
+
+
+def required_keys(template: str, *, stock: bool = False) -> list[str]:
+    return [match["key"] for match in _PLACEHOLDER.finditer(template) if _is_required(match, stock)]
+
+
+def render(template: str, values: Mapping[str, Any], agent: str, *, stock: bool = False) -> str:
+    """In one pass, so that an inserted value is never read as a template.
+
+    `${price}` is a dollar sign and a value if the key is set, and otherwise text, as a shell's `${HOME}` is.
+    So is any `{key}` that is not set in a `stock` agent's instructions, since to Semantic Kernel that is text.
+    """
+
+    def insert(match: re.Match[str]) -> str:
+        before, key = match["before"] or "", match["key"]
+        if before == "\\":
+            return match[0][1:]
+        if (value := lookup(values, key)) is not MISSING:
+            return before + as_text(jsonable(value))
+        if _is_required(match, stock):
+            raise ConfigError(f'"{agent}" reads the state key "{key}", which is not set. Set it, or write {{{key}?}}.')
+        return before if match["optional"] else match[0]
+
+    return _PLACEHOLDER.sub(insert, template) if "{" in template else template
+
+
+def _is_required(match: re.Match[str], stock: bool) -> bool:
+    return not (match["before"] or match["optional"] or (stock and not match["long"]))

@@ -1,0 +1,112 @@
+"""Working out which functions a chat agent has: those it was given, and no others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from semantic_kernel.connectors.ai import FunctionChoiceBehavior
+
+from kernel_app.agents.chat.agent_tool import AgentTool
+from kernel_app.agents.chat.transfer import transfer_tool
+from kernel_app.errors import ConfigError, unknown
+from kernel_app.kernel import Kernel
+from kernel_app.run.run import Around, Run
+from kernel_app.sk.functions import plugin_name, tools_of
+from kernel_app.tools.marks import tool
+from kernel_app.tools.tool import Tool
+from kernel_app.tools.toolbox import Toolbox, label_of
+
+if TYPE_CHECKING:
+    from kernel_app.agents.chat.agent import ChatCompletionAgent
+    from kernel_app.team.team import Team
+
+Source = tuple[str, Any, str]
+"""A plugin's name, the plugin, and the one function wanted from it, if only one is."""
+
+
+@tool(idempotent=True)
+async def exit_loop(run: Run) -> str:
+    """End the loop that you are part of. Call this only when the work is finished and needs no further pass."""
+    run.escalate()
+    return "The loop ends."
+
+
+class Equipment:
+    """Keeps an agent's toolbox, and builds it again when a plugin or the agent's place changes."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._held: object = None
+        self._toolbox = Toolbox(())
+
+    async def toolbox(self, agent: ChatCompletionAgent, team: Team, around: Around) -> Toolbox:
+        sources, behavior = await _sources(agent, team), agent.choice_behavior()
+        targets = around.targets.get(agent.name, ())
+        key = (
+            [(name, id(plugin), len(getattr(plugin, "functions", ())), wanted) for name, plugin, wanted in sources],
+            [(target.name, target.description) for target in targets],
+            (around.exit_loop, tuple(agent.approve), behavior and repr(behavior)),
+        )
+        if key != self._key:
+            tools = [it for it in _tools(sources, team) if _allowed(*it, behavior)]
+            approve = list(agent.approve)
+            if behavior and not behavior.auto_invoke_kernel_functions:
+                approve += [label_of(*it) for it in tools]  # The host asked that nothing run on the model's word.
+            tools += [("", transfer_tool(targets))] if targets else []
+            tools += [("", Tool.from_function(exit_loop))] if around.exit_loop else []
+            self._toolbox = Toolbox(tools, approve)
+            self._key, self._held = key, sources  # Holding the plugins keeps their ids from being used again.
+        return self._toolbox
+
+
+def pick(tools: Sequence[Tool], plugin: str, wanted: str) -> Sequence[Tool]:
+    picked = [it for it in tools if wanted in ("", it.title, it.name)]
+    if wanted and not picked:
+        raise ConfigError(unknown("function", f"{plugin}.{wanted}", [label_of(plugin, it) for it in tools]))
+    return picked
+
+
+async def _sources(agent: ChatCompletionAgent, team: Team) -> list[Source]:
+    """As in Semantic Kernel, an agent has its kernel's plugins, unless `plugins` is empty or names the ones to have."""
+    given = agent.plugins
+    named = list(given.items()) if isinstance(given, Mapping) else [(None, it) for it in given or ()]
+    exact = given is not None and (not given or any(isinstance(it, str) for _, it in named))
+    sources: list[Source] = [] if exact else [(name, it, "") for name, it in agent.kernel.plugins.items()]
+    for name, plugin in [*named, *((None, it) for it in agent.tools)]:
+        sources.append(await _by_name(plugin, agent, team) if isinstance(plugin, str) else (name, plugin, ""))  # type: ignore[arg-type]
+    return sources
+
+
+async def _by_name(reference: str, agent: ChatCompletionAgent, team: Team) -> Source:
+    kernels = team.heritage(agent).kernels
+    unset = None if "kernel" in agent.model_fields_set else agent.kernel
+    ours = [it for it in kernels if isinstance(it, Kernel) and (it is not unset or it is team.kernel)]
+    kernel = next((it for it in ours if it.declares(it.split_function(reference)[0])), ours[0])
+    name, wanted = kernel.split_function(reference)
+    plugin = next((it.plugins[name] for it in kernels if name in it.plugins), None)
+    return name, await kernel.named_plugin(name).open() if plugin is None else plugin, wanted
+
+
+def _tools(sources: Sequence[Source], team: Team) -> Iterator[tuple[str, Tool]]:
+    for name, plugin, wanted in sources:
+        if isinstance(plugin, AgentTool):
+            yield "", plugin.tool
+            continue
+        key = id(plugin), len(getattr(plugin, "functions", ()))
+        if key not in team.tools:
+            team.tools[key] = plugin, tools_of(plugin)
+        name = name or plugin_name(plugin)
+        yield from ((name, it) for it in pick(team.tools[key][1], name, wanted))
+
+
+def _allowed(plugin: str, function: Tool, behavior: FunctionChoiceBehavior | None) -> bool:
+    """Semantic Kernel's filters, except that an empty list of what to include means nothing."""
+    if behavior is None:
+        return True
+    lists: Any = behavior.filters or {}
+    names = {"plugins": {plugin}, "functions": {f"{plugin}-{function.name}", label_of(plugin, function)}}
+    return behavior.enable_kernel_functions and all(
+        not own.isdisjoint(lists.get(f"included_{kind}", own)) and own.isdisjoint(lists.get(f"excluded_{kind}", ()))
+        for kind, own in names.items()
+    )

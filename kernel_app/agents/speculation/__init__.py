@@ -1,0 +1,1 @@
+"""`speculate`: sending a request before it is known to be needed."""

@@ -1,0 +1,109 @@
+"""`speculate`: send the requests that a conversation will probably make, while its strategies are still deciding."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
+
+from kernel_app.agents.agent import Agent
+from kernel_app.agents.speculation.guesser import END, Guesser
+from kernel_app.agents.strategy import Floor, Selection
+from kernel_app.errors import KernelAppError
+from kernel_app.run.model_calls import EarlyCall, Question
+from kernel_app.run.run import Run
+
+
+@dataclass(frozen=True, slots=True)
+class _Guess:
+    turn: int
+    name: str
+    request: str
+    last: str | None
+    call: EarlyCall | None
+
+
+class Lookahead:
+    """Does nothing without a guesser. On leaving, whatever was sent and not used is cancelled and counted."""
+
+    def __init__(self, guesser: Guesser | None, selection: Selection) -> None:
+        self._guesser, self._selection = guesser, selection
+        self._guesses: list[_Guess] = []
+        self._sent: list[tuple[int, EarlyCall]] = []
+        self._looked = -1
+
+    async def look(self, floor: Floor, *, speaks: bool = True) -> None:
+        """Start the next selection and the likely speaker's first request. Once between any two turns."""
+        guesser, turn, run = self._guesser, len(floor.turns), floor.run
+        if guesser is None or not speaks or turn == self._looked or run.scope.journal or watched(run):
+            return
+        self._looked = turn
+        try:
+            forecast = await self._selection.foresee(floor)
+        except KernelAppError:
+            return  # The real selection will report it, if it comes to that.
+        if not forecast or not forecast.among or not getattr(forecast.service, "speculative", True):
+            return
+        if self._selection.initial_agent and not floor.turns:
+            return
+        last = floor.last.agent.name if floor.last and not forecast.distance else None
+        name, call = guesser.guess(forecast.among, run.request, last), None
+        if name != END:
+            self._send(turn, run, forecast.question)
+            if guesser.trusted(last):
+                call = await self._speak_early(turn + forecast.distance, floor, name, forecast.service)
+        self._guesses.append(_Guess(turn + forecast.distance, name, run.request, last, call))
+
+    async def chosen(self, floor: Floor, speaker: Agent) -> None:
+        if self._guesser:
+            await self._settle(len(floor.turns), speaker.name)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, failure: type[BaseException] | None, *rest: Any) -> None:
+        for guess in self._guesses if self._guesser and not failure else ():
+            self._learn(guess, END)
+        for _, call in self._sent:
+            call.cancel()
+        for _, call in self._sent:
+            await call.discard()
+
+    async def _speak_early(self, turn: int, floor: Floor, name: str, decider: Any) -> EarlyCall | None:
+        agent = floor.member(name)
+        run = floor.run.at(name, agent)
+        try:
+            question = None if watched(run) else await agent.first_question(run)
+        except KernelAppError:
+            return None
+        return self._send(turn, run, question) if question and _same_endpoint(question.service, decider) else None
+
+    def _send(self, turn: int, run: Run, question: Question | None) -> EarlyCall | None:
+        # Room is left for a judge, a selection and a reply, so that a guess does not take a real call's place.
+        if question is None or not run.scope.meter.allows(4):
+            return None
+        self._sent.append((turn, call := EarlyCall(run, question)))
+        return call
+
+    async def _settle(self, turn: int, speaker: str) -> None:
+        for guess in [guess for guess in self._guesses if guess.turn <= turn]:
+            self._guesses.remove(guess)
+            self._learn(guess, speaker)
+            if guess.call and guess.name != speaker:
+                await guess.call.discard()
+        for sent in [sent for sent in self._sent if sent[0] < turn]:
+            await sent[1].discard()
+            self._sent.remove(sent)
+
+    def _learn(self, guess: _Guess, actual: str) -> None:
+        assert self._guesser
+        self._guesser.learn(guess.name, actual, guess.request, guess.last)
+
+
+def watched(run: Run) -> bool:
+    """A filter must see a request before it leaves, and only a real one."""
+    return bool(run.model_filters) or any(kernel.prompt_rendering_filters for kernel in run.kernels)
+
+
+def _same_endpoint(service: ChatCompletionClientBase, decider: ChatCompletionClientBase) -> bool:
+    """A wrong guess must not show the conversation to a server that would not have seen it."""
+    return service is decider or (service.service_url() is not None and service.service_url() == decider.service_url())

@@ -1,0 +1,38 @@
+"""Locks by key, which hold across the threads and event loops of one process."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Hashable
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
+
+_guard = threading.RLock()
+_queues: dict[Hashable, deque[Future[None]]] = {}
+
+
+@asynccontextmanager
+async def exclusive(key: Hashable) -> AsyncIterator[None]:
+    """Wait until all who asked for `key` earlier are done with it."""
+    mine: Future[None] = Future()
+    mine.set_running_or_notify_cancel()
+    with _guard:
+        queue = _queues.setdefault(key, deque())
+        queue.append(mine)
+        if len(queue) == 1:
+            mine.set_result(None)
+    try:
+        if not mine.done():
+            await asyncio.wrap_future(mine)
+        yield
+    finally:
+        with _guard:
+            queue.remove(mine)
+            if not queue:
+                del _queues[key]
+            elif not queue[0].done():
+                queue[0].set_result(None)
+
+
+def is_taken(key: Hashable) -> bool:
+    return key in _queues

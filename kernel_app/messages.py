@@ -1,0 +1,175 @@
+"""Messages and their parts. They are immutable, so a long history costs little to send again."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """What a provider wants back with a part, such as a signature. It is stored, and sent to no other provider."""
+
+    provider: str
+    data: dict[str, Any] = field(hash=False)
+
+
+@dataclass(frozen=True, slots=True)
+class _Part:
+    opaque: Opaque | None = field(default=None, kw_only=True)
+
+    def data_for(self, provider: str) -> dict[str, Any] | None:
+        """The opaque data, if that provider is the one that gave it."""
+        return self.opaque.data if self.opaque and self.opaque.provider == provider else None
+
+
+@dataclass(frozen=True, slots=True)
+class Text(_Part):
+    """Words for the reader."""
+
+    text: str
+    kind: Literal["text"] = field(default="text", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning(_Part):
+    """What a model thought. It is never part of a reply's text."""
+
+    text: str
+    kind: Literal["reasoning"] = field(default="reasoning", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class File(_Part):
+    """An image, at an http(s) or data: URL."""
+
+    url: str
+    kind: Literal["file"] = field(default="file", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Call(_Part):
+    """A function call as a model wrote it. `arguments` is text that should be JSON."""
+
+    id: str
+    name: str
+    arguments: str
+    kind: Literal["call"] = field(default="call", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Result(_Part):
+    """Says that the text and files of its message are what `call` returned."""
+
+    call: Call
+    kind: Literal["result"] = field(default="result", kw_only=True, repr=False)
+
+
+Part: TypeAlias = Text | Reasoning | File | Call | Result
+
+
+class Content:
+    """A list of parts, and each kind of part on its own."""
+
+    parts: tuple[Part, ...]
+
+    @cached_property
+    def text(self) -> str:
+        return "".join([part.text for part in self.parts if type(part) is Text])
+
+    @cached_property
+    def reasoning(self) -> str:
+        return "".join([part.text for part in self.parts if type(part) is Reasoning])
+
+    @cached_property
+    def calls(self) -> tuple[Call, ...]:
+        return tuple([part for part in self.parts if type(part) is Call])
+
+
+def with_parts(
+    parts: Sequence[Part],
+    *,
+    reasoning: str | None = None,
+    text: str | None = None,
+    images: Sequence[str] | None = None,
+    calls: Sequence[Call] | None = None,
+) -> tuple[Part, ...]:
+    """The parts, with each kind that is given in place of what there was of it. The others keep their order."""
+    if reasoning is not None:
+        parts = _replaced(parts, Reasoning, [Reasoning(reasoning)] if reasoning else [])
+    if text is not None:
+        parts = _replaced(parts, Text, [Text(text)] if text else [])
+    if images is not None:
+        parts = _replaced(parts, File, [File(url) for url in images])
+    if calls is not None:
+        parts = _replaced(parts, Call, calls)
+    return tuple(parts)
+
+
+def _replaced(parts: Sequence[Part], kind: type, new: Sequence[Part]) -> Sequence[Part]:
+    if not parts:
+        return new
+    others = [part for part in parts if type(part) is not kind]
+    place = next((index for index, part in enumerate(parts) if type(part) in (kind, Call)), len(parts))
+    return [*others[:place], *new, *others[place:]]
+
+
+@dataclass(frozen=True, init=False)
+class Message(Content):
+    """One message. `name` is the agent that it comes from, and empty for the user's own words.
+
+    `text`, `images`, `calls` and `reasoning` are short for parts of those kinds, in `dataclasses.replace` too.
+    """
+
+    role: Role
+    name: str
+    parts: tuple[Part, ...]
+    if TYPE_CHECKING:  # So that a type checker lets `replace` take them.
+        text: str
+        calls: tuple[Call, ...]
+        reasoning: str
+
+    def __init__(
+        self,
+        role: Role,
+        text: str | None = None,
+        name: str = "",
+        images: Sequence[str] | None = None,
+        calls: Sequence[Call] | None = None,
+        reasoning: str | None = None,
+        answers: Call | None = None,
+        *,
+        parts: Sequence[Part] = (),
+    ) -> None:
+        parts = _replaced(parts, Result, [Result(answers)]) if answers else parts
+        parts = with_parts(parts, reasoning=reasoning, text=text, images=images, calls=calls)
+        vars(self).update(role=role, name=name, parts=parts)
+
+    @cached_property
+    def images(self) -> tuple[str, ...]:
+        return tuple([part.url for part in self.parts if type(part) is File])
+
+    @cached_property
+    def answers(self) -> Call | None:
+        """On a tool message, the call whose result this is."""
+        return next((part.call for part in self.parts if type(part) is Result), None)
+
+    @property
+    def from_user(self) -> bool:
+        """True for the user's own words, as against a peer's words shown on the user's side."""
+        return self.role == "user" and not self.name
+
+
+def as_lines(messages: Iterable[Message]) -> str:
+    """A conversation as text for a prompt, with one `Speaker: words` entry a message."""
+    return "\n".join(_line(message) for message in messages if message.text or message.images)
+
+
+def _line(message: Message) -> str:
+    if message.answers:
+        return f"{message.answers.name}({message.answers.arguments}) returned: {message.text}"
+    if message.role == "user" and message.name:
+        return message.text
+    return f"{message.name or message.role.title()}: {message.text or '[image]'}"

@@ -1,0 +1,46 @@
+"""The message order that the strictest chat templates demand."""
+
+from collections.abc import Sequence
+
+from kernel_app.messages import Message
+
+_GO_ON = Message("user", "Continue.")
+_STOPPED = Message("assistant", "(My turn ended here.)")
+
+
+def alternating(messages: Sequence[Message]) -> list[Message]:
+    """One leading system message, then user and assistant by turns, ending where the model is to speak.
+
+    A later request repeats an earlier one and adds to it, so a server's prompt cache stays valid.
+    """
+    system: list[str] = []
+    ordered: list[Message] = []
+    heard: list[Message] = []
+    last = "assistant"
+    for message in messages:
+        role = message.role
+        if role == "system":
+            system.append(message.text)
+            continue
+        if role == "user":
+            if last == "tool":
+                ordered.append(_STOPPED)
+            heard.append(message)
+        else:
+            if heard:
+                ordered.append(_joined(heard))
+                heard = []
+            elif role == last == "assistant":
+                ordered.append(_GO_ON)
+            ordered.append(message)
+        last = role
+    if last != "tool":
+        ordered.append(_joined(heard) if heard else _GO_ON)
+    return [Message("system", "\n\n".join(system)), *ordered] if system else ordered
+
+
+def _joined(heard: list[Message]) -> Message:
+    if len(heard) == 1:
+        return heard[0]
+    images = tuple(url for message in heard for url in message.images)
+    return Message("user", "\n\n".join([message.text for message in heard]), images=images)

@@ -1,0 +1,1 @@
+"""The handle that agents, strategies and tools get, and what keeps a resumed run exact."""

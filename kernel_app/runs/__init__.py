@@ -1,1 +1,0 @@
-"""Teams, their sessions, and the runs within a session."""

@@ -1,0 +1,1 @@
+"""One conversation: its runs, their results and their streams."""

@@ -1,0 +1,75 @@
+"""The base of our own model services: a Semantic Kernel connector with one method to write."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import AsyncGenerator
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from semantic_kernel.connectors.ai import PromptExecutionSettings
+from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
+from semantic_kernel.connectors.ai.function_calling_utils import kernel_function_metadata_to_function_call_format
+from semantic_kernel.contents import AuthorRole, ChatHistory, ChatMessageContent, StreamingChatMessageContent
+
+from kernel_app.messages import Message
+from kernel_app.models.request import ModelReply, ModelRequest, OnText, ToolSpec
+from kernel_app.sk.contents import from_contents, settings_of, to_content
+
+
+class ChatService(ChatCompletionClientBase):
+    """A model service. Write `complete`; stock Semantic Kernel agents and functions can then use it too."""
+
+    SUPPORTS_FUNCTION_CALLING: ClassVar[bool] = True
+    speculative: ClassVar[bool] = True
+    """False for a model that serves one request at a time, where a guess would hold up the real request."""
+
+    max_retries: int = 2
+    """How often a call is made again after a passing failure."""
+
+    @abstractmethod
+    async def complete(self, request: ModelRequest, on_text: OnText | None = None) -> ModelReply:
+        """Make one model call, passing each piece of the reply's text to `on_text`. Raise `ModelError` on failure."""
+
+    async def prepare(self) -> None:
+        """Do slow one-off work, such as a download. Called before a run's first request, with its clock stopped."""
+
+    async def aclose(self) -> None:
+        """Release connections and processes. The service may be used again afterwards."""
+
+    def _update_function_choice_settings_callback(self) -> Any:
+        def offer(config: Any, settings: PromptExecutionSettings, choice: Any) -> None:
+            offered = map(kernel_function_metadata_to_function_call_format, config.available_functions or ())
+            settings.extension_data["tools"] = [ToolSpec(**entry["function"]) for entry in offered]
+            settings.extension_data["tool_choice"] = choice.value
+
+        return offer
+
+    def _reset_function_choice_settings(self, settings: PromptExecutionSettings) -> None:
+        settings.extension_data["tool_choice"] = "none"
+
+    async def _inner_get_chat_message_contents(
+        self, chat_history: ChatHistory, settings: PromptExecutionSettings
+    ) -> list[ChatMessageContent]:
+        reply = await self.complete(_request(chat_history, settings))
+        return [to_content(Message("assistant", reply.text, calls=reply.calls))]
+
+    async def _inner_get_streaming_chat_message_contents(
+        self, chat_history: ChatHistory, settings: PromptExecutionSettings, function_invoke_attempt: int = 0
+    ) -> AsyncGenerator[list[StreamingChatMessageContent], Any]:
+        pieces: asyncio.Queue[str | None] = asyncio.Queue()
+        call = asyncio.create_task(self.complete(_request(chat_history, settings), pieces.put))
+        call.add_done_callback(lambda _: pieces.put_nowait(None))
+        try:
+            while (piece := await pieces.get()) is not None:
+                yield [StreamingChatMessageContent(AuthorRole.ASSISTANT, choice_index=0, content=piece)]
+        finally:
+            call.cancel()
+        if calls := call.result().calls:
+            items: Any = to_content(Message("assistant", "", calls=calls)).items
+            yield [StreamingChatMessageContent(AuthorRole.ASSISTANT, choice_index=0, items=items)]
+
+
+def _request(history: ChatHistory, settings: PromptExecutionSettings) -> ModelRequest:
+    values = settings_of(settings)
+    request = ModelRequest(from_contents(history.messages), values.pop("tools", ()), values.pop("tool_choice", "auto"))
+    return replace(request, settings=values)

@@ -1,0 +1,189 @@
+"""Agents that take turns under a selection and a termination strategy."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Collection, Sequence
+from typing import Any
+
+from pydantic import Field, PositiveInt, PrivateAttr, field_validator
+from semantic_kernel.agents import Agent as StockAgent
+from semantic_kernel.contents import AuthorRole, ChatHistory, ChatMessageContent, StreamingChatMessageContent
+
+from kernel_app import events as ev
+from kernel_app.agents.agent import Agent, adopt
+from kernel_app.agents.conversation import Conversation
+from kernel_app.agents.speculation.guesser import Guesser
+from kernel_app.agents.strategy import DefaultTerminationStrategy, RoundRobin, name_of
+from kernel_app.errors import ConfigError, unknown
+from kernel_app.run.run import Run
+from kernel_app.run.scope import OnEvent
+from kernel_app.session.inputs import Input, as_contents
+from kernel_app.sk.contents import from_contents
+from kernel_app.sk_agents.strategies import as_selection, as_termination
+from kernel_app.sk_agents.threads import Mirror, is_tool_traffic, reducer_in, replies
+
+_RENAMED = {"selection": "selection_strategy", "termination": "termination_strategy"}
+
+
+class AgentGroupChat(Agent):
+    """By default the members speak in turn, five times. It is an agent itself, so it nests and has sessions.
+
+    `add_chat_message`, `invoke` and `history` hold one conversation on the object, as in Semantic Kernel.
+    """
+
+    kind = "group_chat"
+    replays = True
+
+    name: str = "GroupChat"
+    selection_strategy: Any = Field(default_factory=RoundRobin)
+    termination_strategy: Any = Field(default_factory=DefaultTerminationStrategy)
+    max_iterations: PositiveInt | None = None
+    """Turns for one request. By default the termination strategy's `maximum_iterations`."""
+    initial_agent: StockAgent | str | None = None
+    allow_repeat: bool = True
+    speculate: bool = False
+    history: ChatHistory = Field(default_factory=ChatHistory, repr=False)
+    is_complete: bool = False
+
+    _mirror: Mirror = PrivateAttr(default_factory=Mirror)
+    _guesser: Guesser = PrivateAttr(default_factory=Guesser)
+
+    def __init__(
+        self,
+        agents: Sequence[StockAgent] | None = None,
+        termination_strategy: Any = None,
+        selection_strategy: Any = None,
+        chat_history: ChatHistory | None = None,
+        **fields: Any,
+    ) -> None:
+        given = {"termination_strategy": termination_strategy, "selection_strategy": selection_strategy}
+        renamed = {_RENAMED.get(name, name): value for name, value in fields.items()}
+        super().__init__(**{"sub_agents": agents, "history": chat_history, **given, **renamed})
+
+    @property
+    def agents(self) -> list[Agent]:
+        return self.sub_agents
+
+    def reads_at_end(self) -> Collection[str]:
+        return [
+            key for it in (self.selection_strategy, self.termination_strategy) for key in getattr(it, "state_keys", ())
+        ]
+
+    async def speak(self, run: Run) -> None:
+        selection, termination = as_selection(self.selection_strategy), as_termination(self.termination_strategy)
+        if self.initial_agent:
+            selection = selection.model_copy(update={"initial_agent": self.initial_agent})
+        turns = self.max_iterations or termination.maximum_iterations
+        at_limit = f'"{self.name}" stopped after {turns} turns'
+        guesser = self._guesser if self.speculate else None
+        await Conversation(self.agents, selection, termination, turns, at_limit, self.allow_repeat, guesser).converse(
+            run
+        )
+
+    async def prepare(self, team: Any) -> None:
+        if not self.agents:
+            raise ConfigError(f'group chat "{self.name}" has no members', agent=self.name)
+        names = [member.name for member in self.agents]
+        fallback, judged = (
+            getattr(self.selection_strategy, "fallback", None),
+            getattr(self.termination_strategy, "agents", ()),
+        )
+        for name in map(name_of, filter(None, (self._first, fallback, *judged))):
+            if name not in names:
+                raise ConfigError(f'"{self.name}" has {unknown("member", name, names)}', agent=self.name)
+
+    def add_agent(self, agent: StockAgent) -> None:
+        if all(member.id != agent.id for member in self.agents):
+            members = [*self.agents, adopt(agent)]
+            self._claim(members)
+            self.sub_agents = members
+
+    async def add_chat_message(self, message: str | ChatMessageContent) -> None:
+        await self.add_chat_messages([message])
+
+    async def add_chat_messages(self, messages: Input) -> None:
+        from_contents(contents := as_contents(messages))
+        if any(content.role == AuthorRole.SYSTEM for content in contents):
+            raise ConfigError("a system message cannot be added to a chat; put it in an agent's instructions")
+        async with self._mirror.relay.exclusive():
+            self.history.messages.extend(contents)
+
+    async def get_chat_messages(self, agent: StockAgent | None = None) -> AsyncIterator[ChatMessageContent]:
+        """Newest first. With `agent`, that agent's tool traffic is included."""
+        for content in self.history.messages[::-1]:
+            if not is_tool_traffic(content) or (agent and content.name == agent.name):
+                yield content
+
+    def invoke(self, agent: StockAgent | None = None, is_joining: bool = True) -> AsyncIterator[ChatMessageContent]:  # type: ignore[override]
+        """Yield each reply until the chat is complete or out of turns. With `agent`, that agent speaks once."""
+        return self._invoke(agent, is_joining, streaming=False)
+
+    def invoke_stream(  # type: ignore[override]
+        self, agent: StockAgent | None = None, is_joining: bool = True
+    ) -> AsyncIterator[StreamingChatMessageContent]:
+        """`invoke`, piece by piece."""
+        return self._invoke(agent, is_joining, streaming=True)
+
+    invoke_single_turn, invoke_stream_single_turn = invoke, invoke_stream
+
+    async def reduce_history(self) -> bool:
+        """If `history` is a reducer, shorten it for good. The latest request stays."""
+        async with self._mirror.relay.exclusive():
+            asked = [content for content in self.history.messages if content.role == AuthorRole.USER]
+            if not hasattr(self.history, "reduce") or await self.history.reduce() is None:
+                return False
+            if asked and all(content is not asked[-1] for content in self.history.messages):
+                self.history.messages.insert(0, asked[-1])
+            return True
+
+    async def reset(self) -> None:
+        """Forget the conversation."""
+        async with self._mirror.relay.exclusive():
+            self.history.messages.clear()
+            self._mirror.session, self.is_complete = None, False
+
+    @property
+    def _first(self) -> StockAgent | str | None:
+        return self.initial_agent or self.selection_strategy.initial_agent
+
+    def _invoke(self, agent: StockAgent | None, is_joining: bool, *, streaming: bool) -> AsyncIterator[Any]:
+        async def keep(content: ChatMessageContent) -> None:
+            self.history.messages.append(content)
+
+        async def work(on_event: OnEvent) -> None:
+            async def follow(event: ev.Event) -> None:
+                if isinstance(event, ev.RunEnded):
+                    self.is_complete = event.reason == "completed"
+                await on_event(event)
+
+            async with self._mirror.relay.exclusive():
+                team = (self._for_one_turn(agent, is_joining) if agent else self._reopened())._team()
+                team.reducer = reducer_in(self.history)
+                await self._mirror.run(team, self.history.messages, keep, follow)
+
+        return replies(self._mirror.relay.stream(work), streaming=streaming)
+
+    def _reopened(self) -> AgentGroupChat:
+        if self.is_complete and not as_termination(self.termination_strategy).automatic_reset:
+            raise ConfigError("the chat is already complete: set is_complete to False, or use automatic_reset=True")
+        self.is_complete = False
+        return self
+
+    def _for_one_turn(self, agent: StockAgent, is_joining: bool) -> AgentGroupChat:
+        if is_joining:
+            self.add_agent(agent)
+        # An agent whose turns are to be judged may not have joined yet.
+        judged = [it for it in getattr(self.termination_strategy, "agents", ()) if isinstance(it, StockAgent)]
+        guests = {it.id: adopt(it) for it in (agent, *judged) if all(member.id != it.id for member in self.agents)}
+        once = {"max_iterations": 1, "initial_agent": agent.name, "selection_strategy": RoundRobin()}
+        return self.model_copy(update={"sub_agents": [*self.agents, *guests.values()], **once})
+
+    @field_validator("selection_strategy")
+    @classmethod
+    def _is_selection(cls, given: Any) -> Any:
+        return as_selection(given) and given
+
+    @field_validator("termination_strategy")
+    @classmethod
+    def _is_termination(cls, given: Any) -> Any:
+        return as_termination(given) and given

@@ -1,0 +1,1 @@
+"""A tree of agents, checked and ready to hold conversations."""

@@ -1,0 +1,146 @@
+"""A tree of agents that is ready to hold conversations."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from semantic_kernel import Kernel as StockKernel
+from semantic_kernel.agents import Agent as StockAgent
+from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
+
+from kernel_app.agents.agent import Agent, adopt, walk
+from kernel_app.agents.strategy import Reducer
+from kernel_app.errors import ConfigError, unknown
+from kernel_app.kernel import Kernel, chat_services
+from kernel_app.log.store import Store
+from kernel_app.run.limits import Limits
+from kernel_app.session.inputs import Input
+from kernel_app.session.result import RunResult
+from kernel_app.session.session import Data, Session
+from kernel_app.team.data_flow import DataFlow
+from kernel_app.team.inherited import Heritage, heritages
+from kernel_app.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from kernel_app.store.sql import SqlStore
+
+
+class Team:
+    """Holds no conversation, so any number of sessions can share it. Closing it closes its kernels and stores.
+
+    `kernel` serves the agents that have no model or plugins of their own; its filters run around all of them.
+    `state` holds the values that each session starts with.
+    """
+
+    def __init__(
+        self,
+        root: StockAgent,
+        *,
+        kernel: Kernel | None = None,
+        name: str | None = None,
+        description: str | None = None,
+        limits: Limits | None = None,
+        global_instructions: str = "",
+        state: Data | None = None,
+    ) -> None:
+        self.root = adopt(root)
+        self.agents: Mapping[str, Agent] = walk(self.root)
+        self.kernel = kernel or Kernel.around(self.root.kernel)
+        self.name, self.description = name or self.root.name, description or self.root.description or ""
+        self.limits, self.global_instructions, self.state = limits or Limits(), global_instructions, state or {}
+        self._heritages = heritages(self.root, Heritage((self.kernel,), global_instructions))
+        self.source = ""
+        """What `load_team` needs to load it again: a file's full path, or a sample's name."""
+        self.inputs: Sequence[str] = ()
+        """State keys that the host has said it will supply."""
+        self.places: Mapping[str, str] = {}
+        """Each agent's `file:line`."""
+        self.reducer: Reducer | None = None
+        """For the chat agents that have none of their own."""
+        self.data_flow = DataFlow(self.root, self._heritages)
+        tree = [(it.name, it.kind, [member.name for member in it.children]) for it in self.agents.values()]
+        self.shape = hashlib.sha256(repr(tree).encode()).hexdigest()[:12]
+        self._stores: dict[str, SqlStore] = {}
+        self._prepared = False
+        self.tools: dict[tuple[int, int], tuple[object, list[Tool]]] = {}
+        """Each plugin object's tools, by its id, so that agents that share it describe it once."""
+
+    def session(
+        self,
+        id: str | None = None,
+        *,
+        store: Store | str | None = None,
+        state: Data | None = None,
+        values: Data | None = None,
+    ) -> Session:
+        """A conversation: in memory, or durable in `store`, which may be a SQLAlchemy URL."""
+        if isinstance(store, str):
+            from kernel_app.store.sql import SqlStore
+
+            store = self._stores[store] = self._stores.get(store) or SqlStore(store)
+        return Session(self, id, store, state or {}, values or {})
+
+    async def run(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult:
+        """One request, in a session of its own."""
+        return await self.session().run(message, state=state, values=values)
+
+    def run_sync(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult:
+        """`run`, for scripts and notebooks."""
+        return self.session().run_sync(message, state=state, values=values)
+
+    def heritage(self, agent: Agent) -> Heritage:
+        """An agent from outside the tree, which a custom agent lets speak, counts as being just below the root."""
+        return self._heritages.get(agent.name) or self._heritages[self.root.name].within(agent)
+
+    def model(self, name: str | None = None, kernels: Sequence[StockKernel] = ()) -> ChatCompletionClientBase:
+        """The service with that id or else the default: that of `kernels`, the team, any agent or the environment."""
+        offered = [services for kernel in (*kernels, self.kernel) if (services := chat_services(kernel))]
+        if name and name != "default":
+            if found := next((services[name] for services in offered if name in services), None):
+                return found
+            raise ConfigError(unknown("model", name, (id for services in offered for id in services)))
+        if offered:
+            return offered[0].get("default") or next(iter(offered[0].values()))
+        return next(filter(None, (agent.own_model() for agent in self.agents.values())), None) or self.kernel.model()
+
+    def as_agent(self) -> Agent:
+        """The root, carrying this team's kernel and global instructions, to be part of another team."""
+        own = self.heritage(self.root)
+        kernel = self.root.kernel if "kernel" in self.root.model_fields_set else self.kernel
+        return self.root.model_copy(update={"kernel": kernel, "global_instructions": own.instructions})
+
+    def require(self, known: Iterable[str]) -> None:
+        """Refuse to start if an agent would read a state key that is not known and that nothing can have written."""
+        for read in self.data_flow.unmet(known):
+            raise self.placed(read.error)
+
+    async def prepare(self) -> None:
+        """Open the agents' plugins, so that a mistake in them shows before any model call."""
+        if not self._prepared:
+            try:
+                for agent in self.agents.values():
+                    await agent.prepare(self)
+            except ConfigError as error:
+                self.placed(error)
+                raise
+            self._prepared = True
+
+    def placed(self, error: ConfigError) -> ConfigError:
+        error.place = error.place or self.places.get(error.agent, "")
+        return error
+
+    async def aclose(self) -> None:
+        self._prepared = False
+        kernels = {id(it): it for it in (self.kernel, *(agent.kernel for agent in self.agents.values()))}
+        services = [agent.own_model() for agent in self.agents.values()]
+        for owner in (*kernels.values(), *services, *self._stores.values()):
+            if close := getattr(owner, "aclose", None):
+                await close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: Any) -> None:
+        await self.aclose()
