@@ -114,8 +114,8 @@ class Registry:
         claims = self._entries.get((kind, name), [])
         if len(claims) == 1:
             return claims[0].load()
-        if claims:
-            raise ConfigError(self.rivalry(kind, name))
+        if rivalry := self.rivalry(kind, name):
+            raise ConfigError(rivalry)
         if not is_reference(name):
             raise ConfigError(self.missing(kind, name))
         file, _, attribute = (name, "", "") if name.endswith(".py") else name.rpartition(":")

@@ -32,7 +32,7 @@ class TapedService(ChatService):
         asked = _as_data(request)
         if self.real is None:
             saved = self.tape.answer(self.agent, asked)
-            reply = ModelReply(**saved | {"calls": [Call(**it) for it in saved.get("calls", ())]})
+            reply = ModelReply(calls=[Call(**it) for it in saved.pop("calls", ())], **saved)
             if reply.text and on_text:
                 await on_text(reply.text)
             return reply
@@ -75,9 +75,8 @@ def _as_data(value: Any) -> Any:
             thought = ["reasoning"] if value.calls else []
             return {"role": value.role, "text": value.text, **_set_in(value, *_MESSAGE, *thought)}
         case ModelReply():
-            return _set_in(
-                value, "text", "calls", "reasoning", *(it.name for it in fields(value) if it.name != "parts")
-            )
+            counts = [it.name for it in fields(value) if it.name != "parts"]
+            return _set_in(value, "text", "calls", "reasoning", *counts)
         case ModelRequest():
             return _set_in(value, *(it.name for it in fields(value) if getattr(value, it.name) != it.default))
     return to_jsonable_python(value, fallback=str)
