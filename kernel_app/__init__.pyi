@@ -58,6 +58,7 @@ from .run.model_calls import Question as Question
 from .run.pause import Decision as Decision
 from .run.run import Run as Run
 from .run.run import Turn as Turn
+from .secrets import Secrets as Secrets
 from .serve.app import create_app as create_app
 from .serve.caller import Caller as Caller
 from .serve.limits import ServerLimits as ServerLimits

@@ -2,18 +2,17 @@
 
 import difflib
 import json
-import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from kernel_app.errors import ConfigError, KernelAppError
+from kernel_app.secrets import Secrets
 
 _SECRET_NAME = re.compile(r"(?i)(key|token|secret|password|authorization)$|^extra_(headers|query)$")
-_MIN_SECRET = 16
 _MAX_DIFF = 80
 _AGAIN = "If that is meant, record again: delete the file, or run pytest --kernel-app-record=all."
 
@@ -50,14 +49,15 @@ class Tape:
 
     def begin(self, agent: str, request: dict[str, Any]) -> Exchange:
         """A place for the reply, so that equal requests get theirs back in the order of asking."""
-        self._exchanges.append(exchange := Exchange(agent, self._cleaned(request)))
+        self._exchanges.append(exchange := Exchange(agent, self._cleaned(request, Secrets.from_environment())))
         return exchange
 
     def answer(self, agent: str, request: dict[str, Any]) -> dict[str, Any]:
-        request = self._cleaned(request)
+        secrets = Secrets.from_environment()
+        request = self._cleaned(request, secrets)
         own = [it for it in self._exchanges if it.agent == agent]
         for exchange in own:
-            if _blanked(exchange.request, self._ignored, "[ignored]") == request:
+            if self._cleaned(exchange.request, secrets) == request:
                 self._exchanges.remove(exchange)
                 return exchange.reply or {}
         alike = [it for it in own if it.request.get("purpose") == request.get("purpose")]
@@ -75,21 +75,23 @@ class Tape:
             raise ReplayError(f"{self._path}: recorded calls were not made, by: {agents}. {_AGAIN}")
         if not self.replaying and not self.spoiled:
             calls = [asdict(it) for it in self._exchanges if it.reply is not None]
-            saved = _blanked({"models": self.models, "calls": calls}, _secrets(), "[hidden]")
+            saved = _each_text({"models": self.models, "calls": calls}, Secrets.from_environment().hide)
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._path.write_text(json.dumps(saved, ensure_ascii=False, indent=1) + "\n", "utf-8")
 
-    def _cleaned(self, request: dict[str, Any]) -> dict[str, Any]:
+    def _cleaned(self, request: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
+        """Without the environment's keys, in case a tool or a prompt quotes one, and without what is ignored."""
+
+        def clean(text: str) -> str:
+            text = secrets.hide(text)
+            for pattern in self._ignored:
+                text = pattern.sub("[ignored]", text)
+            return text
+
         if settings := request.get("settings"):
             request = {**request, "settings": _without_secrets(settings)}
-        cleaned: dict[str, Any] = _blanked(_blanked(request, _secrets(), "[hidden]"), self._ignored, "[ignored]")
+        cleaned: dict[str, Any] = _each_text(request, clean)
         return cleaned
-
-
-def _secrets() -> list[re.Pattern[str]]:
-    """The environment's keys, in case a tool or a prompt quotes one. Short values would match ordinary words."""
-    values = (value for name, value in os.environ.items() if _SECRET_NAME.search(name) and len(value) >= _MIN_SECRET)
-    return [re.compile(re.escape(value)) for value in values]
 
 
 def _without_secrets(settings: Any) -> Any:
@@ -98,14 +100,12 @@ def _without_secrets(settings: Any) -> Any:
     return {name: _without_secrets(value) for name, value in settings.items() if not _SECRET_NAME.search(name)}
 
 
-def _blanked(data: Any, patterns: list[re.Pattern[str]], blank: str) -> Any:
-    if patterns and isinstance(data, dict):
-        return {key: _blanked(value, patterns, blank) for key, value in data.items()}
-    if patterns and isinstance(data, list):
-        return [_blanked(item, patterns, blank) for item in data]
-    for pattern in patterns if isinstance(data, str) else ():
-        data = pattern.sub(blank, data)
-    return data
+def _each_text(data: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(data, dict):
+        return {key: _each_text(value, change) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_each_text(item, change) for item in data]
+    return change(data) if isinstance(data, str) else data
 
 
 def _diff(recorded: Exchange, asked: Exchange) -> str:

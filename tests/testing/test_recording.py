@@ -92,6 +92,14 @@ async def test_a_recording_holds_no_key(play, path, scripted, chat_agent, monkey
     assert '"max_tokens": 9' in text
 
 
+async def test_a_recording_that_holds_an_escaped_key_replays(play, path, scripted, chat_agent, monkeypatch):
+    scripted.play("Hello.")
+    await play(chat_agent(), "Open ?key=made%2Fup%2Fkey%2F0123456789")
+    monkeypatch.setenv("SHOP_API_KEY", "made/up/key/0123456789")
+    assert (await play(chat_agent(), "Open ?key=made%2Fup%2Fkey%2F0123456789")).text == "Hello."
+    assert len(scripted.requests) == 1
+
+
 async def test_a_team_files_keys_are_not_needed_on_replay(path, scripted, team_file, monkeypatch):
     file = team_file("""
         models:

@@ -11,8 +11,8 @@ from typing import Any, Literal
 from mcp import McpError, StdioServerParameters, types
 from pydantic import PositiveFloat
 
-from kernel_app import ConfigError, Run, Tool, ToolError
-from kernel_app_plugins.credentials import Secrets, checked_headers, web_address
+from kernel_app import ConfigError, Run, Secrets, Tool, ToolError
+from kernel_app_plugins.credentials import checked_headers, web_address
 from kernel_app_plugins.mcp.connection import Connection, LostError
 from kernel_app_plugins.mcp.transports import Child, Remote
 
@@ -49,7 +49,7 @@ class McpPlugin:
         variables = {key: str(it).lower() if isinstance(it, bool) else it for key, it in (env or {}).items()}
         headers, address = checked_headers(headers), web_address(url, "url") if url else None
         self._server = Remote(address, headers) if address else _child(command or "", args, variables, cwd or base_dir)
-        self._secrets = Secrets(variables, headers, address.query if address else {})
+        self._secrets = Secrets(variables, headers, url=str(address or ""))
         self._name, self._timeout = name, request_timeout or timeout
         self._startup_timeout = startup_timeout or min(self._timeout, _STARTUP_SECONDS)
         self._connections: list[Connection] = []
@@ -66,7 +66,7 @@ class McpPlugin:
             if not isinstance(error, LostError):
                 raise
             said = f". It said: {words}" if (words := self._server.last_words) else ""
-            why = self._secrets.out_of_error(f"{error}{said}")[:500]
+            why = self._secrets.hide(f"{error}{said}")[:500]
             raise ConfigError(f'MCP server "{self._name}" ({self._server}) did not start: {why}') from None
 
     async def __aexit__(self, *error: object) -> None:
@@ -101,17 +101,17 @@ class McpPlugin:
                 asyncio.run_coroutine_threadsafe(self._send(name, arguments), self._loop)
             )
         except LostError as error:
-            why = self._secrets.out_of_error(str(error))
+            why = self._secrets.hide(str(error))
             raise ToolError(
                 f'The connection to "{self._name}" was lost ({why}), so the call may or may not have taken effect. '
                 "The next call connects again."
             ) from None
         except McpError as error:
-            raise ToolError(self._secrets.out_of_error(str(error))) from None
+            raise ToolError(self._secrets.hide(str(error))) from None
         text = "\n".join(map(_text_of, result.content))
         if result.isError:
-            raise ToolError(self._secrets.out_of_error(text)[:2000] or "The tool failed.")
-        return self._secrets.out_of_result(text) or result.structuredContent or ""
+            raise ToolError(self._secrets.hide(text)[:2000] or "The tool failed.")
+        return self._secrets.hide_keys(text) or result.structuredContent or ""
 
     async def _send(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         """A call is sent a second time only if the server never got it."""

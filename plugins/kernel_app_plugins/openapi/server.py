@@ -11,8 +11,7 @@ import aiohttp
 import httpx
 from yarl import URL
 
-from kernel_app import ToolError
-from kernel_app_plugins.credentials import Secrets
+from kernel_app import Secrets, ToolError
 from kernel_app_plugins.openapi.operation import JSON
 from kernel_app_plugins.openapi.request import Request
 
@@ -36,7 +35,7 @@ class Server:
         if not content:
             return status
         try:
-            text = self._secrets.out_of_result(content.decode(response.charset or "utf-8-sig"))
+            text = self._secrets.hide_keys(content.decode(response.charset or "utf-8-sig"))
         except (UnicodeError, LookupError):
             return f"{status}: [{len(content):,} bytes of {response.content_type}, which cannot be shown]"
         with suppress(ValueError, RecursionError):
@@ -53,12 +52,12 @@ class Server:
             raise ToolError(f"No proper answer came ({type(error).__name__}); it may still take effect.") from None
         if response.status >= 300:
             said = f"HTTP {response.status} {response.reason}: {content.decode(errors='replace').strip()}"
-            raise ToolError(self._secrets.out_of_error(said)[:2000].removesuffix(": "))
+            raise ToolError(self._secrets.hide(said)[:2000].removesuffix(": "))
         return response, content
 
     @property
     def _secrets(self) -> Secrets:
-        return Secrets(self.headers, self.query, self.url.query, {"password": self.url.password or ""})
+        return Secrets(self.headers, self.query, url=str(self.url))
 
     async def _exchange(self, request: Request, limit: int) -> tuple[aiohttp.ClientResponse, bytes]:
         ours = {**self.url.query, **self.query}
