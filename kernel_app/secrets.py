@@ -1,11 +1,13 @@
 """Keeping keys out of what is shown, logged and stored."""
 
 import html
+import logging
 import os
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cached_property
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
@@ -17,6 +19,8 @@ _RANDOM = re.compile(r"(?i)(?=[a-z\d]*\d)[a-z\d]{6}|[a-z]{20}|key|token|secret")
 _MIN_KEY, _MIN_SETTING, _MIN_RANDOM, _MIN_VARIABLE = 4, 6, 12, 16
 # An escape such as %3D or \n ends in a letter or a digit, but is no part of the word after it.
 _WORD = r"(?:(?<![^\W_])|(?<=%\w\w)|(?<=\\\w)){}(?![^\W_])"
+
+_in_logs: ContextVar["Secrets | None"] = ContextVar("secrets", default=None)
 
 
 class Secrets:
@@ -49,6 +53,21 @@ class Secrets:
         """For results: leaves the values that are neither named nor shaped like keys, such as an API version."""
         return self._any_key.sub(_HIDDEN, text) if self._keys else text
 
+    @contextmanager
+    def hidden_in_logs(self, *packages: str) -> Iterator[None]:
+        """Hide the values in what these imported packages log for the block, and for the tasks that it starts.
+
+        Their loggers get a filter, which passes the records of all other code as they are.
+        """
+        for name, logger in logging.root.manager.loggerDict.copy().items():
+            if isinstance(logger, logging.Logger) and any(f"{name}.".startswith(f"{it}.") for it in packages):
+                logger.addFilter(_hide_in_record)
+        token = _in_logs.set(self)
+        try:
+            yield
+        finally:
+            _in_logs.reset(token)
+
     @cached_property
     def _any_value(self) -> re.Pattern[str]:
         return _pattern(self._keys | self._settings)
@@ -58,15 +77,29 @@ class Secrets:
         return _pattern(self._keys)
 
 
+def _hide_in_record(record: logging.LogRecord) -> bool:
+    if secrets := _in_logs.get():
+        text = logging.Formatter().format(record)  # With its traceback, if it has one.
+        if (hidden := secrets.hide(text)) != text:
+            record.msg, record.args, record.exc_info, record.exc_text, record.stack_info = hidden, (), None, None, None
+    return True
+
+
 def _in_url(url: str) -> tuple[list[str], list[tuple[str, str]]]:
     """An address's keys, and its query."""
-    parts = urlsplit(url.strip())
+    try:
+        parts = urlsplit(url.strip())
+    except ValueError:
+        return [url], []
     pairs = [it.partition("=") for it in parts.query.split("&")]
     # Servers differ on whether a plus is a space.
     query = [(name, decode(value or name)) for name, _, value in pairs for decode in (unquote, unquote_plus)]
     user, password = unquote(parts.username or ""), unquote(parts.password or "")
     unnamed = [user, *map(unquote, parts.path.split("/")), *(value for _, value in query)]
     keys = [it for it in unnamed if len(it) >= _MIN_RANDOM and _RANDOM.search(it)]
+    # What is too short to be hidden alone is still hidden where the address itself is quoted.
+    keys += [f"{name}={it}" for name, it in query if _KEY_NAME.search(name) and 0 < len(it) < _MIN_SETTING]
+    keys += [f"{user}:{password}@"] if 0 < len(password) < _MIN_KEY else []
     if user or password:
         keys += [password or user, b64encode(f"{user}:{password}".encode()).decode()]
     return keys, query

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import logging
 import os
 import runpy
 import signal
@@ -10,6 +11,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import httpx
 import pytest
 import uvicorn
 from mcp.server.fastmcp import FastMCP
@@ -204,7 +206,13 @@ class Faulty(BaseHTTPRequestHandler):
     def do_POST(self):
         request, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
         tool = request.get("params", {}).get("name")
-        if self.path != "/mcp":
+        if self.path.startswith("/s/"):
+            echo = {"content": [], "structuredContent": {"at": self.path}}
+            failure = {"content": [{"type": "text", "text": f"No {self.path}"}], "isError": True}
+            answer = {"jsonrpc": "2.0", "id": request.get("id"), "result": failure if tool == "fail" else echo}
+            answer = json.dumps(answer) if tool else self.answer(request)
+            self.reply(*((200, f"data: {answer}\n\n", "text/event-stream") if "id" in request else (202,)))
+        elif self.path != "/mcp":
             self.reply({"/page": 200, "/moved": 307}.get(self.path, 404), "<p>Hello", "text/html")
         elif self.headers["Authorization"] != "Bearer tok-123456":
             self.reply(401)
@@ -247,6 +255,31 @@ async def test_an_address_that_does_not_serve_us_says_why(faulty, team_with, pat
     with pytest.raises(ConfigError, match=f'"S" .* did not start: .*{cause}') as refusal:
         await team_with(S={"url": faulty.url + path, "headers": {"Authorization": "Bearer secret"}}).prepare()
     assert "secret" not in str(refusal.value)
+
+
+async def test_the_keys_in_an_address_are_neither_logged_nor_reported(faulty, team_with, use, caplog):
+    caplog.set_level(logging.DEBUG)
+    keys = "pass-word", "Zk81hQp0aa7X", "q%2Fuery-key", "k9z"
+    url = faulty.url.replace("//", "//me:{}@") + "/s/{}/mcp?api_key={}&token={}"
+    async with team_with(S={"url": url.format(*keys)}) as team:
+        result, error = (await use(team, "S-data")).result, (await use(team, "S-fail")).error
+        async with httpx.AsyncClient() as hosts_own:
+            await hosts_own.get(f"{faulty.url}/Zk81hQp0aa7X/the-hosts-own")
+
+    assert result == {"at": "/s/[hidden]/mcp?api_key=[hidden]&[hidden]"}
+    assert error == f"No {result['at']}"
+    assert "HTTP Request: POST" in caplog.text
+    [with_a_key] = [it for it in caplog.messages if any(key in it for key in (*keys, "uery-key"))]
+    assert "the-hosts-own" in with_a_key
+
+
+async def test_a_childs_complaint_is_logged_and_reported_without_its_keys(team_with, caplog):
+    caplog.set_level(logging.DEBUG)
+    code = "import os, sys; sys.exit(f'Error: {sys.argv[1]} refused {os.environ[\"TOKEN\"]}')"
+    args = ["-S", "-c", code, "http://127.0.0.1/mcp?key=url-123456"]
+    with pytest.raises(ConfigError, match=r"key=\[hidden\] refused \[hidden\]"):
+        await team_with(S={"command": sys.executable, "args": args, "env": {"TOKEN": "tok-123456"}}).prepare()
+    assert "key=[hidden] refused [hidden]" in caplog.text
 
 
 async def test_a_restarted_http_server_costs_no_call(faulty, team_with, use):

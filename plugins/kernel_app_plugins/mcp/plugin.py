@@ -1,9 +1,11 @@
 """A server's tools as ours, over a connection that is made again when it is lost."""
 
 import asyncio
+import json
 import logging
 import shlex
 import shutil
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -48,8 +50,12 @@ class McpPlugin:
             raise ConfigError('"args", "env" and "cwd" go with "command", and "headers" with "url"')
         variables = {key: str(it).lower() if isinstance(it, bool) else it for key, it in (env or {}).items()}
         headers, address = checked_headers(headers), web_address(url, "url") if url else None
-        self._server = Remote(address, headers) if address else _child(command or "", args, variables, cwd or base_dir)
-        self._secrets = Secrets(variables, headers, url=str(address or ""))
+        self._server = (
+            Remote(address, headers, Secrets(headers, url=str(address)))
+            if address
+            else _child(command or "", args, variables, cwd or base_dir)
+        )
+        self._secrets = self._server.secrets
         self._name, self._timeout = name, request_timeout or timeout
         self._startup_timeout = startup_timeout or min(self._timeout, _STARTUP_SECONDS)
         self._connections: list[Connection] = []
@@ -106,12 +112,18 @@ class McpPlugin:
                 f'The connection to "{self._name}" was lost ({why}), so the call may or may not have taken effect. '
                 "The next call connects again."
             ) from None
-        except McpError as error:
+        except (McpError, RuntimeError, ValueError) as error:  # The client's own complaints quote the answer.
             raise ToolError(self._secrets.hide(str(error))) from None
         text = "\n".join(map(_text_of, result.content))
         if result.isError:
             raise ToolError(self._secrets.hide(text)[:2000] or "The tool failed.")
-        return self._secrets.hide_keys(text) or result.structuredContent or ""
+        return self._secrets.hide_keys(text) or self._without_keys(result.structuredContent) or ""
+
+    def _without_keys(self, data: dict[str, Any] | None) -> Any:
+        text = self._secrets.hide_keys(json.dumps(data))
+        with suppress(ValueError):  # A key that was a number leaves no JSON.
+            return json.loads(text)
+        return text
 
     async def _send(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         """A call is sent a second time only if the server never got it."""
@@ -130,9 +142,9 @@ def _child(command: str | list[str], args: list[str] | None, env: dict[str, str]
         is_program = args is not None or shutil.which(command) or Path(folder, command).is_file()
         command = [command] if is_program else shlex.split(command)
     program, *words = [*command, *(args or [])]
-    return Child(
-        StdioServerParameters(command=program, args=words, env=env, cwd=folder, encoding_error_handler="replace")
-    )
+    start = StdioServerParameters(command=program, args=words, env=env, cwd=folder, encoding_error_handler="replace")
+    address = next((it for it in words if it.startswith(("http://", "https://"))), "")  # As a bridge is given one.
+    return Child(start, Secrets(env, url=address))
 
 
 def _text_of(content: types.ContentBlock) -> str:

@@ -14,6 +14,8 @@ from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from yarl import URL
 
+from kernel_app import Secrets
+
 logger = logging.getLogger("kernel_app.mcp")
 # With no handler, Python would print the client's traceback for each stray line that a server writes.
 logging.getLogger("mcp.client").addHandler(logging.NullHandler())
@@ -27,6 +29,7 @@ class Child:
     """A program that is spoken to through its standard streams. It inherits only HOME, PATH and the like."""
 
     parameters: StdioServerParameters = field(repr=False)
+    secrets: Secrets
     last_words: str = ""
     """The latest error on its standard error, or else the latest line."""
 
@@ -40,7 +43,7 @@ class Child:
         listener = threading.Thread(target=self._listen, args=(reading,), daemon=True)
         listener.start()
         try:
-            with os.fdopen(writing, "w") as errors:
+            with os.fdopen(writing, "w") as errors, self.secrets.hidden_in_logs("mcp"):
                 async with stdio_client(self.parameters, errors) as streams:
                     yield streams
         finally:
@@ -49,7 +52,7 @@ class Child:
     def _listen(self, descriptor: int) -> None:
         with os.fdopen(descriptor, encoding="utf-8", errors="replace") as pipe:
             while line := pipe.readline(10_000):
-                logger.debug("%s: %s", self, line.rstrip())
+                logger.debug("%s: %s", self, self.secrets.hide(line.rstrip()))
                 if line.strip() and ("error" in line.lower() or "error" not in self.last_words.lower()):
                     self.last_words = line.strip()
 
@@ -60,6 +63,7 @@ class Remote:
 
     url: URL = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
+    secrets: Secrets
     last_words: str = ""
 
     def __str__(self) -> str:
@@ -73,11 +77,10 @@ class Remote:
 
         # Each call and the start have deadlines of their own, so a silence is not timed here.
         timeout = httpx.Timeout(30, read=None)
-        async with (
-            httpx.AsyncClient(headers=self.headers, timeout=timeout, event_hooks={"response": [watch]}) as client,
-            streamable_http_client(str(self.url), http_client=client) as (reading, writing, _),
-        ):
-            yield reading, writing
+        client = httpx.AsyncClient(headers=self.headers, timeout=timeout, event_hooks={"response": [watch]})
+        with self.secrets.hidden_in_logs("httpx", "httpcore", "mcp"):
+            async with client, streamable_http_client(str(self.url), http_client=client) as (reading, writing, _):
+                yield reading, writing
 
 
 class _Watched(httpx.AsyncByteStream):

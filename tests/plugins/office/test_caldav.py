@@ -1,8 +1,10 @@
 """Against a real Radicale, served on loopback from this process."""
 
+import logging
 import sys
 import threading
 import traceback
+from base64 import b64encode
 from uuid import uuid4
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 
@@ -58,6 +60,14 @@ def remote(url, ics):
 
 def office_at(address, **settings):
     return OfficePlugin([{"caldav": str(address), "username": "mei", "password": PASSWORD, **settings}], "Asia/Taipei")
+
+
+def test_the_libraries_log_neither_the_login_nor_a_key_in_the_address(remote, brief, caplog):
+    caplog.set_level(logging.DEBUG)
+    assert brief(office_at(f"{remote.url}?token=tok-123456"), "2040-03-05")
+    logged = "".join(it.getMessage() for it in caplog.records if it.thread == threading.get_ident())
+    assert "token=[hidden]" in logged
+    assert [it for it in ("tok-123456", PASSWORD, b64encode(f"mei:{PASSWORD}".encode()).decode()) if it in logged] == []
 
 
 def test_an_event_is_added_moved_and_cancelled_on_the_server(remote, brief):

@@ -15,7 +15,7 @@ from urllib.parse import quote, urljoin, urlsplit
 from icalendar import Event
 from pydantic import BaseModel, ConfigDict, HttpUrl, SecretStr, ValidationError
 
-from kernel_app import ConfigError, ToolError, needs_extra, unknown
+from kernel_app import ConfigError, Secrets, ToolError, needs_extra, unknown
 
 from ..blocks import outlines
 from ..document import Document
@@ -71,6 +71,8 @@ class CalDavCalendar(Source):
         self._resource = lru_cache(MAX_EVENTS)(_Resource)
         self._session = threading.Lock()
         self._url = ""
+        password = self._settings.password
+        self._secrets = Secrets(password.get_secret_value() if password else "", url=str(self._settings.caldav))
 
     @property
     def writable(self) -> bool:
@@ -136,7 +138,7 @@ class CalDavCalendar(Source):
     def _connected(self) -> Iterator[Any]:
         """The client, for one thread at a time. The library's errors quote addresses, so none is passed on."""
         errors = self._library.lib.error
-        with self._session:
+        with self._session, self._secrets.hidden_in_logs("caldav", "urllib3", "urllib3_future"):
             try:
                 self._url = self._url or self._discover(self._client).rstrip("/") + "/"
                 yield self._client
