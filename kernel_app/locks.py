@@ -1,6 +1,7 @@
 """Locks by key, which hold across the threads and event loops of one process."""
 
 import asyncio
+import os
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Hashable
@@ -27,12 +28,24 @@ async def exclusive(key: Hashable) -> AsyncIterator[None]:
         yield
     finally:
         with _guard:
-            queue.remove(mine)
-            if not queue:
-                del _queues[key]
-            elif not queue[0].done():
-                queue[0].set_result(None)
+            if _queues.get(key) is queue:  # It is not in a child that was forked meanwhile.
+                queue.remove(mine)
+                if not queue:
+                    del _queues[key]
+                elif not queue[0].done():
+                    queue[0].set_result(None)
 
 
 def is_taken(key: Hashable) -> bool:
     return key in _queues
+
+
+def _forget_holders() -> None:
+    """A forked child has none of the threads that held the locks or waited for them."""
+    global _guard
+    _guard = threading.RLock()
+    _queues.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_holders)

@@ -20,29 +20,25 @@ _open: dict[str, tuple[int, set[str]]] = {}
 def try_lock(path: str, name: str) -> Iterator[bool]:
     """Give False if another process holds `name`. Within a process, the callers must take turns."""
     offset = int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
-    with _descriptor(path, name) as descriptor:
-        taken = _set(descriptor, offset, locked=True)
-        try:
-            yield taken
-        finally:
-            if taken:
-                _set(descriptor, offset, locked=False)
-
-
-@contextmanager
-def _descriptor(path: str, user: str) -> Iterator[int]:
+    process = os.getpid()
     with _guard:
         if path not in _open:
             _open[path] = os.open(path, os.O_RDWR | os.O_CREAT, 0o600), set()
         descriptor, users = _open[path]
-        users.add(user)
+        users.add(name)
+    taken = False
     try:
-        yield descriptor
+        yield (taken := _set(descriptor, offset, locked=True))
     finally:
-        with _guard:
-            users.remove(user)
-            if not users:
-                os.close(_open.pop(path)[0])
+        if os.getpid() == process:  # A forked child inherits no lock.
+            with _guard:
+                users.remove(name)
+                try:
+                    if taken:
+                        _set(descriptor, offset, locked=False)
+                finally:
+                    if not users:
+                        os.close(_open.pop(path)[0])
 
 
 def _set(descriptor: int, offset: int, *, locked: bool) -> bool:
@@ -62,3 +58,14 @@ def _set(descriptor: int, offset: int, *, locked: bool) -> bool:
             raise
         return False
     return True
+
+
+def _close_inherited() -> None:
+    """Locks belong to a process, so this leaves the parent's as they are."""
+    while _open:
+        os.close(_open.popitem()[1][0])
+    _guard.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_guard.acquire, after_in_parent=_guard.release, after_in_child=_close_inherited)

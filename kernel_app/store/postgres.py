@@ -1,9 +1,12 @@
 """PostgreSQL: a pool for transactions, and one connection apart from it that holds every session's advisory lock."""
 
 import asyncio
+import os
+import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
+from weakref import WeakSet
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
@@ -26,6 +29,8 @@ _NOTICE_DEATH = sa.text(
 
 _links: dict[tuple["Postgres", asyncio.AbstractEventLoop], "_Link"] = {}
 """Connections belong to the loop that made them. They are kept here, so that it can close them when it ends."""
+_connections: WeakSet[Any] = WeakSet()
+"""The driver's connections that are ours, and not a host's."""
 
 
 class Postgres:
@@ -93,13 +98,15 @@ class Postgres:
         if self._host:
             return self._host.execution_options(isolation_level="READ COMMITTED")
         with needs_extra("postgres", "a PostgreSQL store"):
-            return create_async_engine(
+            engine = create_async_engine(
                 self._url,
                 isolation_level="READ COMMITTED",
                 pool_size=8,
                 max_overflow=0,
                 connect_args={"timeout": 10, "command_timeout": 60},
             )
+        sa.event.listen(engine.sync_engine, "connect", lambda it, _: _connections.add(it.driver_connection))
+        return engine
 
 
 class _Link:
@@ -142,6 +149,7 @@ class _Link:
             if retried or not error.connection_invalidated:
                 raise
             return await self._connect(retried=True)
+        _connections.add((await connection.get_raw_connection()).driver_connection)
         await connection.run_sync(sa.Connection.detach)  # Even a pool of one is then free for transactions.
         return connection
 
@@ -166,3 +174,20 @@ class _Link:
 def _migrate(connection: sa.Connection) -> None:
     connection.execute(_MIGRATION_LOCK)
     tables.migrate(connection)
+
+
+def _cut_inherited() -> None:
+    """In a forked child, put a dead socket in the place of each connection.
+
+    The child then cannot end the parent's connections as it exits, nor keep their locks after the parent has died.
+    """
+    for connection in _connections:
+        transport = getattr(connection, "_transport", None)  # asyncpg has no public way to its socket.
+        if transport and not connection.is_closed() and (inherited := transport.get_extra_info("socket")):
+            with suppress(OSError), socket.socket() as dead:
+                os.dup2(dead.fileno(), inherited.fileno(), inheritable=False)
+    _connections.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_cut_inherited)

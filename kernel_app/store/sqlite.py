@@ -8,10 +8,10 @@ import time
 import weakref
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine
@@ -25,7 +25,9 @@ logger = logging.getLogger("kernel_app")
 
 _WRITE_WAIT = 60
 _RETRY_WAIT = 5
-_creating = threading.Lock()
+_creating = threading.RLock()
+_databases: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
+_paused: list[ExitStack] = []
 
 
 class Sqlite:
@@ -37,13 +39,17 @@ class Sqlite:
         self._host = host
         self._file: tuple[int, int] | None = None
         self.ready = False
-        self._thread = ThreadPoolExecutor(1, "kernel-app-store")
+        self._threads: dict[int, ThreadPoolExecutor] = {}
+        self._in_use = threading.RLock()
         self._engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(self._path or ":memory:")),
             poolclass=sa.StaticPool,
             connect_args={"check_same_thread": False, "timeout": _WRITE_WAIT},
         )
+        sa.event.listen(self._engine, "connect", _set_pragmas)
         weakref.finalize(self, self._engine.dispose)
+        with _creating:
+            _databases.add(self)
 
     @cached_property
     def identity(self) -> str:
@@ -92,11 +98,23 @@ class Sqlite:
         if self.ready:
             await self._in_thread(self._disconnect)
 
+    def pause(self, until: ExitStack) -> None:
+        """Wait for the transaction in progress, close the file, and begin no other. The next one opens it again."""
+        until.enter_context(self._in_use)
+        if self._path:  # A database in memory has no file or locks to share, and a child gets a copy of it.
+            self._engine.dispose()
+
     async def _in_thread(self, job: Callable[[], T]) -> T:
+        def alone() -> T:
+            with self._in_use:
+                return job()
+
+        if (process := os.getpid()) not in self._threads:  # A forked child has no thread of its parent's.
+            self._threads.setdefault(process, ThreadPoolExecutor(1, "kernel-app-store"))
         try:
-            outcome = self._thread.submit(job)
+            outcome = self._threads[process].submit(alone)
         except RuntimeError:  # Python is exiting, and has stopped the thread.
-            return job()
+            return alone()
         return await asyncio.wrap_future(outcome)
 
     def _connected(self, work: Callable[[sa.Connection], T]) -> T:
@@ -119,9 +137,11 @@ class Sqlite:
 
     def _configure(self, connection: sa.Connection) -> None:
         if self._host is None:
-            connection.exec_driver_sql("PRAGMA secure_delete = ON")
-            connection.exec_driver_sql("PRAGMA synchronous = FULL")
             _insist(lambda: connection.exec_driver_sql("PRAGMA journal_mode = WAL").scalar() is not None)
+
+
+def _set_pragmas(connection: Any, record: object) -> None:
+    connection.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = FULL")
 
 
 def _scrub(connection: sa.Connection, rebuild: bool) -> bool:
@@ -148,3 +168,20 @@ def _insist(attempt: Callable[[], bool]) -> bool:
                 break
         time.sleep(0.01)
     return False
+
+
+def _before_fork() -> None:
+    """A child that uses or closes an inherited connection can damage the file, so it inherits none."""
+    _creating.acquire()
+    _paused.append(until := ExitStack())
+    until.callback(_creating.release)
+    for database in list(_databases):
+        database.pause(until)
+
+
+def _after_fork() -> None:
+    _paused.pop().close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
