@@ -206,7 +206,14 @@ async def test_a_refusal_reaches_the_model_without_the_key(team_with, use, api):
 
 async def test_a_redirect_is_followed_only_within_the_api(team_with, use, api, other):
     team = team_with(document(), headers={"X-Api-Key": KEY})
-    for outside in (f"{other.url}/v1/things", "/admin", "/v1/../admin", "/v1x"):
+    for outside in (
+        f"{other.url}/v1/things",
+        "/admin",
+        "/v1/../admin",
+        f"{api.url}/v1/../admin",
+        "/v1/%2e%2e/admin",
+        "/v1x",
+    ):
         api.replies = [(302, {"Location": outside}, b"")]
         assert "not followed" in (await use(team)).error
     api.replies = [(307, {"Location": "/v1/things/"}, b"")]
@@ -261,6 +268,26 @@ async def test_the_documents_own_server_is_used_when_none_is_given(team_with, us
     assert api.seen[0].line == "GET /v9/things"
 
 
+async def test_a_key_in_a_documents_address_is_not_reported(team_with, api):
+    api.replies = [(404, {}, b"No /Zk81hQp0aa7X/api.json?key=tok-123456")]
+
+    with pytest.raises(ConfigError, match=r"/\[hidden\]/api.json: HTTP 404.* No /\[hidden\]/api.json\?key=\[hidden\]"):
+        await team_with(f"{api.url}/Zk81hQp0aa7X/api.json?key={KEY}").prepare()
+
+
+def test_a_reference_is_relative_to_the_file_that_holds_it(team_file, tmp_path):
+    (tmp_path / "parts").mkdir()
+    team_file("a/b c: {properties: {size: {$ref: 'size.yaml'}}}", "parts/thing.yaml")
+    team_file("{type: integer}", "parts/size.yaml")
+    team_file("{type: boolean}", "size.yaml")
+    schema = {"$ref": "parts/thing.yaml#/a~1b%20c", "allOf": [{"properties": {"big": {"$ref": "size.yaml"}}}]}
+    source = team_file(json.dumps(document(method="post", requestBody=body(schema))), "api.json")
+
+    [tool] = openapi_plugin(source, "http://127.0.0.1")
+
+    assert tool.input_schema["properties"] == {"big": {"type": "boolean"}, "size": {"type": "integer"}}
+
+
 async def test_a_fetched_document_cannot_send_credentials_elsewhere(team_with, use, api, other):
     settings = {"base_url": None, "headers": {"X-Api-Key": KEY}}
     api.replies = [
@@ -289,6 +316,9 @@ async def test_a_fetched_document_cannot_send_credentials_elsewhere(team_with, u
         (document(parameters=[{"name": "q"}]), {}, "GET /things: not valid OpenAPI: 'in' is missing"),
         (document(parameters=[parameter("q", style="FORM")]), {}, 'Did you mean "form"'),
         (document(parameters=[{"$ref": "#/nowhere"}]), {}, "leads nowhere"),
+        (document(parameters=[{"$ref": "#anchor"}]), {}, "leads nowhere"),
+        (document(parameters=[{"$ref": "#/openapi/x"}]), {}, "leads nowhere"),
+        (document(parameters=[{"$ref": "gone.yaml"}]), {}, "gone.yaml: No such file"),
         (document(parameters=[{"$ref": "#/paths/~1things/get/parameters/0"}]), {}, "in a circle"),
         (document(parameters=[{"$ref": "../outside.yaml"}]), {}, "not to a file in"),
         (document(parameters=[{"$ref": "http://127.0.0.1/a.yaml"}]), {}, "not to a file in"),

@@ -2,10 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit
 from urllib.request import url2pathname
+
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
 
 from kernel_app import ConfigError, YamlFile
 
@@ -23,7 +27,9 @@ class Document:
         if not isinstance(data, dict) or not str(data.get("openapi")).startswith("3"):
             raise ConfigError(f'{name} is not an OpenAPI 3 document: it has no "openapi: 3.x"')
         self.data, self.name = data, name
-        self._uri, self._folders, self._files = uri, folders, {uri: data}
+        self._folders, self._files = folders, 1
+        files: Registry[Any] = Registry(retrieve=cache(self._retrieve))  # type: ignore[call-arg]
+        self._lookup = cache(files.with_resource(uri, Resource.opaque(data)).resolver(uri).lookup)
 
     @classmethod
     def from_file(cls, path: Path, base_dir: Path) -> "Document":
@@ -55,24 +61,21 @@ class Document:
         raise ConfigError(f'the reference "{node.get("$ref")}" leads round in a circle')
 
     def _target(self, reference: str) -> Any:
-        uri, pointer = urldefrag(urljoin(self._uri, reference))
-        node = self._file(uri, reference)
         try:
-            for step in unquote(pointer).split("/")[1:]:
-                node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
-            raise ConfigError(f'the reference "{reference}" leads nowhere') from None
-        return node
+            return self._lookup(reference).contents
+        except (Unresolvable, TypeError, ValueError) as error:
+            refusal = error.__cause__ and error.__cause__.__cause__  # What `_retrieve` raised is wrapped twice.
+            why = f"cannot be followed: {refusal}" if refusal else "leads nowhere"
+            raise ConfigError(f'the reference "{reference}" {why}') from None
 
-    def _file(self, uri: str, reference: str) -> Any:
-        if uri not in self._files:
-            path = Path(url2pathname(urlsplit(uri).path)).resolve()
-            if not uri.startswith("file:") or not any(path.is_relative_to(it) for it in self._folders):
-                raise ConfigError(f"the reference \"{reference}\" is not to a file in the document's or team's folder")
-            if len(self._files) >= _MAX_FILES:
-                raise ConfigError(f"it refers to more than the limit of {_MAX_FILES:,} files")
-            self._files[uri] = _rebased(_read(path), uri)
-        return self._files[uri]
+    def _retrieve(self, uri: str) -> Resource[Any]:
+        path = Path(url2pathname(urlsplit(uri).path)).resolve()
+        if not uri.startswith("file:") or not any(path.is_relative_to(it) for it in self._folders):
+            raise ConfigError("it is not to a file in the document's or team's folder")
+        if self._files >= _MAX_FILES:
+            raise ConfigError(f"the document refers to more than the limit of {_MAX_FILES:,} files")
+        self._files += 1
+        return Resource.opaque(_rebased(_read(path), uri))
 
 
 def parse(content: bytes, name: str, *, is_json: bool) -> Any:
@@ -98,7 +101,7 @@ def _read(path: Path) -> Any:
 
 
 def _rebased(node: Any, uri: str) -> Any:
-    """The data with its references made absolute, so that they mean the same from any other file."""
+    """The data with its references made absolute, since `follow` merges nodes that come from different files."""
     if isinstance(node, list):
         return [_rebased(item, uri) for item in node]
     if not isinstance(node, dict):

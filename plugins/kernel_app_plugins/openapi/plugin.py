@@ -1,6 +1,5 @@
 """From settings and a document to tools."""
 
-import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator, Iterator
@@ -12,7 +11,7 @@ from typing import Any
 from pydantic import PositiveFloat
 from yarl import URL
 
-from kernel_app import ConfigError, Run, Tool, ToolError, unknown
+from kernel_app import ConfigError, Run, Secrets, Tool, ToolError, unknown
 from kernel_app_plugins.credentials import checked_headers, web_address
 from kernel_app_plugins.openapi.document import MAX_BYTES, Document, parse
 from kernel_app_plugins.openapi.operation import Operation, Reader, UnsupportedError
@@ -133,13 +132,14 @@ def _at(where: str) -> Iterator[None]:
 
 @asynccontextmanager
 async def _fetched(url: URL, api: _Api) -> AsyncIterator[list[Tool]]:
-    name = str(url.origin().with_path(url.path))
+    secrets = Secrets(url=str(url))
+    name = secrets.hide_keys(str(url.origin().with_path(url.path)))
     is_the_api = api.base is None or api.base.origin() == url.origin()
     server = Server(url.with_path("/", keep_query=True), *((api.headers, api.query) if is_the_api else ({}, {})))
     try:
-        async with asyncio.timeout(api.timeout):
-            response, content = await server.send(Request("GET", url.raw_path), MAX_BYTES)
-    except (ToolError, TimeoutError) as error:
-        raise ConfigError(f"{name}: {str(error)[:200] or f'no answer within {api.timeout:g} s'}") from None
-    data = parse(content, url.name or name, is_json="json" in response.content_type or url.suffix == ".json")
+        response, content = await server.send(Request("GET", url.raw_path), MAX_BYTES, api.timeout)
+    except ToolError as error:
+        raise ConfigError(f"{name}: {secrets.hide(str(error))[:200]}") from None
+    is_json = "json" in response.content_type or url.suffix == ".json"
+    data = parse(content, secrets.hide_keys(url.name) or name, is_json=is_json)
     yield replace(api, fetched_from=url).tools(Document(data, name))

@@ -1,4 +1,5 @@
 import logging
+import socket
 import threading
 import traceback
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -16,6 +17,7 @@ SECRET = "s3cret"
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.headers)
+        self.server.paths.append(self.path)
         status, headers, body = self.server.replies.pop(0)
         self.send_response(status)
         for name, value in headers.items():
@@ -30,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server():
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.replies = [], []
+        server.requests, server.paths, server.replies = [], [], []
         server.url = f"http://me:{SECRET}@127.0.0.1:{server.server_port}/{SECRET}/日曆.ics?key={SECRET}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -60,6 +62,18 @@ def test_a_redirect_is_followed_without_the_login(server, ics, brief):
     server.replies = [(302, {"Location": "/moved.ics"}, b""), (200, {}, ics(MATCH))]
     assert brief(OfficePlugin([server.url], "UTC"), "2040-03-05") == ["03-05 10:00 Match"]
     assert "Authorization" not in server.requests[1]
+
+
+async def test_a_signed_address_is_sent_as_it_was_written_also_from_async_code(server, ics, brief):
+    server.replies = [(302, {"Location": "/a b/c%40d.ics?sig=e%2Ff%3A"}, b""), (200, {}, ics(MATCH))]
+    assert brief(OfficePlugin([f"{server.url}%2F#part"], "UTC"), "2040-03-05") == ["03-05 10:00 Match"]
+    assert server.paths == [f"/{SECRET}/%E6%97%A5%E6%9B%86.ics?key={SECRET}%2F", "/a%20b/c%40d.ics?sig=e%2Ff%3A"]
+
+
+def test_a_silent_server_is_given_up_on(monkeypatch):
+    monkeypatch.setattr(feed_module, "MAX_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ToolError, match=r"within 0\.05 s"):
+        OfficePlugin([f"http://127.0.0.1:{silent.getsockname()[1]}/"], "UTC").get_schedule("today")
 
 
 def test_a_feed_is_read_only_but_counts_for_clashes(server, ics, path):

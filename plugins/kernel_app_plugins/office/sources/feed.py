@@ -1,24 +1,25 @@
 """A published calendar at an http, https or webcal address.
 
-The address is often the only secret that guards it. So errors name just the host, and requests go through urllib:
-httpx logs every address it fetches.
+The address is often the only secret that guards it, so errors name just the host.
 """
 
+import asyncio
 import re
 import threading
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, tzinfo
-from http.client import HTTPException, HTTPResponse
 from time import monotonic
-from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import quote, unquote, urlsplit
-from urllib.request import HTTPRedirectHandler, HTTPSHandler, Request, build_opener
+from urllib.parse import unquote, urlsplit
+
+from aiohttp import ClientRequest, ClientResponse
+from yarl import URL
 
 from kernel_app import ConfigError, ToolError
 
+from ...fetch import fetch
 from ..document import Document
-from ..limits import MAX_BYTES, MAX_SECONDS, TOO_BIG
+from ..limits import MAX_BYTES, MAX_SECONDS
 from .source import Source
 
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
@@ -32,13 +33,13 @@ class Feed(Source):
             parts = urlsplit(re.sub(r"(?i)^webcals?:", "https:", url.strip()))
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
                 raise ValueError
+            origin = URL(parts.geturl()).origin()
         except ValueError:
             raise ConfigError("A calendar's address must be a valid https://, webcal:// or http:// one.") from None
         self.name, self._zone, self._refresh = parts.hostname, zone, refresh
-        login, _, host = parts.netloc.rpartition("@")
-        path, query = (quote(part, safe="%/:=&?~+!$,;'@()*[]") for part in (parts.path, parts.query))
-        self._url = parts._replace(netloc=host, path=path, query=query).geturl()
-        self._headers = {"Authorization": f"Basic {b64encode(unquote(login).encode()).decode()}"} if login else {}
+        self._url = URL(parts._replace(netloc=origin.raw_authority).geturl(), encoded=True)
+        login = parts.netloc.rpartition("@")[0]
+        self._login = {"Authorization": f"Basic {b64encode(unquote(login).encode()).decode()}"} if login else {}
         self._conditions: dict[str, str] = {}
         self._document: Document | None = None
         self._expires = 0.0
@@ -52,25 +53,15 @@ class Feed(Source):
             return [self._document]
 
     def _fetch(self) -> Document:
-        from httpx import create_ssl_context
-
-        request = Request(self._url, headers={"User-Agent": "kernel-app", **self._conditions})
-        for name, value in self._headers.items():
-            request.add_unredirected_header(name, value)
-        deadline = monotonic() + MAX_SECONDS
         try:
-            opener = build_opener(_SafeRedirects, HTTPSHandler(context=create_ssl_context()))
-            with opener.open(request, timeout=MAX_SECONDS) as response:
-                data = self._download(response, deadline)
-        except HTTPError as error:
-            error.close()
-            if error.code == 304 and self._document:
-                return self._document
-            raise ToolError(f"The calendar feed at {self.name} answered with HTTP {error.code}.") from None
-        except (OSError, HTTPException, ValueError) as error:
-            reason = getattr(error, "reason", error)
-            cause = getattr(reason, "strerror", None) or type(reason).__name__
-            raise ToolError(f"Cannot fetch the calendar feed at {self.name}: {cause}.") from None
+            with ThreadPoolExecutor(1) as thread:  # The caller's thread may have an event loop running already.
+                response, data = thread.submit(asyncio.run, self._download()).result()
+        except ToolError as error:
+            raise ToolError(f"Cannot fetch the calendar feed at {self.name}: {error}") from None
+        if response.status == 304 and self._document:
+            return self._document
+        if response.status >= 300:
+            raise ToolError(f"The calendar feed at {self.name} answered with HTTP {response.status}.")
         unchanged = self._document if self._document and self._document.data == data else None
         document = unchanged or Document(self.name, data, self._zone)
         self._conditions = {
@@ -78,22 +69,16 @@ class Feed(Source):
         }
         return document
 
-    def _download(self, response: HTTPResponse, deadline: float) -> bytes:
-        data = bytearray()
-        while len(data) + (response.length or 0) <= MAX_BYTES:
-            if not (chunk := response.read1(1 << 20)):
-                return bytes(data)
-            if monotonic() > deadline:
-                raise ToolError(f"The calendar feed at {self.name} takes over the limit of {MAX_SECONDS} seconds.")
-            data += chunk
-        raise ToolError(f"The calendar feed at {self.name} {TOO_BIG}.")
+    async def _download(self) -> tuple[ClientResponse, bytes]:
+        schemes: list[str] = []
 
+        def before_hop(request: ClientRequest) -> None:
+            """The login goes with the first request alone, and https is never left for http."""
+            if "https" in schemes and request.url.scheme != "https":
+                raise ToolError("It redirects to an insecure address.")
+            request.headers.popall("Authorization", None)  # aiohttp adds one from .netrc.
+            request.headers.update({} if schemes else self._login)
+            schemes.append(request.url.scheme)
 
-class _SafeRedirects(HTTPRedirectHandler):
-    """Never leaves https for something weaker, and never reads a redirect's body, which has no bound."""
-
-    def redirect_request(self, req: Request, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Request | None:
-        fp.close()
-        if urlsplit(newurl).scheme not in ("https", req.type):
-            raise ToolError(f"The calendar feed at {urlsplit(req.full_url).hostname} redirects to an insecure address.")
-        return super().redirect_request(req, fp, code, msg, headers, newurl)
+        headers = {"User-Agent": "kernel-app", **self._conditions}
+        return await fetch("GET", self._url, headers, limit=MAX_BYTES, seconds=MAX_SECONDS, before_hop=before_hop)
