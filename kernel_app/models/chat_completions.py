@@ -1,16 +1,16 @@
 """The chat completions protocol: our request as its JSON body, and its stream as our reply."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 
-from kernel_app.errors import ModelAuthError, ModelError, ModelRateLimitError
-from kernel_app.messages import Call, Message
+from kernel_app.errors import ModelError
+from kernel_app.messages import Message
 from kernel_app.models.alternation import alternating
+from kernel_app.models.call_assembler import CallAssembler
+from kernel_app.models.failures import message_of
 from kernel_app.models.request import JsonSchema, ModelReply, ModelRequest
-from kernel_app.values import as_text
 
 MAX_REPLY_BYTES = 64 * 2**20
 """The most that one response may send: about 250,000 tokens at the protocol's 250 bytes a chunk."""
@@ -70,48 +70,6 @@ def _message(message: Message) -> dict[str, Any]:
         images = [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
         wire["content"] = [{"type": "text", "text": message.text}, *images] if message.text else images
     return wire
-
-
-@dataclass
-class _Partial:
-    index: int | None
-    id: str
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-
-
-class CallAssembler:
-    """Joins streamed call fragments, also from servers that give no index, always 0, or a new id with each."""
-
-    def __init__(self) -> None:
-        self._calls: list[_Partial] = []
-
-    def add(self, index: int | None, id: str | None, name: str | None, arguments: Any) -> None:
-        same = (call for call in reversed(self._calls) if index is None or call.index == index)
-        named = (call for call in reversed(self._calls) if call.id == id and call.index == index)
-        call = (next(named, None) if id else None) or next(same, None)
-        if call is None or (name and call.name and self._starts_anew(call, id, name, arguments)):
-            call = _Partial(index, id or "")
-            self._calls.append(call)
-        call.name = call.name or name or ""
-        if arguments:
-            call.arguments.append(as_text(arguments))
-
-    @staticmethod
-    def _starts_anew(call: _Partial, id: str | None, name: str, arguments: Any) -> bool:
-        """Some servers repeat the name in every fragment, so a name alone does not mean a new call."""
-        if name != call.name:
-            return True
-        if not arguments and (id or "") == call.id:
-            return False
-        try:
-            orjson.loads("".join(call.arguments))
-        except orjson.JSONDecodeError:
-            return False
-        return True
-
-    def calls(self) -> tuple[Call, ...]:
-        return tuple(Call(call.id, call.name, "".join(call.arguments)) for call in self._calls)
 
 
 class ReplyReader:
@@ -193,15 +151,3 @@ class ReplyReader:
             function = call.get("function") or {}
             self._calls.add(call.get("index"), call.get("id"), function.get("name"), function.get("arguments"))
         return text
-
-
-def error_for(status: int | None, text: str) -> ModelError:
-    kind = ModelAuthError if status in (401, 403) else ModelRateLimitError if status == 429 else ModelError
-    return kind(text, status)
-
-
-def message_of(error: object) -> str:
-    """The words in an error body, on one line."""
-    if isinstance(error, dict):
-        error = error.get("message") or error.get("detail") or error
-    return " ".join(str(error).split())

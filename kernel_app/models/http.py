@@ -14,7 +14,8 @@ import openai
 import orjson
 
 from kernel_app.errors import ConfigError, ModelAuthError, ModelConnectionError
-from kernel_app.models.chat_completions import body_of, error_for, extras_of, message_of
+from kernel_app.models.chat_completions import body_of, extras_of
+from kernel_app.models.failures import error_for, message_of
 from kernel_app.models.request import ModelRequest
 
 OPENAI = "https://api.openai.com/v1"

@@ -13,7 +13,8 @@ from semantic_kernel.functions import KernelFunctionMetadata, KernelParameterMet
 from kernel_app.errors import KernelAppError
 from kernel_app.messages import Message
 from kernel_app.models.alternation import alternating
-from kernel_app.models.chat_completions import CallAssembler, error_for, message_of
+from kernel_app.models.call_assembler import CallAssembler
+from kernel_app.models.failures import error_for, message_of
 from kernel_app.models.request import JsonSchema, ModelReply, ModelRequest, OnText, ToolSpec
 from kernel_app.sk.contents import call_of, to_content
 from kernel_app.sk.service import ChatService
