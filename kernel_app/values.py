@@ -10,7 +10,22 @@ def jsonable(value: Any) -> Any:
     """A copy of the value as it would come back from the store. Raises `ValueError` if it has no JSON form."""
     if isinstance(value, str):
         return well_formed(value)
-    return from_json(to_json(value, inf_nan_mode="strings"))
+    return from_json(to_json(value, inf_nan_mode="strings", fallback=_from_numpy))
+
+
+def _from_numpy(value: Any) -> Any:
+    """A numpy scalar or array as Python values. It is known by its class, since numpy is slow to import."""
+    if not any(it.__module__ == "numpy" and it.__name__ in ("generic", "ndarray") for it in type(value).__mro__):
+        raise ValueError(f"{type(value).__name__} has no JSON form")
+    # Left to `tolist`, nanoseconds become bare integers, a float32 gains digits, and a long double stays as it is.
+    steps: dict[str, list[Any]] = {
+        "M": [str],
+        "m": ["timedelta64[us]"],
+        "f": [] if value.dtype == float else [str, float],
+    }
+    for kind in steps.get(value.dtype.kind, ()):
+        value = value[...].astype(kind)
+    return value.tolist()
 
 
 def as_text(value: Any) -> str:

@@ -39,7 +39,7 @@ class _Call:
         self._run, self._toolbox, self._place = run, toolbox, place
         self._inside = run.at(CALL + call.id)
         self._offered = offered = toolbox.find(call.name)
-        arguments = parse_arguments(call.arguments)
+        arguments = parse_arguments(call.arguments, offered.tool.input_schema if offered else None)
         self._readable = arguments is not None
         hosted = offered.tool.hosted if offered else ()
         self.event = ev.ToolCall(

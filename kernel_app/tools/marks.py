@@ -1,12 +1,15 @@
-"""What a function can declare about itself."""
+"""What a function can declare about itself, and reading that through its wrappers."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from functools import partial
+from typing import Any
 
-from semantic_kernel.functions import kernel_function
+from kernel_app.tools.wrappers import forwards, held_by, layers
 
-F = TypeVar("F", bound=Callable[..., Any])
+UNNAMED = "unknown"
+"""What `@kernel_function` calls a function that has no `__name__`, such as a partial."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,27 +27,68 @@ class Policy:
     max_chars: int = 20_000
 
 
-@overload
-def tool(function: F, /) -> F: ...
-@overload
-def tool(
-    *,
-    name: str | None = ...,
-    description: str | None = ...,
-    approval: bool = ...,
-    idempotent: bool = ...,
-    timeout: float | None = ...,
-    max_chars: int = ...,
-) -> Callable[[F], F]: ...
-def tool(function: Any = None, /, *, name: str | None = None, description: str | None = None, **policy: Any) -> Any:
-    """Semantic Kernel's `@kernel_function`, with a say in how the function is called.
+def is_marked(function: Any) -> bool:
+    """True if it, or something that it wraps, has `@tool` or `@kernel_function`."""
+    return bool(_marks(function, "__kernel_function__"))
 
-    `approval`: a person must say yes first. `idempotent`: it is safe to run again if a crash interrupts it.
-    `timeout`: the seconds it may take (60). `max_chars`: how much of its result a model is sent (20,000).
+
+def name_of(function: Any) -> str:
+    names = [it for it in _marks(function, "__kernel_function_name__") if it != UNNAMED] + _marks(function, "__name__")
+    objects = [type(it).__name__ for it in layers(function) if not isinstance(it, partial)]
+    return next(name for name in (*names, *objects) if name != "__call__")
+
+
+def description_of(function: Any) -> str:
+    texts = _marks(function, "__kernel_function_description__") + _marks(function, "__doc__")
+    # An object with no docstring of its own shows that of its class, which says less than the function's.
+    of_classes = [type(it).__doc__ for it in layers(function)]
+    ranked = sorted((text for text in texts if text != partial.__doc__), key=of_classes.__contains__)
+    return inspect.cleandoc(ranked[0]) if ranked else ""
+
+
+def declared_parameters(function: Any) -> dict[str, Mapping[str, Any]]:
+    """What `@kernel_function` noted about each parameter, by name. An outer mark adds to an inner one."""
+    found: dict[str, Mapping[str, Any]] = {}
+    for parameters in _marks(function, "__kernel_function_parameters__"):
+        found |= {it["name"]: {**it, **found.get(it["name"], {})} for it in parameters}
+    return found
+
+
+def declared_policy(function: Any, *, marked: bool = False) -> Policy:
+    """The policy of the outermost `@tool`. With none, it needs approval if a function that it holds does.
+
+    A function that is `marked` speaks for itself, unless it is a lambda or passes its arguments on.
     """
+    if policies := _marks(function, "__tool_policy__"):
+        policy: Policy = policies[0]
+        return policy
+    holders = layers(function)
+    if marked or is_marked(function):
+        holders = [it for it in holders if not inspect.isfunction(it) or forwards(it) or it.__name__ == "<lambda>"]
+    return Policy(approval=_holds_approval(holders))
 
-    def mark(target: Any) -> Any:
-        target.__tool_policy__ = Policy(**policy)
-        return kernel_function(target, name=name, description=description)
 
-    return mark(function) if function else mark
+def _holds_approval(holders: list[Any]) -> bool:
+    seen = {id(it): it for it in holders}
+    modules = {it.__module__ for it in holders if inspect.isfunction(it)}
+    while holders:
+        for held in held_by(holders.pop()):
+            own = inspect.getattr_static(held, "policy", None)  # That of a `Tool`.
+            if policies := [own] if isinstance(own, Policy) else _marks(held, "__tool_policy__"):
+                if policies[0].approval:
+                    return True
+            elif id(held) not in seen:
+                seen[id(held)] = held
+                holders += [it for it in layers(held) if not _is_library(it, modules)]
+    return False
+
+
+def _is_library(layer: Any, modules: set[str]) -> bool:
+    """True for a named, top-level function of another module. Following those would search every library."""
+    return inspect.isfunction(layer) and layer.__module__ not in modules and "<" not in layer.__qualname__
+
+
+def _marks(function: Any, name: str) -> list[Any]:
+    """The attribute of each layer that has it. It is read statically, since a proxy or a mock has every attribute."""
+    read = getattr if name in ("__name__", "__doc__") else inspect.getattr_static
+    return [mark for layer in layers(function) if (mark := read(layer, name, None))]

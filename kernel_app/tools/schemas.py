@@ -1,5 +1,6 @@
 """One description of some data, used both as the schema that a model sees and to check what it sends."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -9,10 +10,13 @@ from typing import Any
 from jsonschema import Draft202012Validator, SchemaError
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import ErrorDetails, to_json
 from referencing import Registry
 
 from kernel_app.errors import ConfigError, ToolError
 from kernel_app.models.request import JsonSchema
+from kernel_app.tools.arguments import OUT_OF_RANGE
+from kernel_app.tools.expected import Expected, listed
 
 _LOOSE_TYPES = {
     "dict": "object",
@@ -27,11 +31,18 @@ _LOOSE_TYPES = {
 _HOLD_ONE = ("items", "additionalProperties", "propertyNames", "not")
 _HOLD_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
 _HOLD_NAMED = ("properties", "patternProperties", "$defs", "definitions")
+_WRITTEN_AS = {
+    **dict.fromkeys(("date_type", "datetime_type", "time_type", "time_delta_type", "bytes_type"), (str,)),
+    **dict.fromkeys(("tuple_type", "set_type", "frozen_set_type"), (list,)),
+    "is_instance_of": (str, int, float),
+    "dataclass_exact_type": (dict,),
+}
+"""Pydantic's errors for the types that JSON lacks, and how JSON writes each."""
 
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """A schema, and a `check` that returns valid data or raises `ToolError` naming each wrong field."""
+    """A schema, and a `check` that returns a valid copy of the data or raises `ToolError` naming each wrong field."""
 
     schema: JsonSchema
     check: Callable[[Any], Any]
@@ -45,17 +56,79 @@ class _Untitled(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        """The pattern tells the reader of arguments to keep every digit. Pydantic's has a lookahead, or is absent."""
+        number, _ = super().decimal_schema(schema)["anyOf"]
+        return {"anyOf": [number, {"type": "string", "pattern": r"^-?[0-9]+(\.[0-9]+)?$"}]}
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        found = super().default_schema(schema)
+        if isinstance(default := schema.get("default"), float) and not math.isfinite(default):
+            found.pop("default", None)  # JSON has no infinity.
+        return found
+
 
 def _from_model(model: type[BaseModel]) -> Shape:
+    generated = model.model_json_schema(schema_generator=_Untitled)
+    generated.pop("title", None)
+    schema = _standard(_inlined(generated))
+
     def check(data: Any) -> Any:
         try:
-            return model.model_validate(data)
+            return _validated(model, _finite_copy(data, Expected(schema)))
         except ValidationError as error:
             raise _feedback((problem["loc"], problem["msg"]) for problem in error.errors()) from None
 
-    schema = model.model_json_schema(schema_generator=_Untitled)
-    schema.pop("title", None)
-    return Shape(_standard(_inlined(schema)), check)
+    return Shape(schema, check)
+
+
+def _validated(model: type[BaseModel], data: Any) -> BaseModel:
+    """A strict model takes a date or a tuple in its JSON form only when it is given JSON text."""
+    if not _is_json(data):
+        return model.model_validate(data)
+    try:
+        return model.model_validate_json(to_json(data))
+    except ValidationError as error:
+        # Behind a validator that runs first, pydantic no longer knows that the data was JSON.
+        if real := [problem for problem in error.errors() if not _is_json_form(problem)]:
+            raise _feedback((problem["loc"], problem["msg"]) for problem in real) from None
+    return model.model_validate(data, strict=False)
+
+
+def _is_json_form(problem: ErrorDetails) -> bool:
+    return type(problem["input"]) in _WRITTEN_AS.get(problem["type"], ())
+
+
+def _is_json(data: Any) -> bool:
+    """False if a host has put objects of its own in the data, as it may through Semantic Kernel's `invoke`."""
+    if type(data) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in data.items())
+    return all(map(_is_json, data)) if type(data) is list else data is None or type(data) in (str, int, float, bool)
+
+
+def _finite_copy(data: Any, expected: Expected, path: tuple[str | int, ...] = ()) -> Any:
+    """A copy that shares no list or dictionary with the data. Refuses what is, or would become, infinite or NaN."""
+    if type(data) is dict:
+        return {key: _finite_copy(item, expected.field(str(key)), (*path, key)) for key, item in data.items()}
+    if type(data) is list:
+        return [_finite_copy(item, expected.item(index), (*path, index)) for index, item in enumerate(data)]
+    if isinstance(data, str | int | float) and _is_out_of_range(data, expected):
+        raise _feedback([(path, "Input should be a finite number")])
+    return data
+
+
+def _is_out_of_range(value: str | float, expected: Expected) -> bool:
+    try:
+        if math.isfinite(float(value)):
+            return False
+    except ValueError:
+        return value == OUT_OF_RANGE
+    except OverflowError:
+        return not expected.options("integer")
+    if isinstance(value, float):
+        return True
+    texts = [it for it in expected.options("string") if not it.keys() & {"format", "pattern"}]
+    return bool(expected.options("number")) and not any(value in (listed(it) or [value]) for it in texts)
 
 
 def _from_schema(loose: JsonSchema) -> Shape:
@@ -67,6 +140,7 @@ def _from_schema(loose: JsonSchema) -> Shape:
     validator = Draft202012Validator(schema, registry=Registry())  # An empty registry never fetches a $ref.
 
     def check(data: Any) -> Any:
+        data = _finite_copy(data, Expected(schema))
         if problems := [(problem.path, problem.message) for problem in islice(validator.iter_errors(data), 20)]:
             raise _feedback(problems)
         return data
@@ -107,6 +181,9 @@ def _standard(schema: Any) -> Any:
             copy.setdefault("items", {})  # OpenAI refuses an array without it.
     if nullable and isinstance(copy.get("enum"), list) and None not in copy["enum"]:
         copy["enum"] = [*copy["enum"], None]
+    if nullable and copy.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
+        about = {key: copy.pop(key) for key in ("description", "default") if key in copy}
+        return {"anyOf": [_modernised(copy), {"type": "null"}], **about}
     return _modernised(copy)
 
 

@@ -1,45 +1,52 @@
 """A Python function as a tool: which parameters are the model's, and how it is called."""
 
-import inspect
-import sys
 from collections.abc import Callable, Mapping
-from types import UnionType
-from typing import Annotated, Any, ForwardRef, Union, get_args, get_origin, get_type_hints, is_typeddict
+from functools import partial
+from inspect import Parameter
+from typing import Annotated, Any, TypeAlias, get_args
 
-import typing_extensions
-from pydantic import ConfigDict, Field, PydanticUserError, create_model
+from pydantic import BeforeValidator, PydanticUserError, WithJsonSchema
 from semantic_kernel import Kernel
 from semantic_kernel.functions import KernelArguments
 
 from kernel_app.concurrency import call_off_loop
 from kernel_app.errors import ConfigError, ToolError
+from kernel_app.models.request import JsonSchema
 from kernel_app.run.run import Run
-from kernel_app.tools.marks import Host
+from kernel_app.tools.hints import description_in, evaluated, model_of, taken_apart, values_in
+from kernel_app.tools.marks import Host, declared_parameters, name_of
 from kernel_app.tools.schemas import Shape, shape_of
+from kernel_app.tools.wrappers import VARIADIC, unbound_parameters
 
-_CONFIG = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+Metadata: TypeAlias = Mapping[str, Mapping[str, Any]]
+"""The fields of each parameter's `KernelParameterMetadata`, by its name."""
+
+_PROVIDED = (Run, Kernel, KernelArguments)
 _UNTYPED = {"kernel": Kernel, "arguments": KernelArguments}
+KNOWN_NAMES = {it.__name__: it for it in (*_PROVIDED, Host)}
+"""What a hint may name although it is imported only under `TYPE_CHECKING`."""
 
 
 class Signature:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], metadata: Metadata | None = None) -> None:
+        """`metadata` is that of a `KernelFunction` around the function, and outranks what the function declares."""
+        self._function, self._metadata = function, metadata
         self._provided: dict[str, type] = {}
         self.hosted: dict[str, bool] = {}
         """The host's parameters, and whether each is required."""
-        fields: dict[str, Any] = {}
+        parameters, bound = unbound_parameters(function)
+        self._positional = {it.name: it.default for it in parameters if it.kind is it.POSITIONAL_ONLY}
+        if any(it.kind is it.VAR_KEYWORD for it in parameters):
+            taken = bound | {it.name for it in parameters}
+            parameters += [Parameter(name, Parameter.KEYWORD_ONLY) for name in metadata or () if name not in taken]
         try:
-            for parameter in inspect.signature(function, eval_str=True).parameters.values():
-                if field := self._sort(parameter):
-                    # Numbered fields leave every name free for a parameter, `json` and `model_config` too.
-                    fields[f"p{len(fields)}"] = field
-            model = create_model("Arguments", __config__=_CONFIG, **fields)
-            described = shape_of(model)
+            offered = [field for it in parameters if it.kind not in VARIADIC and (field := self._sort(it))]
+            described = shape_of(model_of(offered))
         except (PydanticUserError, NameError, RecursionError) as error:
             cause = str(error).split(". ")[0]
-            raise ConfigError(f"{function!r} cannot be a tool: {cause}. Mark a host's parameter with Host().") from None
-        names = {key: field.alias for key, field in model.model_fields.items()}
-        self.shape = Shape(described.schema, lambda data: {names[key]: it for key, it in described.check(data)})
+            fix = "Mark a host's parameter with Host()"
+            raise ConfigError(f'"{name_of(function)}" cannot be a tool: {cause}. {fix}.') from None
+        self.shape = Shape(described.schema, lambda data: values_in(described.check(data)))
 
     async def call(self, arguments: Mapping[str, Any], run: Run | None, kernel: Kernel) -> Any:
         given = dict(arguments)
@@ -51,51 +58,62 @@ class Signature:
                 given[name] = KernelArguments() | dict(run.values if run else {}) | dict(arguments)
             else:
                 given[name] = run if kind is Run else _with_model(kernel, run)
-        return await call_off_loop(self._function, **given)
+        positional = [given.pop(name, default) for name, default in self._positional.items()]
+        return await call_off_loop(partial(self._function, *positional) if positional else self._function, **given)
 
-    def _sort(self, parameter: inspect.Parameter) -> tuple[Any, Any] | None:
-        """The pydantic field of a model's parameter. Any other is noted, to be filled in at the call."""
-        name, kind = parameter.name, parameter.annotation
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            return None
-        if kind is parameter.empty:
-            kind = _UNTYPED.get(name, Any)
-        base, *notes = get_args(kind) if get_origin(kind) is Annotated else (kind,)
-        options = (base, *get_args(base))
-        notes += [note for option in options for note in getattr(option, "__metadata__", ()) if _marks_host(note)]
-        for provided in (Run, Kernel, KernelArguments):
-            if any(it in (provided, ForwardRef(provided.__name__), *provided.__subclasses__()) for it in options):
+    def _sort(self, parameter: Parameter) -> Parameter | None:
+        """A model's parameter, as it is offered. Any other is noted, to be filled in at the call."""
+        name, required = parameter.name, parameter.default is parameter.empty
+        written = _UNTYPED.get(name, Any) if parameter.annotation is parameter.empty else parameter.annotation
+        hint, missing = evaluated(written, self._function, KNOWN_NAMES)
+        kinds, notes = taken_apart(hint)
+        for provided in _PROVIDED:
+            if any(isinstance(kind, type) and provided in kind.__mro__ for kind in kinds):
                 self._provided[name] = provided
                 return None
-        if any(_marks_host(note) for note in notes):
-            self.hosted[name] = parameter.default is parameter.empty
+        stated = (self._metadata or {}).get(name, {})
+        of_items = [note for kind in kinds for item in get_args(kind) for note in taken_apart(item)[1]]
+        if any(map(_marks_host, (*notes, *of_items, stated))):
+            self.hosted[name] = required
             return None
-        described = [Field(description=text) for text in [self._description(name, notes)] if text]
-        default = ... if parameter.default is parameter.empty else parameter.default
-        kind = _for_pydantic(kind) if sys.version_info < (3, 12) else kind
-        return Annotated[(kind, *described, Field(alias=name))], default
+        if self._metadata is not None and not stated and not required:
+            return None
+        if missing:
+            raise NameError(f'the type of "{name}" needs "{missing[0]}", so import that outside TYPE_CHECKING')
+        declared = declared_parameters(self._function).get(name, {})
+        if text := stated.get("description") or description_in(hint) or declared.get("description"):
+            hint = Annotated[hint, text]
+        return _as_stated(parameter.replace(annotation=hint), stated)
 
-    def _description(self, name: str, notes: list[Any]) -> str | None:
-        declared = getattr(self._function, "__kernel_function_parameters__", ())
-        found = [it.get("description") for it in declared if it["name"] == name]
-        return next((text for text in (*notes, *found) if isinstance(text, str)), None)
+
+def _as_stated(parameter: Parameter, stated: Mapping[str, Any]) -> Parameter:
+    """The parameter with the default and the schema that a `KernelFunction` gives it."""
+    hint, default = parameter.annotation, parameter.default
+    if stated.get("is_required"):
+        # Semantic Kernel calls a parameter required also when its default is None.
+        default = None if default is None else parameter.empty
+    elif stated.get("default_value") is not None:
+        default = stated["default_value"]
+    if schema := stated.get("schema_data"):
+        hint = Annotated[(hint, *_checked_by(schema))]
+    return parameter.replace(annotation=hint, default=default)
+
+
+def _checked_by(schema: JsonSchema) -> tuple[BeforeValidator, WithJsonSchema]:
+    shape = shape_of(schema)
+
+    def check(value: Any) -> Any:
+        try:
+            return shape.check(value)
+        except ToolError as error:
+            raise ValueError(str(error)) from None
+
+    return BeforeValidator(check), WithJsonSchema(dict(shape.schema))
 
 
 def _marks_host(note: Any) -> bool:
-    hidden = isinstance(note, dict) and not note.get("include_in_function_choices", True)
+    hidden = isinstance(note, Mapping) and not note.get("include_in_function_choices", True)
     return hidden or note is Host or isinstance(note, Host)
-
-
-def _for_pydantic(kind: Any) -> Any:
-    """Before Python 3.12, pydantic takes only the `TypedDict` of `typing_extensions`."""
-    if is_typeddict(kind):
-        fields = {name: _for_pydantic(it) for name, it in get_type_hints(kind, include_extras=True).items()}
-        return typing_extensions.TypedDict(kind.__name__, fields, total=kind.__total__)  # type: ignore[operator]
-    inner = tuple(map(_for_pydantic, get_args(kind)))
-    if inner == get_args(kind):
-        return kind
-    origin: Any = Union if isinstance(kind, UnionType) else get_origin(kind)
-    return origin[inner if len(inner) > 1 else inner[0]]
 
 
 def _with_model(kernel: Kernel, run: Run | None) -> Kernel:

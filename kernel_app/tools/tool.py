@@ -1,23 +1,34 @@
-"""A function that a model can call."""
+"""A function that a model can call, and the decorator that marks one."""
 
 from __future__ import annotations
 
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeAlias
+from dataclasses import replace
+from functools import partialmethod
+from typing import Any, TypeAlias, TypeVar, overload
 
 from semantic_kernel import Kernel
 from semantic_kernel.filters import FunctionInvocationContext
-from semantic_kernel.functions import FunctionResult, KernelFunction, KernelFunctionMetadata
+from semantic_kernel.functions import (
+    FunctionResult,
+    KernelFunction,
+    KernelFunctionFromMethod,
+    KernelFunctionMetadata,
+    kernel_function,
+)
 
 from kernel_app.models.request import JsonSchema
 from kernel_app.run.run import Run
 from kernel_app.sk.connectors import parameters_of
-from kernel_app.tools.marks import Policy
+from kernel_app.tools.hints import evaluated
+from kernel_app.tools.marks import Policy, declared_parameters, declared_policy, description_of, is_marked, name_of
 from kernel_app.tools.schemas import shape_of
-from kernel_app.tools.signatures import Signature
+from kernel_app.tools.signatures import KNOWN_NAMES, Metadata, Signature
+from kernel_app.tools.wrappers import duplicate, unbound_parameters
 
+F = TypeVar("F", bound=Callable[..., Any])
 Body: TypeAlias = Callable[[Mapping[str, Any], Run | None, Kernel], Awaitable[Any]]
 
 
@@ -35,18 +46,21 @@ class Tool(KernelFunction):
     """True if it runs agents or prompts, whose failure is the run's and is not told to the model."""
 
     @classmethod
-    def from_function(cls, function: Callable[..., Any]) -> Tool:
-        """From a plain function, or one marked with `@tool` or `@kernel_function`."""
-        signature = Signature(function)
-        name = getattr(function, "__kernel_function_name__", None) or getattr(function, "__name__", "function")
-        description = getattr(function, "__kernel_function_description__", None) or function.__doc__ or ""
+    def from_function(
+        cls, function: Callable[..., Any], *, name: str = "", description: str = "", parameters: Metadata | None = None
+    ) -> Tool:
+        """From a plain function, one marked with `@tool` or `@kernel_function`, or a wrapper such as a partial.
+
+        `name`, `description` and Semantic Kernel's metadata of the `parameters` replace the function's own.
+        """
+        signature = Signature(function, parameters)
         return cls._assemble(
-            name,
-            inspect.cleandoc(description),
+            name or name_of(function),
+            inspect.cleandoc(description) or description_of(function),
             signature.shape.schema,
             check=signature.shape.check,
             body=signature.call,
-            policy=getattr(function, "__tool_policy__", Policy()),
+            policy=declared_policy(function),
             hosted=tuple(signature.hosted),
         )
 
@@ -84,6 +98,84 @@ class Tool(KernelFunction):
         context.result = FunctionResult(function=self.metadata, value=await self.body(arguments, None, context.kernel))
 
     _invoke_internal_stream = _invoke_internal
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(
+    *,
+    name: str | None = ...,
+    description: str | None = ...,
+    approval: bool = ...,
+    idempotent: bool = ...,
+    timeout: float | None = ...,
+    max_chars: int = ...,
+) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, *, name: str | None = None, description: str | None = None, **policy: Any) -> Any:
+    """Semantic Kernel's `@kernel_function`, with a say in how the function is called.
+
+    `approval`: a person must say yes first. `idempotent`: it is safe to run again if a crash interrupts it.
+    `timeout`: the seconds it may take (60). `max_chars`: how much of its result a model is sent (20,000).
+    A function that is marked already stays as it is: the result is a copy, with only the given options changed.
+    """
+
+    def mark(target: Any) -> Any:
+        if isinstance(target, staticmethod | classmethod):
+            return type(target)(mark(target.__func__))
+        if isinstance(target, partialmethod):
+            return partialmethod(mark(duplicate(target.func)), *target.args, **target.keywords)
+        marks = _kernel_marks(target, name or name_of(target), description or description_of(target))
+        marks["__tool_policy__"] = replace(declared_policy(target, marked=True), **policy)
+        if is_marked(target) or inspect.ismethod(target) or not hasattr(target, "__dict__"):
+            target = duplicate(target)
+        for key, value in marks.items():
+            setattr(target, key, value)
+        return target
+
+    return mark if function is None else mark(function)
+
+
+def _kernel_marks(function: Any, name: str, description: str) -> dict[str, Any]:
+    """The attributes that `@kernel_function` sets. It is given a stand-in, as it fails on a hint it cannot evaluate."""
+
+    def hint(written: Any) -> Any:
+        found, missing = evaluated(written, function, KNOWN_NAMES)
+        return Any if missing else found
+
+    def stand_in() -> None: ...
+
+    parameters, bound = unbound_parameters(function)
+    returns = getattr(function, "__annotations__", {}).get("return", inspect.Signature.empty)
+    vars(stand_in)["__signature__"] = inspect.Signature(
+        [it.replace(annotation=hint(it.annotation)) for it in parameters], return_annotation=returns and hint(returns)
+    )
+    marks = dict(vars(kernel_function(stand_in, name=name, description=description)))
+    del marks["__signature__"]
+    marks["__kernel_function_streaming__"] = inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(
+        function
+    )
+    earlier = {key: it for key, it in declared_parameters(function).items() if key not in bound}
+    if earlier and is_generated(function):
+        marks["__kernel_function_parameters__"] = list(earlier.values())
+    else:
+        own = marks["__kernel_function_parameters__"]
+        marks["__kernel_function_parameters__"] = [{**earlier.get(it["name"], {}), **it} for it in own]
+    return marks
+
+
+def is_generated(function: Any) -> bool:
+    """True for what Semantic Kernel's own MCP and OpenAPI plugins make: `**kwargs`, described on the side."""
+    return [it.kind for it in unbound_parameters(function)[0]] == [inspect.Parameter.VAR_KEYWORD]
+
+
+def policy_of(function: Callable[..., Any] | KernelFunction) -> Policy:
+    """The policy of a function, of a wrapper around one, or of a `KernelFunction`."""
+    if isinstance(function, KernelFunctionFromMethod):
+        return declared_policy(function.method)
+    if isinstance(function, KernelFunction):
+        return function.policy if isinstance(function, Tool) else Policy()
+    return declared_policy(function)
 
 
 def legal_name(name: str) -> str:

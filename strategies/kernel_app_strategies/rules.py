@@ -7,10 +7,7 @@ from typing import Any
 from pydantic import AliasChoices, Field, field_validator
 
 from kernel_app import Floor, Termination, Verdict, as_termination
-
-_DENIED = re.compile(
-    r"(?:\b(?:not|never|cannot|no)\b|n['’]t\b)(?: +\w+){0,3}[ *_\"'“]*\Z|[不未沒没非]\w{0,2}\Z", re.IGNORECASE
-)
+from kernel_app_strategies.negation import is_negated
 
 
 class Answered(Termination):
@@ -39,7 +36,7 @@ class Keyword(Termination):
         turn = floor.turns[-1]
         for word in self.keyword:
             for match in re.finditer(rf"(?<![a-z0-9]){re.escape(word)}(?![a-z0-9])", turn.text, re.IGNORECASE):
-                if not _DENIED.search(turn.text[max(0, match.start() - 60) : match.start()]):
+                if not is_negated(turn.text, *match.span()):
                     return Verdict(True, "keyword", f'{turn.agent.name} said "{word}"')
         return Verdict(False, "keyword", f"{turn.agent.name} did not say it")
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from kernel_app import AgentGroupChat, Until
@@ -31,6 +33,65 @@ def ends(scripted, chat_agent):
 )
 async def test_a_keyword_counts_as_a_whole_word_that_is_not_denied(ends, reply, done):
     assert await ends(Keyword(keyword=["approved", "通過"]), reply) == done
+
+
+AGREED = """
+No changes needed APPROVED
+No further comments APPROVED
+Not bad at all approved
+I don't see any issues APPROVED
+I have no objections so it is approved
+No errors found this is approved
+Couldn't be better APPROVED
+It is not only approved but praised
+Nothing to add APPROVED
+It was not approved before, but now it is approved
+我非常同意
+沒問題通過
+没有意见同意
+寫得不錯通過
+我不得不同意
+無需修改通過
+我特別同意
+問題ないので承認します
+問題無く承認
+承認します。問題ありません
+承認せざるを得ない
+承認してかまいません
+"""
+REFUSED = """
+This is **not** yet "approved"
+I don't think this can be approved
+It is no longer approved
+No version has been approved
+No changes are approved
+I can’t mark these changes as approved
+It is not, in my view, approved
+This is far from approved
+It has yet to be approved
+A non-approved draft
+我不同意
+我不是非常同意
+尚未通過
+无法同意
+我不認為這可以通過
+還不能 APPROVED
+這樣通過不了
+承認しません
+承認できません
+まだ承認されていない
+未承認です
+承認いたしかねます
+「承認」とは言えません
+"""
+
+
+@pytest.mark.parametrize(
+    ("reply", "done"), [(line, lines is AGREED) for lines in (AGREED, REFUSED) for line in lines.strip().splitlines()]
+)
+async def test_only_a_negation_of_the_keyword_itself_denies_it(reply, done):
+    floor = SimpleNamespace(turns=[SimpleNamespace(text=reply, agent=SimpleNamespace(name="A"))])
+    assert (await Keyword(keyword=["approved", "同意", "通過", "承認"]).judge(floor)).done == done
 
 
 @pytest.mark.parametrize(("reply", "done"), [("all", True), (Reply("half", finish="length"), False), ("", False)])

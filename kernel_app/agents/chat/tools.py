@@ -13,8 +13,7 @@ from kernel_app.errors import ConfigError, unknown
 from kernel_app.kernel import Kernel
 from kernel_app.run.run import Around, Run
 from kernel_app.sk.functions import plugin_name, tools_of
-from kernel_app.tools.marks import tool
-from kernel_app.tools.tool import Tool
+from kernel_app.tools.tool import Tool, tool
 from kernel_app.tools.toolbox import Toolbox, label_of
 
 if TYPE_CHECKING:
