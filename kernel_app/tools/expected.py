@@ -23,18 +23,22 @@ class Expected:
     def __init__(self, root: JsonSchema | None, schemas: Iterable[Any] | None = None) -> None:
         self._root = root or {}
         self._schemas = [self._root] if schemas is None else schemas
+        self._by_kind: dict[str, list[JsonSchema]] = {}
+        self._children: dict[tuple[int, ...], Expected] = {}
 
     def options(self, kind: str) -> list[JsonSchema]:
         """The alternatives that take a value of that JSON type."""
-        return [option for option in self._options if _takes(option, kind)]
+        if kind not in self._by_kind:
+            self._by_kind[kind] = [option for option in self._options if _takes(option, kind)]
+        return self._by_kind[kind]
 
     def item(self, index: int) -> Expected:
-        found = [[*it.get("prefixItems", ())[index:], it.get("items", {})][0] for it in self.options("array")]
-        return Expected(self._root, found or [{}])
+        found = [[*it.get("prefixItems", ())[index:], it.get("items", True)][0] for it in self.options("array")]
+        return self._child(found or [True])
 
     def field(self, name: str) -> Expected:
         found = [schema for option in self.options("object") for schema in _field_schemas(option, name)]
-        return Expected(self._root, found or [{}])
+        return self._child(found or [True])
 
     def is_optional(self, name: str) -> bool:
         return any(name in it.get("properties", ()) and name not in it.get("required", ()) for it in self._options)
@@ -43,7 +47,13 @@ class Expected:
         """Without the alternatives that a tag in the object, such as `"kind": "cat"`, rules out."""
         if len(options := self.options("object")) < 2:
             return self
-        return Expected(self._root, [option for option in options if _has_tags_of(value, option)] or options)
+        return self._child([option for option in options if _has_tags_of(value, option)] or options)
+
+    def _child(self, schemas: list[Any]) -> Expected:
+        """Kept, since the rows of a long list all ask for the same."""
+        if (key := tuple(map(id, schemas))) not in self._children:
+            self._children[key] = Expected(self._root, schemas)
+        return self._children[key]
 
     @cached_property
     def _options(self) -> list[JsonSchema]:

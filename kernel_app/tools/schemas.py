@@ -72,10 +72,11 @@ def _from_model(model: type[BaseModel]) -> Shape:
     generated = model.model_json_schema(schema_generator=_Untitled)
     generated.pop("title", None)
     schema = _standard(_inlined(generated))
+    expected = Expected(schema)
 
     def check(data: Any) -> Any:
         try:
-            return _validated(model, _finite_copy(data, Expected(schema)))
+            return _validated(model, _finite_copy(data, expected))
         except ValidationError as error:
             raise _feedback((problem["loc"], problem["msg"]) for problem in error.errors()) from None
 
@@ -138,9 +139,10 @@ def _from_schema(loose: JsonSchema) -> Shape:
     except SchemaError as error:
         raise ConfigError(f"not a valid JSON Schema at {error.json_path}: {error.message}") from None
     validator = Draft202012Validator(schema, registry=Registry())  # An empty registry never fetches a $ref.
+    expected = Expected(schema)
 
     def check(data: Any) -> Any:
-        data = _finite_copy(data, Expected(schema))
+        data = _finite_copy(data, expected)
         if problems := [(problem.path, problem.message) for problem in islice(validator.iter_errors(data), 20)]:
             raise _feedback(problems)
         return data

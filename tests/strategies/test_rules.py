@@ -52,6 +52,7 @@ It was not approved before, but now it is approved
 寫得不錯通過
 我不得不同意
 無需修改通過
+沒有其他建議通過
 我特別同意
 問題ないので承認します
 問題無く承認
@@ -70,6 +71,8 @@ It is not, in my view, approved
 This is far from approved
 It has yet to be approved
 A non-approved draft
+It cannot be reviewed and approved today
+恕難同意
 我不同意
 我不是非常同意
 尚未通過
