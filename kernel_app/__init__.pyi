@@ -46,10 +46,16 @@ from .messages import Part as Part
 from .messages import Reasoning as Reasoning
 from .messages import Text as Text
 from .messages import as_lines as as_lines
+from .models.alternation import alternating as alternating
+from .models.failures import error_for as error_for
+from .models.failures import is_incomplete as is_incomplete
+from .models.failures import reworded as reworded
 from .models.request import ModelReply as ModelReply
 from .models.request import ModelRequest as ModelRequest
 from .models.request import OnText as OnText
 from .models.request import ToolSpec as ToolSpec
+from .models.think_tags import ThinkingHabit as ThinkingHabit
+from .models.think_tags import ThinkSplitter as ThinkSplitter
 from .registry.hooks import Register as Register
 from .registry.hooks import hookimpl as hookimpl
 from .run.limits import Limits as Limits

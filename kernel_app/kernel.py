@@ -45,10 +45,14 @@ class Kernel(StockKernel):
         prefix, _, rest = name.partition(":")
         settings = {key: value for key, value in settings.items() if value is not None}
         kind = settings.pop("type", None)
-        if kind is None and prefix in self.registry.names("model") and not settings.get("base_url"):
-            kind, name = prefix, rest
+        # A server may have a model called `local`, so beside a base URL only a type that takes one is a prefix.
+        if prefix in self.registry.names("model") and kind in (None, prefix):
+            takes_url = bool(rest) and accepts(self.registry.find("model", prefix), "base_url")
+            if takes_url or not (kind or settings.get("base_url")):
+                kind, name = prefix, rest
         factory = self.registry.find("model", kind or "openai", base_dir)
-        named = {"name" if accepts(factory, "name") else "ai_model_id": name} if name else {}
+        keys = ("name", "ai_model_id", "gemini_model_id", "model_id", "deployment_name")  # Connectors differ.
+        named = {next((key for key in keys if accepts(factory, key)), "ai_model_id"): name} if name else {}
         service = call_factory(factory, settings | named, base_dir)
         if not isinstance(service, ChatCompletionClientBase):
             raise ConfigError(f'model type "{kind}" does not give a chat service')

@@ -20,3 +20,6 @@ def register_plugin_types(register: Register) -> None:
 def register_models(register: Register) -> None:
     register("kernel_app_plugins.local:LocalChatService", "local")
     register("kernel_app_plugins.local:LocalEmbedder", "local_embedding")
+    register("kernel_app_plugins.providers:AnthropicChatService", "anthropic")
+    register("kernel_app_plugins.providers:GoogleChatService", "google")
+    register("kernel_app_plugins.providers:BedrockChatService", "bedrock")
