@@ -1,153 +1,200 @@
-"""The chat completions protocol: our request as its JSON body, and its stream as our reply."""
+"""The chat completions protocol: our request as its JSON body, and its stream as our reply.
 
-from collections.abc import Iterator
+Servers add fields of their own for reasoning. A reasoning part's opaque data has the `field` that its text came in,
+and the other fields of the `message` that must go back. A call's opaque data is such fields of the call.
+"""
+
+from dataclasses import replace
 from typing import Any
 
-import orjson
-
 from kernel_app.errors import ModelError
-from kernel_app.messages import Message
+from kernel_app.messages import Call, Message, Opaque, Part, Reasoning, Text
 from kernel_app.models.alternation import alternating
 from kernel_app.models.call_assembler import CallAssembler
-from kernel_app.models.failures import message_of
-from kernel_app.models.request import JsonSchema, ModelReply, ModelRequest
+from kernel_app.models.dialect import PLAIN_ID, Dialect, Quirk
+from kernel_app.models.failures import error_in_stream, is_incomplete
+from kernel_app.models.reader import ReplyReader, reply_of
+from kernel_app.models.request import ModelReply, ModelRequest
+from kernel_app.models.settings import settings_for
+from kernel_app.models.think_tags import ThinkingHabit
 
-MAX_REPLY_BYTES = 64 * 2**20
-"""The most that one response may send: about 250,000 tokens at the protocol's 250 bytes a chunk."""
+_LISTS = ("reasoning_details", "thinking_blocks")
+"""OpenRouter's and LiteLLM's. Their entries are streamed in fragments."""
+_SIGNATURES = ("extra_content", "thought_signature", "reasoning_opaque", "encrypted_content")
+_CALL_SIGNATURES = ("extra_content", "thought_signature", "provider_specific_fields")
+_WORDS = ("text", "summary", "thinking")
+_ORDINARY = frozenset(("role", "content"))
+_NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+"""What Google says to send with a call that Gemini did not make."""
 
 
-def body_of(request: ModelRequest, model: str) -> dict[str, Any]:
-    """The body that any server must take."""
-    body: dict[str, Any] = {
-        "model": model,
-        "messages": [_message(message) for message in alternating(request.messages)],
-    }
+def body_of(request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
+    messages = alternating(request.messages)
+    ids = dialect.call_ids([call for message in messages for call in message.calls])
+    body: dict[str, Any] = {"model": dialect.model, "messages": [_message(it, dialect, ids) for it in messages]}
     if request.tools:
         body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
-        if request.tool_choice != "auto":
-            body["tool_choice"] = request.tool_choice
-    settings = dict(request.settings)
-    settings |= settings.pop("extra_body", {})
-    if stops := settings.pop("stop_sequences", None):  # What Semantic Kernel's prompt files call it.
-        settings.setdefault("stop", stops)
-    if not request.tools:
-        settings.pop("parallel_tool_calls", None)  # OpenAI refuses it without tools.
-    if describe := getattr(settings.get("response_format"), "model_json_schema", None):
-        settings["response_format"] = _format(describe(), strict=False)
-    return {**body, **settings, "stream": True}
+    body |= settings_for(request, dialect)
+    if Quirk.MAX_COMPLETION_TOKENS in dialect.quirks and "max_tokens" in body:
+        body.setdefault("max_completion_tokens", body.pop("max_tokens"))
+    return body
 
 
-def extras_of(request: ModelRequest) -> dict[str, Any]:
-    """What we add of our own accord, and can do without where a server rejects it."""
-    extras: dict[str, Any] = {"stream_options": {"include_usage": True}}
-    if request.choices:
-        choice = {"choice": {"type": "string", "enum": request.choices}}
-        schema = {"type": "object", "properties": choice, "required": ["choice"], "additionalProperties": False}
-        extras |= {"temperature": 0, "response_format": _format(schema, strict=True)}
-    elif request.schema and request.schema.get("type") == "object":
-        # Strict mode refuses optional fields and most keywords, and the caller validates the reply anyway.
-        extras["response_format"] = _format(request.schema, strict=False)
-    return extras
-
-
-def _format(schema: JsonSchema, *, strict: bool) -> dict[str, Any]:
-    return {"type": "json_schema", "json_schema": {"name": "answer", "strict": strict, "schema": schema}}
-
-
-def _message(message: Message) -> dict[str, Any]:
+def _message(message: Message, dialect: Dialect, ids: dict[str, str]) -> dict[str, Any]:
     wire: dict[str, Any] = {"role": message.role, "content": message.text}
-    if message.answers:
-        wire["tool_call_id"] = message.answers.id
-    elif message.calls:
-        wire["content"] = message.text or None
-        wire["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in message.calls
-        ]
-        if message.reasoning:
-            wire["reasoning_content"] = message.reasoning
+    if message.role == "assistant":
+        if message.calls:
+            wire["content"] = message.text or None
+            wire["tool_calls"] = _calls(message.calls, dialect, ids)
+        for part in message.parts:
+            if type(part) is Reasoning and dialect.takes_reasoning:
+                _add_reasoning(wire, part, dialect.provider)
+        if Quirk.NEEDS_REASONING in dialect.quirks and not wire.get("reasoning_content"):
+            wire["reasoning_content"] = " "  # Kimi takes an empty one for none.
+    elif call := message.answers:
+        wire["tool_call_id"] = ids.get(call.id, call.id)
     elif message.images:
         images = [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
         wire["content"] = [{"type": "text", "text": message.text}, *images] if message.text else images
     return wire
 
 
-class ReplyReader:
-    """Reads a response body: server-sent events, or the one JSON document of a server that does not stream."""
+def _calls(calls: tuple[Call, ...], dialect: Dialect, ids: dict[str, str]) -> list[dict[str, Any]]:
+    wire = [
+        {"id": ids.get(it.id, it.id), "type": "function", "function": {"name": it.name, "arguments": it.arguments}}
+        | ((dialect.takes_reasoning and it.data_for(dialect.provider)) or {})
+        for it in calls
+    ]
+    if Quirk.NEEDS_SIGNATURE in dialect.quirks:
+        wire[0] = _NO_SIGNATURE | wire[0]  # Gemini signs only the first of several calls.
+    return wire
 
-    def __init__(self) -> None:
-        self._size = 0
-        self._line = bytearray()
-        self._document: list[bytearray] = []
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
-        self._calls = CallAssembler()
-        self._finish: str | None = None
-        self._usage: dict[str, int] = {}
-        self._answered = False
-        self.done = False
-        """True once the server has said that the stream is over."""
 
-    def feed(self, data: bytes) -> Iterator[str]:
-        """Take the next bytes, and yield the reply's text in them."""
-        self._size += len(data)
-        if self._size > MAX_REPLY_BYTES:
-            raise ModelError(f"the reply is larger than the limit of {MAX_REPLY_BYTES >> 20} MB")
-        self._line += data
-        if b"\n" not in data:
+def _add_reasoning(wire: dict[str, Any], part: Reasoning, provider: str) -> None:
+    if part.opaque is None and part.text and "tool_calls" in wire:  # From a store that did not note who gave it.
+        wire["reasoning_content"] = part.text
+    elif data := part.data_for(provider):
+        wire |= data.get("message", {})
+        if blocks := data.get("blocks"):
+            wire["content"] = blocks + ([{"type": "text", "text": wire["content"]}] if wire["content"] else [])
+        if field := data.get("field"):
+            wire[field] = part.text
+
+
+class Reader(ReplyReader):
+    protocol = "chat completions"
+
+    def __init__(self, request: ModelRequest, dialect: Dialect, habit: ThinkingHabit) -> None:
+        super().__init__(request, dialect, habit)
+        self._calls = CallAssembler([tool.name for tool in request.tools])
+        self._thought: list[str] = []
+        self._field = ""
+        self._fragments: dict[str, list[dict[str, Any]]] = {}
+        self._signatures: dict[str, Any] = {}
+        self._usage: dict[str, Any] = {}
+        self._choice: dict[str, Any] | None = None
+        self._ending = ""
+
+    def _read(self, event: dict[str, Any]) -> None:
+        if (error := event.get("error")) or event.get("object") == "error":
+            raise error_in_stream(error or event)
+        if usage := event.get("usage"):
+            self._usage, self.fingerprint = usage, event.get("system_fingerprint") or ""
+        if not (choices := event.get("choices")):
             return
-        *lines, self._line = self._line.split(b"\n")
-        for line in lines:
-            if not line.startswith(b"data:"):
-                if not self._answered:
-                    self._document.append(line)
-            elif (payload := line[5:].strip()) == b"[DONE]":
-                self.done = True
-            elif payload and (text := self._read(payload)):
-                yield text
-
-    def end(self) -> Iterator[str]:
-        """Yield what text was still waiting for a line end."""
-        yield from self.feed(b"\n")
-        document = b"\n".join(self._document).strip()
-        if not self._answered and document.startswith((b"{", b"<")) and (text := self._read(document)):
-            yield text
-
-    def reply(self) -> ModelReply:
-        if not self._answered:
-            raise ModelError("the server's reply holds no choices")
-        return ModelReply(
-            "".join(self._text),
-            self._calls.calls(),
-            "".join(self._reasoning),
-            incomplete=self._finish in (None, "length", "content_filter"),
-            input_tokens=self._usage.get("prompt_tokens") or 0,
-            output_tokens=self._usage.get("completion_tokens") or 0,
-        )
-
-    def _read(self, payload: bytes | bytearray) -> str | None:
-        try:
-            chunk = orjson.loads(payload)
-            if error := chunk.get("error"):
-                raise ModelError(f"the server reported an error: {message_of(error)}")
-            self._usage = chunk.get("usage") or self._usage
-            return self._take(choices[0]) if (choices := chunk.get("choices")) else None
-        except (ValueError, AttributeError, LookupError, TypeError) as error:
-            start = payload[:80].decode(errors="replace")
-            raise ModelError(f"the reply is not in the chat completions format: {start!r}") from error
-
-    def _take(self, choice: dict[str, Any]) -> str | None:
-        self._answered = True
-        self._finish = choice.get("finish_reason") or self._finish
+        choice = choices[0]
+        if choice.get("index"):  # A user's `n` asked for more replies than the one that we use.
+            return
+        self._choice = choice
         delta = choice.get("delta") or choice.get("message") or {}
-        text: str | None = delta.get("content") or delta.get("refusal")
-        if isinstance(text, list):
-            text = "".join(part.get("text", "") for part in text)
-        if text:
-            self._text.append(text)
-        if thought := delta.get("reasoning_content") or delta.get("reasoning"):
-            self._reasoning.append(thought)
+        if not _ORDINARY.issuperset(delta):
+            self._take_rest(delta)
+        if text := delta.get("content") or delta.get("refusal"):
+            self._write(text if isinstance(text, str) else self._take_blocks(text))
+        if ending := choice.get("finish_reason"):
+            self._take_ending(ending, choice)
+
+    def _take_ending(self, ending: str, choice: dict[str, Any]) -> None:
+        if error := choice.get("error"):
+            raise error_in_stream(error)
+        native = choice.get("native_finish_reason") or ""  # A gateway may call this failure a stop.
+        self._ending = native if "malformed" in native.lower() else ending
+        self._usage = self._usage or choice.get("usage") or {}  # Where Kimi puts it.
+        is_incomplete(self._ending)  # Raises now, before a later chunk can call it a stop.
+
+    def _take_blocks(self, blocks: list[dict[str, Any]]) -> str:
+        if thinking := [it for it in blocks if it.get("type") in ("thinking", "redacted_thinking")]:
+            self._splitter.server_splits()
+            self._fragments.setdefault("blocks", []).extend(thinking)
+        return "".join(it.get("text", "") for it in blocks if it.get("type", "text") in ("text", "output_text"))
+
+    def _take_rest(self, delta: dict[str, Any]) -> None:
+        field = "reasoning" if delta.get("reasoning") and not delta.get("reasoning_content") else "reasoning_content"
+        if isinstance(thought := delta.get(field), str) and (thought or not self._field):
+            self._field = field
+            self._thought.append(thought)
+            if thought:
+                self._splitter.server_splits()
+        for name in delta.keys() & _LISTS:
+            self._fragments.setdefault(name, []).extend(delta[name] or ())
+        for name in delta.keys() & _SIGNATURES:
+            if delta[name]:
+                self._signatures[name] = delta[name]
         for call in delta.get("tool_calls") or ():
             function = call.get("function") or {}
-            self._calls.add(call.get("index"), call.get("id"), function.get("name"), function.get("arguments"))
-        return text
+            data = {name: call[name] for name in _CALL_SIGNATURES if call.get(name)}
+            self._calls.add(call.get("index"), call.get("id"), function.get("name"), function.get("arguments"), data)
+
+    def _finish(self) -> ModelReply:
+        if self._choice is None:
+            raise ModelError("the server's reply holds no choices", retry=True)
+        # Snowflake names no endings. A server whose chunks say `null` has promised one.
+        unnamed = not self._streamed or (self.done and self._usage and self._choice.get("finish_reason", "") == "")
+        incomplete = is_incomplete(self._ending or ("stop" if unnamed else ""))
+        self._flush(incomplete=incomplete)
+        parts = self._reasoning()
+        if text := self._splitter.text:
+            parts.append(Text(text))
+        parts += map(self._marked, self._calls.calls(self._provider))
+        return reply_of(parts, self._usage, incomplete=incomplete)
+
+    def _reasoning(self) -> list[Part]:
+        parts: list[Part] = []
+        lists = {name: _merged(fragments) for name, fragments in self._fragments.items() if fragments}
+        if self._field or lists or self._signatures:
+            text = "".join(self._thought) or "".join(_words(it) for entries in lists.values() for it in entries)
+            data = {"field": self._field, "blocks": lists.pop("blocks", None), "message": lists | self._signatures}
+            parts.append(Reasoning(text, opaque=Opaque(self._provider, {k: v for k, v in data.items() if v})))
+        if self._splitter.reasoning:  # Chat templates take old thoughts out, so nothing of it goes back.
+            parts.append(Reasoning(self._splitter.reasoning, opaque=Opaque(self._provider, {})))
+        return parts
+
+    def _marked(self, call: Call) -> Call:
+        """An odd id goes back as it is to the provider that chose it, which may read something from it."""
+        plain = call.opaque or not call.id or PLAIN_ID.fullmatch(call.id)
+        return call if plain else replace(call, opaque=Opaque(self._provider, {}))
+
+
+def _merged(fragments: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Streamed entries as a server that does not stream gives them, which is how they must go back."""
+    runs: list[list[dict[str, Any]]] = []
+    for fragment in fragments:
+        last = runs[-1][-1] if runs else {}
+        alike = runs and all(last.get(name) == fragment.get(name) for name in ("type", "index"))
+        if not alike or last.get("signature") or last.get("data"):
+            runs.append([])
+        runs[-1].append(fragment)
+    return [it for it in map(_entry, runs) if _words(it) or it.get("signature") or it.get("data")]
+
+
+def _entry(fragments: list[dict[str, Any]]) -> dict[str, Any]:
+    entry = fragments[0] | {name: value for it in fragments for name, value in it.items() if value}
+    if name := next((name for name in _WORDS if entry.get(name)), None):
+        words = "".join(map(_words, fragments))
+        entry[name] = words if isinstance(entry[name], str) else [{"type": "text", "text": words}]
+    return entry
+
+
+def _words(entry: dict[str, Any]) -> str:
+    words = next((entry[name] for name in _WORDS if entry.get(name)), "")
+    return words if isinstance(words, str) else "".join(map(_words, words))  # Mistral nests them.

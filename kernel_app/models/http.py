@@ -1,45 +1,38 @@
-"""One model on one OpenAI-compatible server: its connections, its errors, and what it turns out not to support."""
+"""The transport under both OpenAI protocols: one server's connections and credentials, on the `openai` client."""
 
 import asyncio
-import re
+import os
 from base64 import b64encode
-from collections.abc import AsyncGenerator, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, unquote, urlsplit
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from weakref import finalize
 
+import aiohttp
 import httpx2
 import openai
-import orjson
 
+from kernel_app.concurrency import call_off_loop
 from kernel_app.errors import ConfigError, ModelAuthError, ModelConnectionError
-from kernel_app.models.chat_completions import body_of, extras_of
-from kernel_app.models.failures import error_for, message_of
-from kernel_app.models.request import ModelRequest
+from kernel_app.secrets import Secrets
+
+ApiKey: TypeAlias = str | Callable[[], str | Awaitable[str]]
 
 OPENAI = "https://api.openai.com/v1"
-_HINTS = {401: " Check OPENAI_API_KEY or the model's api_key.", 404: " Check the model's name and the base URL."}
-_TELEMETRY = (
-    "Lang",
-    "Package-Version",
-    "OS",
-    "Arch",
-    "Runtime",
-    "Runtime-Version",
-    "Async",
-    "Retry-Count",
-    "Read-Timeout",
-)
-_UNSENT = {f"X-Stainless-{name}": openai.omit for name in _TELEMETRY}
-"""The client's headers about this machine. No server needs them, and each costs CPU in three libraries."""
-_REASONING = "reasoning_content"
-"""Some servers demand a call's reasoning back, and others refuse it."""
+_UNSENT = {"X-Stainless-Retry-Count": openai.omit, "X-Stainless-Read-Timeout": openai.omit}
 _STARTS_A_TICK = 8
 """Requests begun in one pass of the event loop. A burst then neither stalls the loop nor needs a connection each."""
 
 _holders: set[AsyncGenerator[openai.AsyncOpenAI, None]] = set()
 """Keeps clients from the garbage collector until their endpoint goes, so that they are closed without a warning."""
+
+
+class _Client(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """None from the environment, which are meant for one address, and none about this machine."""
+        return {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": self.user_agent}
 
 
 class _OnLoop(NamedTuple):
@@ -49,109 +42,93 @@ class _OnLoop(NamedTuple):
 
 
 class Endpoint:
+    """One server. The environment's key and headers go to it only if it is the environment's own address."""
+
     def __init__(
-        self,
-        model: str,
-        url: str,
-        key: str,
-        settings: dict[str, Any],
-        headers: dict[str, str],
-        timeout: float,
-        retries: int,
+        self, model: str, url: str | None, key: ApiKey | None, headers: Mapping[str, str], timeout: float, retries: int
     ) -> None:
-        try:
-            parts = urlsplit(url.strip())
-            usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable:
+        home = os.environ.get("OPENAI_BASE_URL") or OPENAI
+        self._url = url or home
+        if not (parts := _parsed(self._url)):
             raise ConfigError(f'the base URL of model "{model}" must start with http:// or https://, then HOST[:PORT]')
-        if not (key.isascii() and key.isprintable()):
-            raise ConfigError(f'the API key of model "{model}" holds a character that no key has; paste it again')
-        self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-        self._model, self._key, self._settings = model, key, settings
+        self.address = _address(parts)
+        given = {name.lower(): value for name, value in headers.items()}
+        if (other := _parsed(home)) and _address(other) == self.address:
+            given = _headers_of_environment(with_key=key is None) | given
+            key = os.environ.get("OPENAI_API_KEY") if key is None else key
         if parts.username:
             login = b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
-            headers = {"Authorization": f"Basic {login}", **headers}
-        self._secrets = [text for text in (key, parts.password, *headers.values()) if text]
-        self._headers: dict[str, Any] = _UNSENT | headers
+            given.setdefault("authorization", f"Basic {login}")
+        self._model, self._given = model, given
+        self._get_key = key if callable(key) else None
+        self._keys = [self._checked(key)] if isinstance(key, str) and key.strip() else []
+        self._headers: dict[str, Any] = _UNSENT | {"Authorization": self._authorization(*self._keys)}
+        self._headers |= {name: value for name, value in given.items() if name != "authorization"}
         self._options: openai.RequestOptions = {
             "headers": self._headers,
             "params": dict(parse_qsl(parts.query)),
             "timeout": openai.Timeout(timeout, connect=10),
             "max_retries": retries,
         }
-        self._rejected: set[str] = set()
         self._clients: dict[asyncio.AbstractEventLoop, _OnLoop] = {}
 
-    async def post(self, request: ModelRequest) -> httpx2.Response:
-        """Send the request, without those of our own extras that the server rejects."""
-        if not self._key and self.address == OPENAI:
-            raise ModelAuthError(self.complain("no key. Set OPENAI_API_KEY, or give the base URL of your own server."))
-        if self._settings:
-            request = replace(request, settings={**self._settings, **request.settings})
-        body = body_of(request, self._model)
-        extras = {
-            name: it for name, it in extras_of(request).items() if name not in body and name not in self._rejected
-        }
-        dropped: list[str] = []
-        while True:
-            if "max_tokens" in self._rejected and "max_tokens" in body:
-                body["max_completion_tokens"] = body.pop("max_tokens")
-            if omitted := _REASONING in self._rejected or _REASONING in dropped:
-                for message in body["messages"]:
-                    message.pop(_REASONING, None)
-            try:
-                response = await self._send(orjson.dumps(body | extras, default=dict))
-            except openai.APIStatusError as error:
-                said, status = message_of(error.body or error.message), error.status_code
-                if status == 400 and "'max_completion_tokens' instead" in said and "max_tokens" in body:
-                    self._rejected.add("max_tokens")
-                elif status in (400, 422) and _REASONING in said and not omitted:
-                    dropped.append(_REASONING)
-                elif blamed := _blame(status, said, extras):
-                    dropped.append(blamed)
-                    del extras[blamed]
-                else:
-                    text = self.complain(f"HTTP {status}: {said}") + _HINTS.get(status, "")
-                    raise error_for(status, text) from None
-            else:
-                # One agent's odd schema says nothing of what the server makes of others.
-                self._rejected.update(name for name in dropped if not (request.schema and name == "response_format"))
-                return response
+    @property
+    def has_key(self) -> bool:
+        return bool(self._keys or self._get_key or self._given.keys() & {"authorization", "api-key", "x-api-key"})
 
-    def complain(self, cause: str) -> str:
-        """An error's text. Servers quote a wrong key back, so it is taken out."""
-        for secret in self._secrets:
-            cause = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "[hidden]", cause)
-        return f'model "{self._model}" at {self.address}: {cause[:500]}'
+    def hide(self, text: str) -> str:
+        return Secrets(*self._keys, self._given, url=self._url).hide(text)
+
+    async def post(self, path: str, content: bytes) -> httpx2.Response:
+        """Start a response. The client retries what may pass, and then raises a status as `APIStatusError`."""
+        if not self.has_key and self.address == OPENAI:
+            raise ModelAuthError("no key. Set OPENAI_API_KEY, or give the base URL of your own server.", code="no_key")
+        options = self._options
+        if self._get_key:
+            authorization = self._authorization(await self._token(self._get_key))
+            options = {**options, "headers": self._headers | {"Authorization": authorization}}
+        client, starting, _ = await self._on_this_loop()
+        await starting.acquire()
+        asyncio.get_running_loop().call_soon(starting.release)
+        url = f"{self.address}/{path}"
+        try:
+            response = await client.post(url, cast_to=httpx2.Response, content=content, options=options, stream=True)
+        except openai.APIConnectionError as error:
+            raise _connection_error(error.__cause__) from None  # The cause may quote the address with its query.
+        if response.headers.get("server") == "llama.cpp":
+            self._headers["connection"] = "close"  # It hangs up after a stream without saying so.
+        return response
 
     async def aclose(self) -> None:
         if held := self._clients.pop(asyncio.get_running_loop(), None):
             await held.holder.aclose()
             _holders.discard(held.holder)
 
-    async def _send(self, content: bytes) -> httpx2.Response:
-        client, starting, _ = await self._on_this_loop()
-        await starting.acquire()
-        asyncio.get_running_loop().call_soon(starting.release)
-        url = f"{self.address}/chat/completions"
+    def _authorization(self, key: str = "") -> str | openai.Omit:
+        return self._given.get("authorization") or (f"Bearer {key}" if key else openai.omit)
+
+    def _checked(self, key: str) -> str:
+        if not (key.isascii() and key.strip().isprintable()):
+            cause = "holds a character that no key has; paste it again"
+            raise ConfigError(f'the API key of model "{self._model}" {cause}')
+        return key.strip()
+
+    async def _token(self, get_key: Callable[[], object]) -> str:
         try:
-            response = await client.post(
-                url, cast_to=httpx2.Response, content=content, options=self._options, stream=True
-            )
-        except openai.APIConnectionError as error:
-            cause = "did not answer in time" if isinstance(error.__cause__, httpx2.ReadTimeout) else "cannot be reached"
-            raise ModelConnectionError(self.complain(f"the server {cause}. Is it running?")) from error
-        if response.headers.get("server") == "llama.cpp":
-            self._headers["Connection"] = "close"  # It hangs up after a stream without saying so.
-        return response
+            token = await call_off_loop(get_key)
+        except Exception as error:
+            raise ModelAuthError(f"the api_key function failed: {error}", code="no_key") from error
+        if not isinstance(token, str) or not token.strip():
+            raise ModelAuthError("the api_key function must return the token as text", code="no_key")
+        if (token := self._checked(token)) not in self._keys:
+            self._keys = [*self._keys[-7:], token]  # A request in flight may still be answered about an earlier one.
+        return token
 
     async def _on_this_loop(self) -> _OnLoop:
         """Connections belong to an event loop, so each loop has its own client."""
         loop = asyncio.get_running_loop()
         if loop not in self._clients:
-            holder = _hold(self.address, self._key)
+            holder = _hold(self.address, ["authorization", *self._given])
             _holders.add(holder)
             finalize(self, _holders.discard, holder)
             self._clients = {other: held for other, held in self._clients.items() if not other.is_closed()}
@@ -159,17 +136,52 @@ class Endpoint:
         return self._clients[loop]
 
 
-async def _hold(address: str, key: str) -> AsyncGenerator[openai.AsyncOpenAI, None]:
+async def _hold(address: str, private: list[str]) -> AsyncGenerator[openai.AsyncOpenAI, None]:
     """An event loop closes its generators as it ends, and so this client, also for a host that never closes us."""
     direct = urlsplit(address).hostname in ("127.0.0.1", "localhost", "::1")  # No proxy can reach our loopback.
-    transport = openai.DefaultAioHttpClient(trust_env=not (direct and address.startswith("http:")))
-    async with openai.AsyncOpenAI(base_url=address, api_key=key or "no-key-needed", http_client=transport) as client:
+    transport = openai.DefaultAioHttpClient(
+        trust_env=not (direct and address.startswith("http:")),
+        event_hooks={"request": [partial(_keep_at_home, httpx2.URL(address), private)]},
+    )
+    async with _Client(base_url=address, api_key="set for each request", http_client=transport) as client:
         yield client
 
 
-def _blame(status: int, said: str, extras: Mapping[str, Any]) -> str | None:
-    """The extra to try without. Servers word their refusal of a schema in many ways, so it is the default suspect."""
-    named = next((name for name in extras if name in said), None)
-    if status in (400, 422, 501):
-        return named or ("response_format" if "response_format" in extras else None)
-    return named if status == 500 else None
+async def _keep_at_home(home: httpx2.URL, private: list[str], request: httpx2.Request) -> None:
+    """On a redirect httpx guards only `Authorization`, but a key may be in any header, such as Azure's `api-key`."""
+    if (request.url.scheme, request.url.netloc) != (home.scheme, home.netloc):
+        for name in private:
+            request.headers.pop(name, None)
+
+
+def _connection_error(cause: BaseException | None) -> ModelConnectionError:
+    if isinstance(cause, httpx2.ReadTimeout):
+        return ModelConnectionError("the server did not answer in time")
+    first = cause.__cause__ if cause else None  # The transport calls every connection error a timeout.
+    dropped = aiohttp.ServerDisconnectedError | aiohttp.ClientOSError | ConnectionResetError
+    if isinstance(first, dropped) and not isinstance(first, aiohttp.ClientConnectorError):
+        return ModelConnectionError("the server dropped the connection before it answered")
+    return ModelConnectionError("the server cannot be reached. Is it running?", code="unreachable")
+
+
+def _parsed(url: str) -> SplitResult | None:
+    try:
+        parts = urlsplit(url.strip())
+        return parts if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 else None
+    except ValueError:
+        return None
+
+
+def _address(parts: SplitResult) -> str:
+    """The base URL in one spelling, without its login and query."""
+    host = parts.netloc.rpartition("@")[2].lower().removesuffix(":443" if parts.scheme == "https" else ":80")
+    return f"{parts.scheme}://{host}{parts.path.rstrip('/')}"
+
+
+def _headers_of_environment(*, with_key: bool) -> dict[str, str]:
+    """Those that the `openai` client documents."""
+    variables = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
+    headers = {name: os.environ[variable] for name, variable in variables.items() if os.environ.get(variable)}
+    lines = (line.partition(":") for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines())
+    headers |= {name.strip().lower(): value.strip() for name, colon, value in lines if colon}
+    return {name: value for name, value in headers.items() if with_key or name != "authorization"}

@@ -4,7 +4,10 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
+
+from kernel_app.testing.responses import as_chat
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,15 @@ class Reply:
     """The whole response body, for a server that breaks the protocol."""
     drop: bool = False
     """Close the connection after the deltas, before the stream's end."""
+    reasoning: str = ""
+    """What the model thinks first."""
 
     def stream(self, number: int) -> Iterator[Mapping[str, Any]]:
         if self.deltas is not None:
             yield from self.deltas
             return
+        if self.reasoning:
+            yield {"reasoning_content": self.reasoning}
         yield from ({"content": word} for word in re.findall(r"\s*\S+|\s+", self.text))
         for index, whole in enumerate(self.tool_calls(number)):
             arguments = whole["function"]["arguments"]
@@ -63,14 +70,20 @@ def calls(*replies: Reply, text: str = "") -> Reply:
 
 @dataclass(frozen=True)
 class Request:
-    """One request, as it arrived."""
+    """One request, as it arrived. All but `body` read alike on both protocols, in the words of chat completions."""
 
     body: dict[str, Any]
     headers: Mapping[str, str]
+    api: str = "chat"
+    """`chat` or `responses`."""
+
+    @cached_property
+    def chat_body(self) -> dict[str, Any]:
+        return as_chat(self.body) if self.api == "responses" else self.body
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        return list(self.body["messages"])
+        return list(self.chat_body["messages"])
 
     @property
     def system(self) -> str:
@@ -88,10 +101,20 @@ class Request:
 
     @property
     def tools(self) -> list[str]:
-        return [tool["function"]["name"] for tool in self.body.get("tools", ())]
+        return [tool["function"]["name"] for tool in self.chat_body.get("tools", ())]
 
     @property
     def choices(self) -> list[str]:
         """What a strategy's answer is constrained to. Empty for an agent's own request."""
-        schema = self.body.get("response_format", {}).get("json_schema", {}).get("schema", {})
+        schema = self.chat_body.get("response_format", {}).get("json_schema", {}).get("schema", {})
         return list(schema.get("properties", {}).get("choice", {}).get("enum", ()))
+
+    @property
+    def wants_json(self) -> bool:
+        """True if the reply is to be JSON, other than a strategy's choice."""
+        return "response_format" in self.chat_body and not self.choices
+
+    @property
+    def after_result(self) -> bool:
+        """True if the last message is a function's result."""
+        return bool(self.messages[-1]["role"] == "tool")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import TYPE_CHECKING, Any, Self
 
+from kernel_app.testing.responses import ResponseWriter
 from kernel_app.testing.script import Reply, Request
-from kernel_app.testing.strict import faults_in
+from kernel_app.testing.strict import faults_in, faults_in_responses
 
 if TYPE_CHECKING:
     from kernel_app.sk.openai_service import OpenAIChatService
@@ -21,7 +22,7 @@ _USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
 
 
 class ScriptedServer:
-    """Speaks the chat completions protocol. Every reply reports 10 input and 5 output tokens.
+    """Speaks chat completions and the Responses API. Every reply reports 10 input and 5 output tokens.
 
     While `strict`, a request that a real server might refuse gets a 400 and is noted in `faults`.
     """
@@ -63,11 +64,16 @@ class ScriptedServer:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    def _faults_in(self, request: Request) -> Iterable[str]:
+        yield from faults_in(request.chat_body)
+        if request.api == "responses":
+            yield from faults_in_responses(request.body)
+
     def _answer(self, request: Request) -> tuple[Reply, int]:
         with self._lock:
             self.requests.append(request)
             number = len(self.requests)
-            if faults := list(faults_in(request.body)) if self.strict else []:
+            if faults := list(self._faults_in(request)) if self.strict else []:
                 self.faults += faults
                 return Reply("; ".join(faults), status=400), number
             answer = self._answers.popleft() if self._answers else None
@@ -97,15 +103,19 @@ class _Handler(BaseHTTPRequestHandler):
         size = int(self.headers["Content-Length"])
         if len(content := self.rfile.read(size)) < size:
             return
-        request = Request(json.loads(content), {name.lower(): value for name, value in self.headers.items()})
+        api = "responses" if self.path.partition("?")[0].endswith("/responses") else "chat"
+        request = Request(json.loads(content), {name.lower(): value for name, value in self.headers.items()}, api)
         reply, number = self.server.script._answer(request)
         self.server.script._closed.wait(reply.delay)
         if reply.body is not None or reply.status != 200:
             self._whole(reply, json.dumps({"error": {"message": reply.text}}) if reply.body is None else reply.body)
         elif request.body.get("stream"):
-            self._stream(reply, number, usage="stream_options" in request.body)
+            self._stream(reply, number, request)
+        elif api == "responses":
+            self._whole(reply, json.dumps(ResponseWriter(number).whole(reply.stream(number), reply.finish)))
         else:
             message = {"role": "assistant", "content": reply.text, "tool_calls": reply.tool_calls(number) or None}
+            message |= {"reasoning_content": reply.reasoning} if reply.reasoning else {}
             self._whole(reply, _completion([{"index": 0, "message": message, "finish_reason": reply.finish}], _USAGE))
 
     def _begin(self, reply: Reply, headers: dict[str, str]) -> None:
@@ -118,24 +128,42 @@ class _Handler(BaseHTTPRequestHandler):
         self._begin(reply, {"Content-Type": "application/json", "Content-Length": str(len(body.encode()))})
         self.wfile.write(body.encode())
 
-    def _stream(self, reply: Reply, number: int, *, usage: bool) -> None:
+    def _stream(self, reply: Reply, number: int, request: Request) -> None:
         self._begin(reply, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        writer = ResponseWriter(number) if request.api == "responses" else _ChunkWriter(request)
+        self._send(writer.start())
         for delta in reply.stream(number):
-            self._event(_completion([{"index": 0, "delta": delta, "finish_reason": None}]))
+            self._send(writer.write(delta))
             self.server.script._closed.wait(reply.pause)
         if reply.drop:
             self.server.script._closed.wait(0.05)  # A client may discard what it has not read when the drop comes.
             self.close_connection = True
             return
-        self._event(_completion([{"index": 0, "delta": {}, "finish_reason": reply.finish}]))
-        if usage:
-            self._event(_completion([], _USAGE))
-        self._event("[DONE]")
+        self._send(writer.end(reply.finish))
         self.wfile.write(b"0\r\n\r\n")
 
-    def _event(self, data: str) -> None:
-        line = f"data: {data}\n\n".encode()
-        self.wfile.write(b"%x\r\n%b\r\n" % (len(line), line))
+    def _send(self, events: Iterable[str | dict[str, Any]]) -> None:
+        for it in events:
+            text = f"data: {it}" if isinstance(it, str) else f"event: {it['type']}\ndata: {json.dumps(it)}"
+            line = f"{text}\n\n".encode()
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(line), line))
+
+
+class _ChunkWriter:
+    """The events of a chat completion."""
+
+    def __init__(self, request: Request) -> None:
+        self._usage = "stream_options" in request.body
+
+    def start(self) -> list[str]:
+        return []
+
+    def write(self, delta: Mapping[str, Any]) -> list[str]:
+        return [_completion([{"index": 0, "delta": delta, "finish_reason": None}])]
+
+    def end(self, finish: str | None) -> list[str]:
+        usage = [_completion([], _USAGE)] if self._usage else []
+        return [_completion([{"index": 0, "delta": {}, "finish_reason": finish}]), *usage, "[DONE]"]
 
 
 def _completion(choices: list[dict[str, Any]], usage: dict[str, int] | None = None) -> str:

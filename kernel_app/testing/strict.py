@@ -7,6 +7,7 @@ from typing import Any
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _MAY_FOLLOW = {None: ("system", "user"), "system": ("user",), "user": ("assistant",), "tool": ("tool", "assistant")}
+_CHAT_ONLY = ("messages", "max_tokens", "max_completion_tokens", "response_format", "reasoning_effort", "stop", "seed")
 
 
 def faults_in(body: dict[str, Any]) -> Iterator[str]:
@@ -33,6 +34,19 @@ def faults_in(body: dict[str, Any]) -> Iterator[str]:
         last = role
     if waiting or last not in ("user", "tool"):
         yield "the messages do not end where the model is to speak"
+
+
+def faults_in_responses(body: dict[str, Any]) -> Iterator[str]:
+    """What the Responses API refuses besides."""
+    yield from (f"unknown parameter {name!r}" for name in _CHAT_ONLY if name in body)
+    items: list[dict[str, Any]] = body["input"] if isinstance(body["input"], list) else []
+    for item, following in zip(items, [*items[1:], {"type": "end"}], strict=False):
+        if item.get("type") != "reasoning":
+            continue
+        if following.get("role") != "assistant" and following.get("type") not in ("function_call", "reasoning"):
+            yield "reasoning without the item that followed it"
+        if body.get("store") is False and not (item.get("encrypted_content") or item.get("content")):
+            yield "reasoning that is neither stored nor sent"
 
 
 def _faults_in_call(call: dict[str, Any], seen: set[str]) -> Iterator[str]:

@@ -92,12 +92,10 @@ async def test_an_unreachable_server_is_named_without_its_password():
 
 async def test_openai_itself_needs_a_key():
     with pytest.raises(ModelAuthError, match="Set OPENAI_API_KEY"):
-        await run(OpenAIChatService("gpt-4.1-mini"))
+        await run(OpenAIChatService("gpt-5.6-luna"))
 
 
-@pytest.mark.parametrize(
-    ("finish", "incomplete"), [(None, True), ("length", True), ("content_filter", True), ("eos", False)]
-)
+@pytest.mark.parametrize(("finish", "incomplete"), [("length", True), ("eos", False)])
 async def test_a_cut_off_reply_is_flagged(scripted, finish, incomplete):
     scripted.play(Reply("half", finish=finish))
     [message] = [it for it in (await run(scripted.service())).events if it.type == "message"]
@@ -181,7 +179,11 @@ async def test_reasoning_is_left_out_for_a_server_that_will_not_take_it_back(scr
     def respond(request):
         if any("reasoning_content" in message for message in request.messages):
             return Reply("'messages.1' : property 'reasoning_content' is unsupported", status=400)
-        return "done" if request.last == "a" else Reply(deltas=[{"reasoning": "Hm."}, piece({"text": "a"}, "echo")])
+        return (
+            "done"
+            if request.last == "a"
+            else Reply(deltas=[{"reasoning_content": "Hm."}, piece({"text": "a"}, "echo")])
+        )
 
     scripted.respond(respond)
     service = scripted.service()

@@ -29,6 +29,7 @@ from kernel_app import (
     tool,
 )
 from kernel_app.models.chat_completions import body_of
+from kernel_app.models.dialect import Dialect
 from kernel_app.testing.strict import faults_in
 from kernel_app_strategies import (
     KernelFunctionSelectionStrategy,
@@ -51,7 +52,8 @@ class Erratic(ChatService):
     answered: int = 0
 
     async def complete(self, request, on_text=None):
-        self.faults += faults_in(json.loads(json.dumps(body_of(request, "m"), default=lambda it: {"name": it.name})))
+        body = body_of(request, Dialect("m"))
+        self.faults += faults_in(json.loads(json.dumps(body, default=lambda it: {"name": it.name})))
         dice = random.Random(repr([(it.role, it.text) for it in request.messages]))
         for _ in range(random.randrange(4)):  # Unseeded, so that branches finish in any order.
             await asyncio.sleep(0)

@@ -10,6 +10,7 @@ from kernel_app import (
     ChatService,
     ConfigError,
     ModelConnectionError,
+    ModelContextError,
     ModelError,
     ModelReply,
     ModelRequest,
@@ -58,20 +59,22 @@ class LocalChatService(ChatService):
 
     async def complete(self, request: ModelRequest, on_text: OnText | None = None) -> ModelReply:
         if any(message.images for message in request.messages):
-            raise ModelError(f'embedded model "{self.ai_model_id}": it reads no images. Name a model that does.')
+            reason = "it reads no images. Name a model that does."
+            raise ModelError(f'embedded model "{self.ai_model_id}": {reason}', code="refused", reason=reason)
         coaxed = await self._connect()
         try:
             return await coaxed.complete(request, on_text)
         except ModelError as error:
-            cause = str(error).rpartition("/v1: ")[2]
             if isinstance(error, ModelConnectionError):
-                cause = "its process ended. Is memory short?"
-            elif "context size" in cause:
-                cause = (
-                    f"the conversation does not fit its context of {self._server.job.context} tokens. "
+                error.reason = "its process ended. Is memory short?"
+            elif isinstance(error, ModelContextError):
+                error.limit = error.limit or self._server.job.context
+                error.reason = (
+                    f"the conversation does not fit its context of {error.limit} tokens. "
                     "Shorten it, give the agent a reducer, or raise the model's context."
                 )
-            raise type(error)(f'embedded model "{self.ai_model_id}": {cause}', error.status) from error
+            error.args = (f'embedded model "{self.ai_model_id}": {error.reason}',)
+            raise
 
     async def aclose(self) -> None:
         coaxed, self._coaxed = self._coaxed, None
