@@ -5,6 +5,7 @@ import re
 import runpy
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry import trace
@@ -60,13 +61,29 @@ def _as_a_reader_would(scripted, monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def offline(scripted, monkeypatch):
+    """Points an example's model servers at the scripted one, and gives it the keys and credentials that it reads."""
+
+    def point(code):
+        for variable in re.findall(r"\$\{(\w+_API_KEY)\}", code):
+            monkeypatch.setenv(variable, "key")
+        if "DefaultAzureCredential" in code:
+            credential = SimpleNamespace(get_token=lambda *scopes, **options: SimpleNamespace(token="t", expires_on=0))
+            monkeypatch.setattr("azure.identity.DefaultAzureCredential", lambda: credential)
+        return re.sub(r"""(base_url: "?|ChatService\(.*")https?://[^\s",}]+""", rf"\g<1>{scripted.url}", code)
+
+    return point
+
+
+@pytest.fixture
 def recording(tmp_path):
     with Recording(tmp_path / "recording.json") as made:
         yield made
 
 
 @pytest.mark.parametrize("code", blocks("python"))
-def test_a_python_example_runs(code, scripted, tmp_path, request):
+def test_a_python_example_runs(code, scripted, offline, tmp_path, request):
+    code = offline(code)
     (example := tmp_path / "example.py").write_text(code.replace("http://127.0.0.1:8000/v1", scripted.url), "utf-8")
     for name, value in runpy.run_path(str(example), run_name="__main__").items():
         if name.startswith("test_"):
@@ -77,7 +94,8 @@ def test_a_python_example_runs(code, scripted, tmp_path, request):
 
 
 @pytest.mark.parametrize("code", blocks("yaml", "agents:\n"))
-async def test_a_team_file_example_loads_and_runs(code, team_file):
+async def test_a_team_file_example_loads_and_runs(code, offline, team_file):
+    code = offline(code)
     async with load_team(team_file(code.replace("{type: router,", "{type: router, embeddings: false,"))) as team:
         assert (await team.run("What is on tomorrow?")).text
 

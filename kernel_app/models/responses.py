@@ -93,7 +93,7 @@ def _output_items(message: Message, dialect: Dialect, ids: dict[str, str]) -> li
             content = [{"type": "output_text", "text": part.text, "annotations": []}]
             items.append({"type": "message", "role": "assistant", "status": "completed", "content": content, **own})
         elif type(part) is Text:
-            items.append({"role": "assistant", "content": part.text, **own})
+            items.append({"type": "message", "role": "assistant", "content": part.text, **own})
     return items
 
 
@@ -102,7 +102,8 @@ class Reader(ReplyReader):
 
     def __init__(self, request: ModelRequest, dialect: Dialect, habit: ThinkingHabit) -> None:
         super().__init__(request, dialect, habit)
-        stops = settings_for(request, dialect).get("stop") if request.settings else None
+        settings = settings_for(request, dialect)
+        self._most, stops = _translated(settings).get("max_output_tokens"), settings.get("stop")
         self._stops = _Stops([stops] if isinstance(stops, str) else stops) if stops else None
         self._deltas: list[str] = []
         self._items: list[dict[str, Any]] = []
@@ -135,6 +136,8 @@ class Reader(ReplyReader):
         status = self._response.get("status") or ""
         cause = (self._response.get("incomplete_details") or {}).get("reason")
         incomplete = is_incomplete("stop" if status == "completed" else cause or status)
+        usage = self._response.get("usage") or {}
+        incomplete |= usage.get("output_tokens", 0) == self._most  # llama.cpp calls such a reply completed.
         parts = [part for item in self._response.get("output") or self._items if (part := self._part(item))]
         written = "".join(part.text for part in parts if type(part) is Text)
         if written.startswith(streamed := "".join(self._deltas)):
@@ -145,7 +148,7 @@ class Reader(ReplyReader):
         self._flush(incomplete=incomplete)
         if self._splitter.text != written:
             parts = self._with_text_as_shown(parts)
-        return reply_of(parts, self._response.get("usage") or {}, incomplete=incomplete)
+        return reply_of(parts, usage, incomplete=incomplete)
 
     def _part(self, item: dict[str, Any]) -> Part | None:
         def kept(*names: str) -> Opaque:

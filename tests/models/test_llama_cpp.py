@@ -42,6 +42,7 @@ async def test_a_reply_that_reaches_max_tokens_is_marked(service, ask):
     assert (reply.incomplete, reply.output_tokens) == (True, 24)
 
 
+@pytest.mark.parametrize("api", ["chat"])  # Its Responses endpoint ignores a format.
 async def test_a_choice_is_constrained(service, ask):
     reply = await ask(service, "Which is a colour, table or blue?", choices=["table", "blue"])
     assert json.loads(reply.text)["choice"] in ("table", "blue")

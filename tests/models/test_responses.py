@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import openai
@@ -117,6 +118,12 @@ async def test_a_stop_sequence_ends_the_text(scripted, ask, settings, text, inco
     assert (reply.text, ask.shown, reply.incomplete) == (text, text, incomplete)
 
 
+async def test_a_reply_that_used_all_its_tokens_is_cut_whatever_the_server_calls_it(scripted, ask):
+    said = {"type": "message", "content": [{"type": "output_text", "text": "Once upon a"}]}
+    scripted.play(Reply(body=json.dumps({"status": "completed", "output": [said], "usage": {"output_tokens": 20}})))
+    assert (await ask(scripted.service(api="responses"), settings={"max_tokens": 20})).incomplete
+
+
 async def test_an_image_is_sent(scripted, ask):
     scripted.play("A kiwi.")
     await ask(scripted.service(api="responses"), Message("user", "What?", images=["data:image/png;base64,AA=="]))
@@ -129,7 +136,7 @@ async def test_reasoning_is_not_sent_ahead_of_a_reply_that_was_edited(scripted, 
     service = scripted.service(api="responses")
     edited = replace(await ask(service), text="Call us")
     await ask(service, "go", Message("assistant", parts=edited.parts), "more")
-    assert scripted.requests[1].body["input"][1:-1] == [{"role": "assistant", "content": "Call us"}]
+    assert scripted.requests[1].body["input"][1:-1] == [{"type": "message", "role": "assistant", "content": "Call us"}]
 
 
 async def test_a_model_that_may_not_stream_is_asked_for_a_whole_reply(scripted, ask, api):
