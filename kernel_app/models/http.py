@@ -77,7 +77,7 @@ class Endpoint:
         return bool(self._keys or self._get_key or self._given.keys() & {"authorization", "api-key", "x-api-key"})
 
     def hide(self, text: str) -> str:
-        return Secrets(*self._keys, self._given, url=self._url).hide(text)
+        return Secrets(*self._keys, os.environ.get("OPENAI_API_KEY", ""), self._given, url=self._url).hide(text)
 
     async def post(self, path: str, content: bytes) -> httpx2.Response:
         """Start a response. The client retries what may pass, and then raises a status as `APIStatusError`."""
