@@ -29,9 +29,10 @@ _NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought
 
 
 def body_of(request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
-    messages = alternating(request.messages)
-    ids = dialect.call_ids([call for message in messages for call in message.calls])
-    body: dict[str, Any] = {"model": dialect.model, "messages": [_message(it, dialect, ids) for it in messages]}
+    messages = [_message(it, dialect) for it in dialect.with_usable_ids(alternating(request.messages))]
+    if dialect.quirks:
+        _add_placeholders(messages, dialect.quirks)
+    body: dict[str, Any] = {"model": dialect.model, "messages": messages}
     if request.tools:
         body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
     body |= settings_for(request, dialect)
@@ -40,34 +41,38 @@ def body_of(request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
     return body
 
 
-def _message(message: Message, dialect: Dialect, ids: dict[str, str]) -> dict[str, Any]:
+def _message(message: Message, dialect: Dialect) -> dict[str, Any]:
     wire: dict[str, Any] = {"role": message.role, "content": message.text}
     if message.role == "assistant":
         if message.calls:
             wire["content"] = message.text or None
-            wire["tool_calls"] = _calls(message.calls, dialect, ids)
-        for part in message.parts:
-            if type(part) is Reasoning and dialect.takes_reasoning:
-                _add_reasoning(wire, part, dialect.provider)
-        if Quirk.NEEDS_REASONING in dialect.quirks and not wire.get("reasoning_content"):
-            wire["reasoning_content"] = " "  # Kimi takes an empty one for none.
-    elif call := message.answers:
-        wire["tool_call_id"] = ids.get(call.id, call.id)
+            wire["tool_calls"] = [_call(it, dialect) for it in message.calls]
+        if len(message.parts) > 1 and dialect.takes_reasoning:
+            for part in message.parts:
+                if type(part) is Reasoning:
+                    _add_reasoning(wire, part, dialect.provider)
+    elif message.role == "tool" and message.answers:
+        wire["tool_call_id"] = message.answers.id
     elif message.images:
         images = [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
         wire["content"] = [{"type": "text", "text": message.text}, *images] if message.text else images
     return wire
 
 
-def _calls(calls: tuple[Call, ...], dialect: Dialect, ids: dict[str, str]) -> list[dict[str, Any]]:
-    wire = [
-        {"id": ids.get(it.id, it.id), "type": "function", "function": {"name": it.name, "arguments": it.arguments}}
-        | ((dialect.takes_reasoning and it.data_for(dialect.provider)) or {})
-        for it in calls
-    ]
-    if Quirk.NEEDS_SIGNATURE in dialect.quirks:
-        wire[0] = _NO_SIGNATURE | wire[0]  # Gemini signs only the first of several calls.
-    return wire
+def _call(call: Call, dialect: Dialect) -> dict[str, Any]:
+    wire = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+    return wire | (call.data_for(dialect.provider) or {}) if call.opaque and dialect.takes_reasoning else wire
+
+
+def _add_placeholders(messages: list[dict[str, Any]], quirks: frozenset[Quirk]) -> None:
+    """For a server that demands what another provider's replies do not have."""
+    replies = [it for it in messages if it["role"] == "assistant"]
+    if Quirk.NEEDS_REASONING in quirks:
+        for reply in replies:
+            reply["reasoning_content"] = reply.get("reasoning_content") or " "  # Kimi takes an empty one for none.
+    if Quirk.NEEDS_SIGNATURE in quirks:
+        for calls in filter(None, (it.get("tool_calls") for it in replies)):
+            calls[0] = _NO_SIGNATURE | calls[0]  # Gemini signs only the first of several calls.
 
 
 def _add_reasoning(wire: dict[str, Any], part: Reasoning, provider: str) -> None:
@@ -96,21 +101,23 @@ class Reader(ReplyReader):
         self._ending = ""
 
     def _read(self, event: dict[str, Any]) -> None:
-        if (error := event.get("error")) or event.get("object") == "error":
-            raise error_in_stream(error or event)
+        if error := event.get("error"):
+            raise error_in_stream(error)
         if usage := event.get("usage"):
             self._usage, self.fingerprint = usage, event.get("system_fingerprint") or ""
         if not (choices := event.get("choices")):
+            if event.get("object") == "error":  # vLLM's older form.
+                raise error_in_stream(event)
             return
-        choice = choices[0]
-        if choice.get("index"):  # A user's `n` asked for more replies than the one that we use.
+        if (choice := choices[0]).get("index"):  # A user's `n` asked for more replies than the one that we use.
             return
         self._choice = choice
         delta = choice.get("delta") or choice.get("message") or {}
         if not _ORDINARY.issuperset(delta):
             self._take_rest(delta)
-        if text := delta.get("content") or delta.get("refusal"):
-            self._write(text if isinstance(text, str) else self._take_blocks(text))
+        text = delta.get("content") or delta.get("refusal")
+        if text and (text := self._splitter.feed(text if type(text) is str else self._take_blocks(text))):
+            self._shown.append(text)
         if ending := choice.get("finish_reason"):
             self._take_ending(ending, choice)
 

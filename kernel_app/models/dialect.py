@@ -1,11 +1,12 @@
 """How one server departs from its protocol. We learn that from its refusals, as no list of servers stays true."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 
-from kernel_app.messages import Call
+from kernel_app.messages import Call, Message, Part, Result
 from kernel_app.values import digest
 
 PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -32,7 +33,8 @@ class Quirk(StrEnum):
     RESPONSES = "takes functions only on the Responses API"
 
 
-_MISSING = r"(missing|must be (passed|provided|included|sent)|is required|field required)"
+_MISSING = r"(?!.*(not permitted|unsupported|unknown|unrecogni))(?=.*(missing|requir|must be (passed|provided|sent)))"
+"""A demand for a field. A refusal of one may quote its value, which can hold any word."""
 _SIGNS = {
     Quirk.RESPONSES: r"/responses\b|responses (api|endpoint)",
     Quirk.MAX_COMPLETION_TOKENS: r"max_completion_tokens",
@@ -42,18 +44,18 @@ _SIGNS = {
     Quirk.NO_REQUIRED: r"tool.?choice|forced tool",
     Quirk.NO_NONE: r"tool.?choice",
     Quirk.SHORT_IDS: r"call.?id.*(\b9\b|nine)",
-    Quirk.NEEDS_SIGNATURE: rf"^(?=.*thought.?signature).*{_MISSING}",
-    Quirk.NEEDS_REASONING: rf"^(?=.*reasoning_content).*{_MISSING}",
+    Quirk.NEEDS_SIGNATURE: rf"^{_MISSING}.*thought.?signature",
+    Quirk.NEEDS_REASONING: rf"^{_MISSING}.*reasoning_content",
     Quirk.STALE_REASONING: r"encrypted.content|(of type|its required) 'reasoning'|signature is (not |in)valid"
     r"|(invalid|corrupted) (thought |`)?signature",
-    Quirk.NO_REASONING: rf"^(?!.*{_MISSING}).*(reasoning_(content|details)|[.'\"`]reasoning['\"`:]|extra_content"
+    Quirk.NO_REASONING: rf"^(?!{_MISSING}).*(reasoning_(content|details)|[.'\"`]reasoning['\"`:]|extra_content"
     r"|thought_signature|thinking_blocks|provider_specific_fields)",
     Quirk.NO_FORMAT: r"response_format|text\.format|json_schema",
     Quirk.NO_STREAM: r"['\"`]stream['\"`]|to stream|streaming is not",
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Dialect:
     """One model at one server. `provider` marks the opaque data that it gives."""
 
@@ -61,7 +63,7 @@ class Dialect:
     provider: str = ""
     quirks: frozenset[Quirk] = frozenset()
 
-    @property
+    @cached_property
     def takes_reasoning(self) -> bool:
         return Quirk.NO_REASONING not in self.quirks and Quirk.STALE_REASONING not in self.quirks
 
@@ -69,12 +71,23 @@ class Dialect:
         """The run enforces `required` and `none` itself, so `auto` will do where they are refused."""
         return "auto" if f"tool_choice={wanted}" in self.quirks else wanted
 
-    def call_ids(self, calls: Iterable[Call]) -> dict[str, str]:
-        """New ids for the calls whose own would be refused. They are the same in every request, for its cache."""
+    def with_usable_ids(self, messages: list[Message]) -> list[Message]:
+        """With new call ids where the server would refuse the old. They are the same in every request."""
+        calls = [call for message in messages if message.role == "assistant" for call in message.calls]
         if Quirk.SHORT_IDS in self.quirks:
-            return {it.id: digest(it.id)[:9] for it in calls if not _SHORT_ID.fullmatch(it.id)}
-        odd = (it for it in calls if not PLAIN_ID.fullmatch(it.id) and it.data_for(self.provider) is None)
-        return {it.id: f"call_{digest(it.id)}" for it in odd}
+            ids = {it.id: digest(it.id)[:9] for it in calls if not _SHORT_ID.fullmatch(it.id)}
+        else:
+            odd = [it for it in calls if not PLAIN_ID.fullmatch(it.id) and it.data_for(self.provider) is None]
+            ids = {it.id: f"call_{digest(it.id)}" for it in odd}
+        if not ids:
+            return messages
+        return [replace(it, parts=tuple(_renamed(part, ids) for part in it.parts)) for it in messages]
+
+
+def _renamed(part: Part, ids: dict[str, str]) -> Part:
+    if type(part) is Result:
+        return Result(replace(part.call, id=ids.get(part.call.id, part.call.id)))
+    return replace(part, id=ids[part.id]) if type(part) is Call and part.id in ids else part
 
 
 def quirks_by_name(model: str) -> frozenset[Quirk]:

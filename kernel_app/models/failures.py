@@ -12,7 +12,7 @@ _CONTEXT_FULL = {"model_length", "model_context_window_exceeded"}
 _INVALID_CALL = re.compile(r"tool_use_failed|malformed_(function_call|tool_use)|unexpected_tool_call", re.I)
 _FILTERED = re.compile(r"filter|safety|policy|recitation|prohibited|blocklist|spii|sensitive|guardrail|refusal", re.I)
 _TOO_LONG = re.compile(
-    r"(exceed|longer than|greater than|larger than|too (long|large)|overflow).{0,60}context"
+    r"(exceed|longer than|greater than|larger than|too (long|large)|overflow).{0,60}context(?! cancel| deadline)"
     r"|context.?(length|window|size|limit).{0,30}(exceed|overflow)"
     r"|maximum (context|prompt|model) length|configured context size|reduce the length of the (messages|prompt)"
     r"|(prompt|input|request|messages?) (is |was )?too.(long|large)|too many (input )?tokens|model token limit"

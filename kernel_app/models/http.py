@@ -128,7 +128,7 @@ class Endpoint:
         """Connections belong to an event loop, so each loop has its own client."""
         loop = asyncio.get_running_loop()
         if loop not in self._clients:
-            holder = _hold(self.address, ["authorization", *self._given])
+            holder = _hold(self.address, list(self._given))
             _holders.add(holder)
             finalize(self, _holders.discard, holder)
             self._clients = {other: held for other, held in self._clients.items() if not other.is_closed()}
@@ -141,7 +141,7 @@ async def _hold(address: str, private: list[str]) -> AsyncGenerator[openai.Async
     direct = urlsplit(address).hostname in ("127.0.0.1", "localhost", "::1")  # No proxy can reach our loopback.
     transport = openai.DefaultAioHttpClient(
         trust_env=not (direct and address.startswith("http:")),
-        event_hooks={"request": [partial(_keep_at_home, httpx2.URL(address), private)]},
+        event_hooks={"request": [partial(_keep_at_home, httpx2.URL(address), private)] if private else []},
     )
     async with _Client(base_url=address, api_key="set for each request", http_client=transport) as client:
         yield client

@@ -14,6 +14,7 @@ from kernel_app.models.think_tags import ThinkingHabit, ThinkSplitter
 
 MAX_REPLY_BYTES = 64 * 2**20
 """The most that one response may send: about 250,000 tokens at the protocols' 250 bytes a chunk."""
+_UNREADABLE = (ModelError, ValueError, AttributeError, LookupError, TypeError)
 
 
 class ReplyReader(ABC):
@@ -25,8 +26,8 @@ class ReplyReader(ABC):
         self._provider = dialect.provider
         self._splitter = ThinkSplitter(habit)
         self._size = 0
-        self._line = bytearray()
-        self._document: list[bytearray] = []
+        self._line: list[bytes] = []
+        self._document: list[bytes] = []
         self._streamed = False
         self._outcome: ModelReply | ModelError = ModelReply()
         self._shown: list[str] = []
@@ -42,35 +43,28 @@ class ReplyReader(ABC):
     def feed(self, data: bytes) -> Sequence[str]:
         """Take the next bytes, and return the reply's text in them."""
         self._size += len(data)
-        self._line += data
         self._shown = []
         if self._size > MAX_REPLY_BYTES:
-            self._outcome, self.done = ModelError(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MB"), True
+            self._fail(ModelError(f"the reply is larger than the limit of {MAX_REPLY_BYTES >> 20} MB"), b"")
         elif b"\n" in data:
-            *lines, self._line = self._line.split(b"\n")
-            for line in lines:
-                if not line.startswith((b"data:", b"error:")):  # The second is how llama.cpp used to fail.
-                    if not self._streamed:
-                        self._document.append(line)
-                elif (payload := line[5:].strip()) == b"[DONE]":
-                    self.done = True
-                elif payload and not self.done:
-                    self._streamed = True
-                    self._parse(payload if line.startswith(b"d") else b'{"error"' + payload + b"}")
+            lines = (b"".join([*self._line, data]) if self._line else data).split(b"\n")
+            self._line = [rest] if (rest := lines.pop()) else []
+            self._take_lines(lines)
+        else:
+            self._line.append(data)
         return self._shown
 
     def end(self) -> Sequence[str]:
         """Take the end of the body, and return the text that was still waiting."""
         self.feed(b"\n")
-        if not self._streamed and not self.failed and (document := b"\n".join(self._document).strip()):
-            self._parse(document if document[:1] in b"{[<" else b"{}")
+        document = b"" if self._streamed else b"\n".join(self._document).strip()
         if not self.failed:
             try:
+                if document.startswith((b"{", b"[", b"<")):
+                    self._read(orjson.loads(document))
                 self._outcome = self._finish()
-            except ModelError as error:
-                self._outcome = error
-            except (AttributeError, LookupError, TypeError):
-                self._outcome = ModelError(f"the reply is not in the {self.protocol} format")
+            except _UNREADABLE as error:
+                self._fail(error, document)
         return self._shown
 
     def reply(self) -> ModelReply:
@@ -78,16 +72,38 @@ class ReplyReader(ABC):
             raise self._outcome
         return self._outcome
 
-    def _parse(self, payload: bytes | bytearray) -> None:
-        try:
-            self._read(orjson.loads(payload))
-        except ModelError as error:
-            self._outcome, self.done = error, True
-        except (ValueError, AttributeError, LookupError, TypeError):
-            # Quoted whole, since the caller must hide keys in it before it is cut short.
-            reason = f"the reply is not in the {self.protocol} format: {payload[:4000].decode(errors='replace')!r}"
-            cut_off = self._streamed or payload.startswith(b"{")
-            self._outcome, self.done = ModelError(reason, retry=cut_off), True
+    def _take_lines(self, lines: list[bytes]) -> None:
+        for line in filter(None, lines):
+            if line.startswith(b"data: {"):  # Nearly every line.
+                payload = line[6:]
+            elif not (payload := self._payload_in(line)):
+                continue
+            if self.done:
+                return
+            self._streamed = True
+            try:
+                self._read(orjson.loads(payload))
+            except _UNREADABLE as error:
+                self._fail(error, payload)
+
+    def _payload_in(self, line: bytes) -> bytes:
+        if line.startswith(b"data:"):
+            payload = line[5:].strip()
+            self.done |= payload == b"[DONE]"
+            return payload
+        if line.startswith(b"error:"):  # How llama.cpp used to fail.
+            return b'{"error"%b}' % line[5:]
+        if not self._streamed:
+            self._document.append(line)
+        return b""
+
+    def _fail(self, error: Exception, payload: bytes) -> None:
+        if not isinstance(error, ModelError):
+            # Quoted at length, since the caller must hide keys in it before it is cut short.
+            quote = f": {payload[:4000].decode(errors='replace')!r}" if payload else ""
+            cut_off = isinstance(error, ValueError) and payload.startswith(b"{")
+            error = ModelError(f"the reply is not in the {self.protocol} format{quote}", retry=cut_off)
+        self._outcome, self.done = error, True
 
     @abstractmethod
     def _read(self, event: dict[str, Any]) -> None:

@@ -22,9 +22,8 @@ _MIN_OUTPUT_TOKENS = 16
 
 
 def body_of(request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
-    messages = alternating(request.messages)
-    ids = dialect.call_ids([call for message in messages for call in message.calls])
-    items = [item for message in messages for item in _items(message, dialect, ids)]
+    messages = dialect.with_usable_ids(alternating(request.messages))
+    items = [item for message in messages for item in _items(message, dialect)]
     body: dict[str, Any] = {"model": dialect.model, "input": items, "store": False}
     if request.tools:
         # Strict is the default here, and makes every optional parameter required.
@@ -61,19 +60,19 @@ def _flat(outer: dict[str, Any], inner: str) -> dict[str, Any]:
     return {name: value for name, value in outer.items() if name != inner} | dict(outer.get(inner, {}))
 
 
-def _items(message: Message, dialect: Dialect, ids: dict[str, str]) -> list[dict[str, Any]]:
+def _items(message: Message, dialect: Dialect) -> list[dict[str, Any]]:
     if message.role == "assistant":
-        return _output_items(message, dialect, ids)
+        return _output_items(message, dialect)
     content: Any = message.text
     if message.images:
         images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in message.images]
         content = [{"type": "input_text", "text": content}, *images] if content else images
     if call := message.answers:
-        return [{"type": "function_call_output", "call_id": ids.get(call.id, call.id), "output": content}]
+        return [{"type": "function_call_output", "call_id": call.id, "output": content}]
     return [{"role": message.role, "content": content}]
 
 
-def _output_items(message: Message, dialect: Dialect, ids: dict[str, str]) -> list[dict[str, Any]]:
+def _output_items(message: Message, dialect: Dialect) -> list[dict[str, Any]]:
     """OpenAI refuses reasoning without the item that followed it, and that item's id without the reasoning."""
     items: list[dict[str, Any]] = []
     waiting: list[dict[str, Any]] = []
@@ -87,7 +86,7 @@ def _output_items(message: Message, dialect: Dialect, ids: dict[str, str]) -> li
             items, waiting, reasoned = items + waiting, [], True
         own = {name: value for name, value in (data or {}).items() if reasoned or name != "id"}
         if type(part) is Call:
-            call = {"call_id": ids.get(part.id, part.id), "name": part.name, "arguments": part.arguments}
+            call = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
             items.append({"type": "function_call", **call, **own})
         elif type(part) is Text and "id" in own:
             content = [{"type": "output_text", "text": part.text, "annotations": []}]

@@ -6,6 +6,9 @@ import json
 import pytest
 
 from kernel_app import ModelConnectionError, ModelContextError, ModelError, ModelRequest, OpenAIChatService, ToolSpec
+from kernel_app.models.chat_completions import Reader
+from kernel_app.models.dialect import Dialect
+from kernel_app.models.think_tags import ThinkingHabit
 from kernel_app.testing import Reply
 
 
@@ -87,6 +90,16 @@ async def test_a_good_ending_gives_the_reply(scripted, ask, api, streams, text, 
     reply = await ask(scripted.service(api=api), settings={"stream": streams})
     assert (reply.text, ask.shown, reply.reasoning, reply.incomplete) == (text, text, "Hm.", finish == "length")
     assert (reply.input_tokens, reply.output_tokens) == (10, 5)
+
+
+@pytest.mark.parametrize("size", [1, 7, 10_000])
+@pytest.mark.parametrize(("start", "end"), [("data: ", "\n\n"), ("data:", "\r\n\r\n"), (": ping\n\ndata:  ", "\n")])
+def test_a_stream_reads_the_same_however_it_is_framed(size, start, end):
+    events = [chunk("你"), chunk("other", index=1), chunk("好", "stop")]
+    body = "".join(f"{start}{json.dumps(it, ensure_ascii=False)}{end}" for it in events).encode() + b"data: [DONE]"
+    reader = Reader(ModelRequest([]), Dialect("m"), ThinkingHabit())
+    shown = [text for at in range(0, len(body), size) for text in reader.feed(body[at : at + size])]
+    assert ([*shown, *reader.end()], reader.reply().text) == (["你", "好"], "你好")
 
 
 async def test_a_thought_in_tags_is_reasoning(scripted, ask, api):

@@ -41,6 +41,7 @@ def test_each_way_to_say_too_long_is_understood(body, limit):
         (400, "Invalid 'messages[1].tool_calls[0].id': string too long.", "refused"),
         (400, {"code": "content_filter", "message": "The prompt triggered a policy."}, "filtered"),
         (415, "Unsupported media type", "refused"),
+        (502, "Client.Timeout exceeded or context cancellation while reading body", "model_failed"),
         (504, "context deadline exceeded", "model_failed"),
     ],
 )

@@ -44,11 +44,15 @@ async def test_a_server_that_wants_the_withheld_key_leads_to_the_rule(scripted, 
     assert failure.value.code == "no_key"
 
 
-async def test_a_key_follows_a_redirect_only_within_its_origin(scripted, ask):
+@pytest.mark.parametrize("headers", [{}, {"api-key": "b-own"}])
+async def test_a_key_follows_a_redirect_only_within_its_origin(scripted, ask, headers):
     with ScriptedServer("ok") as other:
         scripted.play(*(Reply(status=307, headers={"Location": f"{it.url}/moved"}) for it in (scripted, other)))
-        await ask(scripted.service(api_key="a-own", headers={"api-key": "b-own"}))
-    assert [private(it) for it in (scripted.requests[1], *other.requests)] == [{"Bearer a-own", "b-own"}, set()]
+        await ask(scripted.service(api_key="a-own", headers=headers))
+    assert [private(it) for it in (scripted.requests[1], *other.requests)] == [
+        {"Bearer a-own", *headers.values()},
+        set(),
+    ]
 
 
 @pytest.mark.parametrize("blocking", [True, False])

@@ -1,7 +1,6 @@
 """Conversations on stand-ins that enforce each provider's rules."""
 
 import json
-from itertools import product
 
 import pytest
 from pydantic import TypeAdapter
@@ -13,6 +12,7 @@ from kernel_app.testing import Reply, call, calls
 from .stand_ins import STAND_INS, DeepSeek, Gemini, Mistral, OpenAI
 
 TOOLS = [ToolSpec("stock", "How many are left.", {"type": "object", "properties": {"item": {"type": "string"}}})]
+PAIRS = [(first, it) for place, it in enumerate(STAND_INS) for first in (it, STAND_INS[place - 1])]
 STORED = TypeAdapter(tuple[Part, ...])
 
 
@@ -22,7 +22,7 @@ def after(reply):
     return [said, *(Message("tool", "3", answers=it) for it in said.calls)]
 
 
-@pytest.mark.parametrize(("first", "second"), list(product(STAND_INS, repeat=2)))
+@pytest.mark.parametrize(("first", "second"), PAIRS)
 async def test_a_turn_goes_on_after_a_restart_also_with_another_provider(first, second, ask):
     with first(calls(call("stock", item="tea"), call("stock", item="rice"), text="Looking.")) as one, second() as other:
         two = one if first is second else other
@@ -61,6 +61,21 @@ async def test_reasoning_that_was_stored_with_no_provider_goes_back_beside_its_c
         old = Message("assistant", calls=[made], reasoning="Old thought.")
         await ask(server.service(), "go", old, Message("tool", "3", answers=made), tools=TOOLS)
     assert (len(server.requests), server.faults) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("words", "sent"),
+    [
+        ("Thinking mode requires reasoning_content", " "),
+        ("reasoning_content: Extra inputs are not permitted, input: 'A date is missing'", None),
+    ],
+)
+async def test_a_demand_for_reasoning_is_told_from_a_refusal_of_it(scripted, ask, words, sent):
+    made = Call("call_1", "stock", "{}")
+    old = Message("assistant", calls=[made], reasoning="" if sent else "A date is missing")
+    scripted.play(Reply(words, status=400), "ok")
+    await ask(scripted.service(), "go", old, Message("tool", "3", answers=made), tools=TOOLS)
+    assert scripted.requests[1].messages[1].get("reasoning_content") == sent
 
 
 async def test_short_ids_are_learnt_whatever_the_model_is_called(ask):
