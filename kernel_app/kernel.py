@@ -13,9 +13,10 @@ from semantic_kernel import Kernel as StockKernel
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 
 from kernel_app.errors import ConfigError
-from kernel_app.registry.factories import accepts, call_factory
+from kernel_app.registry.factories import accepts, call_factory, takes
 from kernel_app.registry.plugins import NamedPlugin
 from kernel_app.registry.registry import Registry
+from kernel_app.sk.connectors import ConnectorService
 from kernel_app.sk.service import ChatService
 
 FILTER_KINDS = ("model_call", "function_invocation", "auto_function_invocation", "prompt_rendering")
@@ -53,9 +54,17 @@ class Kernel(StockKernel):
         factory = self.registry.find("model", kind or "openai", base_dir)
         keys = ("name", "ai_model_id", "gemini_model_id", "model_id", "deployment_name")  # Connectors differ.
         named = {next((key for key in keys if accepts(factory, key)), "ai_model_id"): name} if name else {}
-        service = call_factory(factory, settings | named, base_dir)
-        if not isinstance(service, ChatCompletionClientBase):
+        if "base_url" in settings and accepts(factory, "host") and not takes(factory, "base_url"):
+            settings["host"] = settings.pop("base_url")
+        ours = isinstance(factory, type) and issubclass(factory, ChatService)
+        lacked = [key for key in ("settings", "max_retries") if key in settings and not (ours or takes(factory, key))]
+        held: dict[str, Any] = {key: settings.pop(key) for key in lacked}
+        built = call_factory(factory, settings | named, base_dir)
+        if not isinstance(built, ChatCompletionClientBase):
             raise ConfigError(f'model type "{kind}" does not give a chat service')
+        service: ChatCompletionClientBase = built
+        if held:
+            service = call_factory(ConnectorService, held | {"connector": built})
         service.service_id = service_id
         self.add_service(service, overwrite=True)
         return service

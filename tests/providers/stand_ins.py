@@ -423,7 +423,7 @@ class GeminiStandIn(StandIn):
 
     def faults_in(self, asked):
         body = asked.body
-        if asked.path != f"/v1beta/models/{self.name}:streamGenerateContent?alt=sse":
+        if not re.fullmatch(rf"/v1(beta)?/models/{self.name}:streamGenerateContent\?alt=sse", asked.path):
             yield "the path is wrong"
         yield from _name_faults(asked.tools, r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}$")
         for it in _within(_under(self._functions(body), "parameters")):

@@ -346,6 +346,13 @@ async def test_a_key_from_the_environment_goes_only_to_the_environments_address(
     assert ["from-the-environment" in str(it.headers) for it in server.requests] == [False, False, True]
 
 
+async def test_a_redirect_does_not_take_the_key_elsewhere(server, start, connect):
+    other = start(server.type, "Fine.", strict=False)
+    server.respond(lambda asked: Reply(status=307, headers={"Location": other.url + asked.path}))
+    await failure(connect(server))
+    assert not other.requests
+
+
 async def test_aws_credentials_sign_requests_to_the_environments_address(start, connect, monkeypatch):
     server = start("bedrock", "Fine.")
     monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", server.url)

@@ -11,6 +11,9 @@ from kernel_app_plugins.providers.service import NO_KEY, ProviderService
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
+_EFFORTS: dict[object, str] = {False: "low", "minimal": "low"}
+"""Levels of thinking for which Claude has no effort of the same name."""
+
 
 class AnthropicChatService(ProviderService):
     """A model at Anthropic. `api_key` and `base_url` default to `ANTHROPIC_API_KEY` and `ANTHROPIC_BASE_URL`."""
@@ -30,11 +33,13 @@ class AnthropicChatService(ProviderService):
 
         # The SDK adds these headers by itself, and they often hold a gateway's key.
         lines = () if self._own_address else os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines()
-        unsent: dict[str, Any] = {line.partition(":")[0].strip(): omit for line in lines}
+        headers: dict[str, Any] = {line.partition(":")[0].strip(): omit for line in lines}
+        if not self._is_vendor(self._url):
+            headers["X-Api-Key"] = self._key or NO_KEY  # Gateways may not read the `Authorization` that the SDK sends.
         client = AsyncAnthropic(
             api_key=self._key or NO_KEY,
             base_url=self._url.removesuffix("/v1"),
-            default_headers=unsent | {"X-Api-Key": self._key or NO_KEY},
+            default_headers=headers,
             http_client=self._http_client(stack),
             max_retries=0,
         )
@@ -53,6 +58,3 @@ class AnthropicChatService(ProviderService):
         level = settings.get("thinking")
         effort = {"anthropic_effort": _EFFORTS.get(level, level)} if level not in (None, True) else {}
         return effort | {name: it for name, it in settings.items() if name != "thinking"} | tuned
-
-
-_EFFORTS: dict[object, str] = {False: "low", "minimal": "low"}
