@@ -7,6 +7,8 @@ import pytest
 from kernel_app import Call, Message, ModelError, ModelRequest, ToolSpec
 from kernel_app.testing import Reply
 
+pytest.importorskip("pydantic_ai", reason="needs the anthropic, google and bedrock extras")
+
 pytestmark = pytest.mark.parametrize("provider", ["anthropic", "google"])
 HI = ModelRequest([Message("user", "Hi")])
 

@@ -24,6 +24,8 @@ from kernel_app import (
 )
 from kernel_app.testing import Reply, call, calls
 
+pytest.importorskip("pydantic_ai", reason="needs the anthropic, google and bedrock extras")
+
 STOCK = ToolSpec("Shop-stock", "", {"type": "object", "properties": {"item": {"type": "string"}}})
 HI = ModelRequest([Message("system", "Be brief."), Message("user", "Hi")])
 ASK = replace(HI, tools=[STOCK])
