@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, ClassVar, Literal, TypeAlias
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
-from kernel_app.messages import Call
+from pydantic_core import to_jsonable_python
+
+from kernel_app.errors import ConfigError
+from kernel_app.messages import Call, Part
 
 Path: TypeAlias = tuple[str, ...]
 """Agent names from the root down, with `turn:N`, `pass:N`, `branch:N` or `call:ID` between them."""
@@ -16,26 +20,63 @@ Reason: TypeAlias = Literal["completed", "max_iterations", "budget", "awaiting_a
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What a run has spent, strategies and nested agents included."""
+    """What a run has spent, strategies and nested agents included.
+
+    `input_tokens` includes `cached_tokens`, and `output_tokens` includes `reasoning_tokens`.
+    `cost` is in US dollars, or None if a model's price is unknown.
+    """
 
     model_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = None
 
     def __add__(self, other: Usage) -> Usage:
+        costs = [it.cost for it in (self, other) if it.cost is not None or it.input_tokens or it.output_tokens]
         return Usage(
             self.model_calls + other.model_calls,
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            sum(filter(None, costs), 0.0) if costs and None not in costs else None,
         )
 
-    def __getitem__(self, name: str) -> int:
-        return int(getattr(self, name))
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+
+class Key(NamedTuple):
+    """Names a step: its `number` in the order of asking at its path, and what was asked for."""
+
+    number: int
+    kind: str
+    name: str = ""
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """An exception as data, so that a resumed run can raise it again. `classes` go from its own to its bases."""
+
+    classes: tuple[str, ...]
+    args: tuple[Any, ...]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    cause: Failure | None = None
+
+
+_TYPES: dict[str, Any] = {}
 
 
 @dataclass(slots=True, kw_only=True)
 class Event:
-    """The fields of every event. They are filled in as it is logged; treat an event as read-only."""
+    """The fields of every event. They are filled in as it is logged; treat an event as read-only.
+
+    For an event of your own, write a dataclass that subclasses this, with a dotted `type` such as `"shop.sold"`,
+    and log it with `run.emit`.
+    """
 
     type: ClassVar[str]
     session: str = ""
@@ -43,6 +84,13 @@ class Event:
     path: Path = ()
     seq: int | None = None
     time: float = 0.0
+    step: Key | None = None
+
+    def __init_subclass__(cls) -> None:
+        if isinstance(name := vars(cls).get("type"), str):
+            if "." not in name and cls.__module__ != __name__:
+                raise ConfigError(f'the type of {cls.__name__} needs a prefix of your own, as in "shop.{name}"')
+            _TYPES[name] = cls
 
     @property
     def slot(self) -> str:
@@ -51,32 +99,51 @@ class Event:
 
     def to_dict(self) -> dict[str, Any]:
         """The event as JSON data: what `--json` prints and the store keeps."""
-        data = {"type": self.type, **{name: getattr(self, name) for name in _FIELDS[self.type]}}
-        if "usage" in data:
-            data["usage"] = asdict(data["usage"])
-        if "calls" in data:
-            data["calls"] = [{"id": it.id, "name": it.name, "arguments": it.arguments} for it in data["calls"]]
-        if self.seq is None:
-            del data["seq"]
+        data: dict[str, Any] = {"type": self.type}
+        for name in _field_names(cast(Any, type(self))):
+            if (value := getattr(self, name)) is not None or name not in _ONLY_IF_SET:
+                data[name] = value if isinstance(value, _PLAIN) else to_jsonable_python(value)
         return data
+
+
+E = TypeVar("E", bound=Event)
+
+
+@dataclass(slots=True)
+class Unknown(Event):
+    """An event of a plugin that is not loaded. Its fields are kept in `data`."""
+
+    name: str
+    data: dict[str, Any]
+
+    @property
+    def type(self) -> str:  # type: ignore[override]
+        return self.name
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.data
 
 
 @dataclass(slots=True)
 class UserMessage(Event):
-    """What the user said. `shape` is a digest of the team's tree, which a resume must match."""
+    """What the user said. `shape` is a digest of the team's tree, which a resume must match.
 
-    type = "user_message"
+    `model` says which default model the run began on, where the team file leaves that open.
+    """
+
+    type: ClassVar[Literal["user_message"]] = "user_message"
     text: str
     images: tuple[str, ...] = ()
     agent: str = "user"
     shape: str = ""
+    model: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)
 class Instruction(Event):
     """A system message from the host, which every agent is given from here on."""
 
-    type = "instruction"
+    type: ClassVar[Literal["instruction"]] = "instruction"
     text: str
 
 
@@ -84,7 +151,7 @@ class Instruction(Event):
 class TextDelta(Event):
     """A piece of a reply as it is written. Never stored."""
 
-    type = "text_delta"
+    type: ClassVar[Literal["text_delta"]] = "text_delta"
     agent: str
     text: str
 
@@ -93,10 +160,10 @@ class TextDelta(Event):
 class AgentMessage(Event):
     """What an agent said. It is `interim` if tool calls came with it, and `incomplete` if it was cut off.
 
-    One cut off by a failure or a cancel is also `interrupted`: resuming the run replaces it.
+    One cut off by a failure or a cancel is also `interrupted`: a retry, or resuming the run, replaces it.
     """
 
-    type = "message"
+    type: ClassVar[Literal["message"]] = "message"
     agent: str
     text: str
     incomplete: bool = False
@@ -112,10 +179,12 @@ class AgentMessage(Event):
 class ModelCalled(Event):
     """One model call, with its raw reply so that a resumed run need not make it again.
 
-    `outcome` is `complete`, `incomplete` (cut off by the server), `failed`, or `discarded` (a wrong guess).
+    `outcome` is `complete`, `incomplete` (cut off by a limit), `failed`, or `discarded` (a wrong guess, or a reply
+    that a filter asked for again). `parts` are there if any holds a provider's opaque data. A failed call has the
+    error's `code`, and a `failure` if it was not tried again.
     """
 
-    type = "model_call"
+    type: ClassVar[Literal["model_call"]] = "model_call"
     agent: str
     purpose: str
     model: str
@@ -125,17 +194,28 @@ class ModelCalled(Event):
     reasoning: str = ""
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
+    code: str | None = None
+    parts: tuple[Part, ...] | None = None
+    failure: Failure | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in self.calls]
+        return Event.to_dict(self) | {"calls": calls}
+
+    @property
+    def answered(self) -> bool:
+        return self.outcome in ("complete", "incomplete")
 
     @property
     def slot(self) -> str:
-        return self.purpose if self.outcome in ("complete", "incomplete") else self.outcome
+        return self.purpose if self.answered else self.outcome
 
 
 @dataclass(slots=True)
 class Selected(Event):
     """Who speaks next, which strategy said so, and why."""
 
-    type = "selected"
+    type: ClassVar[Literal["selected"]] = "selected"
     agent: str
     by: str
     reason: str = ""
@@ -145,7 +225,7 @@ class Selected(Event):
 class Judged(Event):
     """Whether the conversation of `agent` (a group chat, a loop) is over, who said so, and why."""
 
-    type = "judged"
+    type: ClassVar[Literal["judged"]] = "judged"
     agent: str
     done: bool
     by: str
@@ -168,24 +248,28 @@ class ToolEvent(Event):
 
 @dataclass(slots=True)
 class ToolCall(ToolEvent):
-    """A model asked for a function, which it knows as `name`. Logged before the function runs."""
+    """A model asked for a function, which it knows as `name`. Logged before the function runs.
 
-    type = "tool_call"
+    If it is interrupted, it runs again only if it was `idempotent` then and still is.
+    """
+
+    type: ClassVar[Literal["tool_call"]] = "tool_call"
     name: str = ""
+    idempotent: bool = True
 
 
 @dataclass(slots=True)
 class ApprovalNeeded(ToolEvent):
     """The call waits for a person's yes."""
 
-    type = "approval_needed"
+    type: ClassVar[Literal["approval_needed"]] = "approval_needed"
 
 
 @dataclass(slots=True)
 class ApprovalDecided(ToolEvent):
     """A person answered."""
 
-    type = "approval_decided"
+    type: ClassVar[Literal["approval_decided"]] = "approval_decided"
     approved: bool = False
     reason: str = ""
 
@@ -197,7 +281,7 @@ class ToolResult(ToolEvent):
     It is `rejected` if the call itself was at fault, and `final` if a filter made it the agent's reply.
     """
 
-    type = "tool_result"
+    type: ClassVar[Literal["tool_result"]] = "tool_result"
     result: Any = None
     error: str | None = None
     rejected: bool = False
@@ -208,7 +292,7 @@ class ToolResult(ToolEvent):
 class Transfer(Event):
     """An agent handed the request to another."""
 
-    type = "transfer"
+    type: ClassVar[Literal["transfer"]] = "transfer"
     agent: str
     to: str
 
@@ -217,19 +301,20 @@ class Transfer(Event):
 class Escalated(Event):
     """An agent ended `loop`, the nearest loop around it."""
 
-    type = "escalated"
+    type: ClassVar[Literal["escalated"]] = "escalated"
     agent: str
     loop: Path
 
 
 @dataclass(slots=True)
 class StateChanged(Event):
-    """A state key was written, or `deleted`."""
+    """A state key was written, or `deleted`. It is `relative` if the writer had read the earlier value."""
 
-    type = "state"
+    type: ClassVar[Literal["state"]] = "state"
     key: str
     value: Any
     deleted: bool = False
+    relative: bool = False
 
     @property
     def slot(self) -> str:
@@ -240,7 +325,7 @@ class StateChanged(Event):
 class Summarized(Event):
     """A reducer summed up the first `covers` messages of a view. `digest` identifies the last of them."""
 
-    type = "summary"
+    type: ClassVar[Literal["summary"]] = "summary"
     view: str
     covers: int
     digest: int
@@ -252,48 +337,125 @@ class Summarized(Event):
 
 
 @dataclass(slots=True)
-class TurnEnded(Event):
-    """A custom or stock agent finished its turn, so a resumed run does not start it again."""
+class ContextReduced(Event):
+    """A request was too long for its model, so `agent` is sent less from here on. `tokens` is about how much.
 
-    type = "turn_ended"
+    `summary` stands for the first `covers` messages of its view, the last of which `digest` identifies. Results are
+    clipped among the first `clipped`, images are left out of the first `without_images`, and none of the first
+    `capped` is longer than `max_chars`.
+    """
+
+    type: ClassVar[Literal["context_reduced"]] = "context_reduced"
+    agent: str
+    tokens: int = 0
+    summary: str = ""
+    covers: int = 0
+    digest: str = ""
+    clipped: int = 0
+    without_images: int = 0
+    capped: int = 0
+    max_chars: int = 0
+
+    @property
+    def slot(self) -> str:
+        return self.agent
+
+
+@dataclass(slots=True)
+class StrategyChanged(Event):
+    """The fields of a Semantic Kernel strategy that keeps a position, so that a reopened session goes on from it."""
+
+    type: ClassVar[Literal["strategy_state"]] = "strategy_state"
+    strategy: str
+    fields: dict[str, Any]
+
+    @property
+    def slot(self) -> str:
+        return self.strategy
+
+
+@dataclass(slots=True)
+class StepStarted(Event):
+    """Code began a `run.once`, or a delegation, whose events are under `turn:N` with N as `turn`."""
+
+    type: ClassVar[Literal["step_started"]] = "step_started"
+    agent: str
+    turn: int = 0
+
+
+@dataclass(slots=True)
+class StepEnded(Event):
+    """That step came to a `result` or a `failure`."""
+
+    type: ClassVar[Literal["step_ended"]] = "step_ended"
+    agent: str
+    result: Any = None
+    failure: Failure | None = None
+
+
+@dataclass(slots=True)
+class FailureCaught(Event):
+    """Code went on after a step had failed, so a resumed run must meet the same failure."""
+
+    type: ClassVar[Literal["failure_caught"]] = "failure_caught"
+    agent: str
+
+
+@dataclass(slots=True)
+class TurnEnded(Event):
+    """A custom or Semantic Kernel agent finished its turn, so a resumed run does not start it again."""
+
+    type: ClassVar[Literal["turn_ended"]] = "turn_ended"
     agent: str
 
 
 @dataclass(slots=True)
 class RunEnded(Event):
-    """The last event of a run, unless that is resumed. `detail` says which limit or strategy ended it."""
+    """The last event of a run, unless that is resumed. `detail` says which limit or strategy ended it.
 
-    type = "run_ended"
+    After an `error`, `code`, `agent` and `status` are that error's. `model` is as on `user_message`.
+    """
+
+    type: ClassVar[Literal["run_ended"]] = "run_ended"
     reason: Reason
     error: str | None = None
     usage: Usage = field(default_factory=Usage)
     detail: str = ""
+    code: str | None = None
+    agent: str | None = None
+    status: int | None = None
+    model: dict[str, Any] | None = None
 
     @property
     def resumable(self) -> bool:
         return self.reason in ("awaiting_approval", "cancelled", "error")
 
 
-_TYPES = {
-    it.type: it
-    for it in list(globals().values())
-    if isinstance(it, type) and issubclass(it, Event) and "type" in vars(it)
-}
-_FIELDS = {name: [item.name for item in fields(kind)] for name, kind in _TYPES.items()}
-_NESTED: Mapping[str, Any] = {
-    "path": tuple,
-    "loop": tuple,
-    "images": tuple,
-    "calls": lambda calls: tuple(Call(**call) for call in calls),
-    "usage": lambda usage: Usage(**usage),
-}
+AnyEvent: TypeAlias = (
+    UserMessage | Instruction | TextDelta | AgentMessage | ModelCalled | Selected | Judged | ToolCall | ApprovalNeeded
+    | ApprovalDecided | ToolResult | Transfer | Escalated | StateChanged | Summarized | ContextReduced
+    | StrategyChanged | StepStarted | StepEnded | FailureCaught | TurnEnded | RunEnded
+)  # fmt: skip
+"""The built-in events, which a type checker tells apart by `type`. Find a plugin's event with `isinstance`."""
+
+_PLAIN = (str, int, float, dict, list, type(None))
+_ONLY_IF_SET = frozenset(("seq", "step", "model", "code", "parts", "failure", "agent", "status"))
 
 
 def event_from_dict(data: Mapping[str, Any]) -> Event:
     """The inverse of `Event.to_dict`."""
-    kind = _TYPES[data["type"]]
-    values = {name: data[name] for name in _FIELDS[kind.type] if name in data}
-    for name in _NESTED.keys() & values.keys():
-        values[name] = _NESTED[name](values[name])
-    event: Event = kind(**values)
-    return event
+    if "." in data["type"] and data["type"] not in _TYPES:
+        return _reader(cast(Any, Unknown))({**data, "name": data["type"], "data": dict(data)})
+    return _reader(_TYPES[data["type"]])(data)
+
+
+@cache
+def _field_names(kind: Any) -> list[str]:
+    return [item.name for item in fields(kind)]
+
+
+@cache
+def _reader(kind: Any) -> Callable[[Any], Event]:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind).validate_python

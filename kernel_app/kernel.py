@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pydantic import Field, PrivateAttr
-from semantic_kernel import Kernel as StockKernel
+from semantic_kernel import Kernel as SkKernel
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 
 from kernel_app.errors import ConfigError
@@ -17,20 +17,30 @@ from kernel_app.registry.factories import accepts, call_factory, takes
 from kernel_app.registry.plugins import NamedPlugin
 from kernel_app.registry.registry import Registry
 from kernel_app.sk.connectors import ConnectorService
-from kernel_app.sk.service import ChatService
+from kernel_app.sk.service import ChatService, chat_services
+
+F = TypeVar("F", bound=Callable[..., Awaitable[None]])
 
 FILTER_KINDS = ("model_call", "function_invocation", "auto_function_invocation", "prompt_rendering")
 
 
-class Kernel(StockKernel):
+class Kernel(SkKernel):
     """A Semantic Kernel `Kernel` with a registry of its own. Use it with `async with`, or call `aclose`."""
 
     model_call_filters: list[Any] = Field(default_factory=list)
     _settings: dict[str, tuple[Mapping[str, Any], Path]] = PrivateAttr(default_factory=dict)
     _built: dict[str, NamedPlugin] = PrivateAttr(default_factory=dict)
 
+    if TYPE_CHECKING:  # Pydantic's own signature would hide Semantic Kernel's, which also takes lists.
+
+        def __init__(
+            self, plugins: Any = None, services: Any = None, ai_service_selector: Any = None, **fields: Any
+        ) -> None: ...
+
+        def filter(self, filter_type: str) -> Callable[[F], F]: ...
+
     @classmethod
-    def around(cls, kernel: StockKernel) -> Kernel:
+    def around(cls, kernel: SkKernel) -> Kernel:
         """The kernel itself if it is one of ours, or else one that shares its services."""
         return kernel if isinstance(kernel, Kernel) else cls(services=dict(kernel.services))
 
@@ -70,9 +80,18 @@ class Kernel(StockKernel):
         return service
 
     def model(self) -> ChatCompletionClientBase:
-        """The default service. A kernel with none gets `OPENAI_CHAT_MODEL_ID`, or else the embedded model."""
+        """The default service. A kernel with none gets `OPENAI_CHAT_MODEL_ID`, or else the one that needs no key."""
         services = chat_services(self)
-        return services.get("default") or next(iter(services.values()), None) or self.add_model(default_model_name())
+        return (
+            services.get("default") or next(iter(services.values()), None) or self.add_model(self.default_model_name())
+        )
+
+    def default_model_name(self) -> str:
+        return os.environ.get("OPENAI_CHAT_MODEL_ID") or self.registry.default("model")
+
+    def clone(self) -> Kernel:
+        """As in Semantic Kernel. The copy shares the `model_call` filters, the registry and the named plugins too."""
+        return self.model_copy(update={**dict(super().clone()), "model_call_filters": list(self.model_call_filters)})
 
     def configure_plugin(self, name: str, settings: Mapping[str, Any], base_dir: Path = Path()) -> None:
         """Give the settings of a plugin that agents will name. With a `type`, this also declares the plugin."""
@@ -128,11 +147,3 @@ class Kernel(StockKernel):
 
     async def __aexit__(self, *error: Any) -> None:
         await self.aclose()
-
-
-def chat_services(kernel: StockKernel) -> dict[str, ChatCompletionClientBase]:
-    return {id: service for id, service in kernel.services.items() if isinstance(service, ChatCompletionClientBase)}
-
-
-def default_model_name() -> str:
-    return os.environ.get("OPENAI_CHAT_MODEL_ID") or "local"

@@ -1,5 +1,6 @@
 """Messages and their parts. They are immutable, so a long history costs little to send again."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -84,6 +85,10 @@ class Content:
         return "".join([part.text for part in self.parts if type(part) is Reasoning])
 
     @cached_property
+    def images(self) -> tuple[str, ...]:
+        return tuple([part.url for part in self.parts if type(part) is File])
+
+    @cached_property
     def calls(self) -> tuple[Call, ...]:
         return tuple([part for part in self.parts if type(part) is Call])
 
@@ -126,8 +131,11 @@ class Message(Content):
     role: Role
     name: str
     parts: tuple[Part, ...]
+    incomplete: bool
+    """True for a reply that was cut off."""
     if TYPE_CHECKING:  # So that a type checker lets `replace` take them.
         text: str
+        images: tuple[str, ...]
         calls: tuple[Call, ...]
         reasoning: str
 
@@ -142,19 +150,22 @@ class Message(Content):
         answers: Call | None = None,
         *,
         parts: Sequence[Part] = (),
+        incomplete: bool = False,
     ) -> None:
         parts = _replaced(parts, Result, [Result(answers)]) if answers else parts
         parts = with_parts(parts, reasoning=reasoning, text=text, images=images, calls=calls)
-        vars(self).update(role=role, name=name, parts=parts)
-
-    @cached_property
-    def images(self) -> tuple[str, ...]:
-        return tuple([part.url for part in self.parts if type(part) is File])
+        vars(self).update(role=role, name=name, parts=parts, incomplete=incomplete)
 
     @cached_property
     def answers(self) -> Call | None:
         """On a tool message, the call whose result this is."""
         return next((part.call for part in self.parts if type(part) is Result), None)
+
+    @cached_property
+    def size(self) -> int:
+        """About how many bytes a model reads of it. An image counts as 3,000."""
+        written = self.text + self.reasoning + "".join([call.name + call.arguments for call in self.calls])
+        return 12 + len(written.encode(errors="replace")) + 3000 * len(self.images)
 
     @property
     def from_user(self) -> bool:
@@ -162,9 +173,29 @@ class Message(Content):
         return self.role == "user" and not self.name
 
 
-def as_lines(messages: Iterable[Message]) -> str:
-    """A conversation as text for a prompt, with one `Speaker: words` entry a message."""
-    return "\n".join(_line(message) for message in messages if message.text or message.images)
+CUT_OFF = "[The reply was cut off.]"
+
+
+def marked_text(text: str, incomplete: bool) -> str:
+    """A reply as others are given it, so that a fragment is never taken for the whole."""
+    return f"{text}\n{CUT_OFF}" if incomplete else text
+
+
+def as_lines(messages: Iterable[Message], names: Iterable[str] = ()) -> str:
+    """A conversation as text for a prompt, with one `Speaker: words` entry a message.
+
+    A line that would pass for the entry of a speaker, or of one of `names`, is quoted with `>`.
+    """
+    said = [message for message in messages if message.text or message.images]
+    speakers = {"user", "system", "assistant", *(name.casefold() for name in (*names, *(it.name for it in said)))}
+
+    def quoted(line: re.Match[str]) -> str:
+        return f"> {line[0]}" if line[1].strip(" \t*_#").casefold() in speakers - {""} else line[0]
+
+    return "\n".join(_ENTRY.sub(quoted, _line(message)) for message in said)
+
+
+_ENTRY = re.compile(r"(?<=[\n\r\u2028\u2029])([^\n\r:：]{1,100})[:：]")
 
 
 def _line(message: Message) -> str:

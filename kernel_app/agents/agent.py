@@ -1,55 +1,72 @@
-"""The base of everything that speaks, and the tree that agents form."""
+"""The base of everything that speaks."""
 
 from __future__ import annotations
 
 import uuid
-from abc import abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
-from weakref import WeakKeyDictionary
+from collections.abc import AsyncIterator, Collection, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, field_validator
-from semantic_kernel import Kernel as StockKernel
-from semantic_kernel.agents import Agent as StockAgent
+from semantic_kernel import Kernel as SkKernel
+from semantic_kernel.agents import Agent as SkAgent
 from semantic_kernel.agents import AgentResponseItem, AgentThread
-from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
+from semantic_kernel.agents import ChatCompletionAgent as SkChatAgent
+from semantic_kernel.agents.channels.agent_channel import AgentChannel
 from semantic_kernel.contents import ChatMessageContent, StreamingChatMessageContent
-from semantic_kernel.functions import KernelArguments, kernel_function
 
+from kernel_app.agents.traits import Traits
+from kernel_app.agents.tree import second_parent, walk
 from kernel_app.errors import AgentError, ConfigError
-from kernel_app.kernel import Kernel, chat_services
+from kernel_app.kernel import Kernel
 from kernel_app.log.paths import MARKERS
+from kernel_app.models.request import Question
 from kernel_app.registry.factories import setting_error
-from kernel_app.run.model_calls import Question
 from kernel_app.run.run import Run
+from kernel_app.run.scope import TeamLike
 from kernel_app.session.inputs import Input
-from kernel_app.sk_agents.threads import ChatHistoryAgentThread, Mirror, replies, talk_in_thread
+from kernel_app.session.session import Session
+from kernel_app.sk.service import Connector, chat_services
+from kernel_app.wiring import wired
 
-if TYPE_CHECKING:
-    from kernel_app.session.session import Session
-    from kernel_app.team.team import Team
-
-MAX_DEPTH = 100
 # Under its own name, Semantic Kernel would add `plugins` to the kernel, and so give them to every agent on it.
 _FIELDS = {"plugins": "own_plugins", "members": "sub_agents"}
-OnMessage = Callable[[ChatMessageContent], Awaitable[None]]
 
 
-class Agent(StockAgent):
+class Bridge(Protocol):
+    """What an agent needs from the layers that are built on agents."""
+
+    def session(self, agent: Agent, id: str | None, **options: Any) -> Session: ...
+
+    def stand_in(self, agent: SkAgent) -> Agent: ...
+
+    def invoke(
+        self, agent: Agent, messages: Input | None, thread: AgentThread | None, *, streaming: bool, **options: Any
+    ) -> AsyncIterator[AgentResponseItem[Any]]: ...
+
+    async def speak_by_invoking(self, agent: SkAgent, run: Run) -> None: ...
+
+
+def _bridge() -> Bridge:
+    bridge: Bridge = wired("bridge")
+    return bridge
+
+
+class Agent(SkAgent):
     """Subclass this and write `speak` to make an agent of your own."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     kind: ClassVar[str] = "custom"
+    """What people call it. Code asks its `traits`."""
+    traits: ClassVar[Traits] = Traits()
     replays: ClassVar[bool] = False
     """True if `speak` acts only through the log, so that it can be played again to resume a run."""
-    in_order: ClassVar[bool] = False
-    """True if its sub-agents speak in the order given."""
-    at_once: ClassVar[bool] = False
-    """True if its sub-agents run at the same time."""
+    overrides_invoke: ClassVar[bool] = False
+    """True for a subclass that is written the Semantic Kernel way, whose `invoke` then takes its turns."""
+    channel_type: ClassVar[type[AgentChannel] | None] = SkChatAgent.channel_type
 
     name: str = Field(default_factory=lambda: f"agent_{uuid.uuid4().hex[:8]}")
-    kernel: StockKernel = Field(default_factory=Kernel, repr=False)
+    kernel: SkKernel = Field(default_factory=Kernel, repr=False)
     sub_agents: list[Agent] = Field(default_factory=list)
     examples: list[str] = Field(default_factory=list)
     """Requests that this agent should get. They guide selection."""
@@ -57,11 +74,11 @@ class Agent(StockAgent):
     """The state key that its reply is written to."""
     global_instructions: str = ""
     """Given to every chat agent from this one down, ahead of its own."""
-    origin: StockAgent | None = Field(default=None, exclude=True, repr=False)
-    """The stock Semantic Kernel agent that this one stands for."""
+    origin: SkAgent | None = Field(default=None, exclude=True, repr=False)
+    """The Semantic Kernel agent that this one stands for."""
 
     _parent: Agent | None = PrivateAttr(default=None)
-    _mirrors: WeakKeyDictionary[AgentThread, Mirror] = PrivateAttr(default_factory=WeakKeyDictionary)
+    _invoked: bool = PrivateAttr(default=False)
 
     if not TYPE_CHECKING:  # An editor is to go on seeing the fields as the parameters.
 
@@ -71,9 +88,31 @@ class Agent(StockAgent):
             except ValidationError as error:
                 raise setting_error(error, type(self).model_fields) from None
 
-    @abstractmethod
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        own = vars(cls).keys()
+        if "speak" in own or own & {"invoke", "invoke_stream"}:
+            cls.overrides_invoke, cls.replays = "speak" not in own, vars(cls).get("replays", False)
+
+    @classmethod
+    def file_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """The settings that a team file gives it, with the defaults that hold there."""
+        if (
+            "sub_agents" in cls.model_fields
+            and not cls.traits.speaks
+            and not (given.get("members") or given.get("sub_agents"))
+        ):
+            raise ConfigError('"members" is missing')
+        return given
+
     async def speak(self, run: Run) -> None:
         """Take one turn."""
+        raise ConfigError(f'{type(self).__name__} needs a method "async def speak(self, run)"')
+
+    async def take_turn(self, run: Run) -> None:
+        await (
+            _bridge().speak_by_invoking(self, run) if self.overrides_invoke and not self._invoked else self.speak(run)
+        )
 
     @property
     def parent_agent(self) -> Agent | None:
@@ -90,9 +129,9 @@ class Agent(StockAgent):
 
     def session(self, id: str | None = None, **options: Any) -> Session:
         """A conversation with this agent at the root. Short for `Team(agent).session()`."""
-        return self._team().session(id, **options)
+        return _bridge().session(self, id, **options)
 
-    def own_model(self) -> ChatCompletionClientBase | None:
+    def own_model(self) -> Connector | None:
         return next(iter(chat_services(self.kernel).values()), None)
 
     def output_of(self, text: str) -> Any:
@@ -112,7 +151,7 @@ class Agent(StockAgent):
         """True if it runs code that could write any state key."""
         return not self.replays
 
-    async def prepare(self, team: Team) -> None:
+    async def prepare(self, team: TeamLike) -> None:
         """Called before a team's first run, to find mistakes ahead of any model call."""
 
     async def first_question(self, run: Run) -> Question | None:
@@ -123,69 +162,42 @@ class Agent(StockAgent):
         self, messages: Input | None = None, *, thread: AgentThread | None = None, **options: Any
     ) -> AgentResponseItem[ChatMessageContent]:
         """As in Semantic Kernel: the last reply, and the thread to go on with."""
-        items = [item async for item in self._in_thread(messages, thread, streaming=False, **options)]
+        items = [item async for item in _bridge().invoke(self, messages, thread, streaming=False, **options)]
         if not items:
-            raise AgentError(f'agent "{self.name}" gave no reply')
+            raise AgentError(f'agent "{self.name}" gave no reply', agent=self.name)
         return items[-1]
 
     def invoke(
         self, messages: Input | None = None, *, thread: AgentThread | None = None, **options: Any
     ) -> AsyncIterator[AgentResponseItem[ChatMessageContent]]:
         """As in Semantic Kernel: each reply. `arguments`, `kernel` and other keywords hold for this call alone."""
-        return self._in_thread(messages, thread, streaming=False, **options)
+        return _bridge().invoke(self, messages, thread, streaming=False, **options)
 
     def invoke_stream(
         self, messages: Input | None = None, *, thread: AgentThread | None = None, **options: Any
     ) -> AsyncIterator[AgentResponseItem[StreamingChatMessageContent]]:
         """As in Semantic Kernel: each piece of each reply."""
-        return self._in_thread(messages, thread, streaming=True, **options)
+        return _bridge().invoke(self, messages, thread, streaming=True, **options)
 
-    async def _in_thread(
-        self,
-        messages: Input | None,
-        thread: AgentThread | None,
-        *,
-        streaming: bool,
-        on_intermediate_message: OnMessage | None = None,
-        arguments: KernelArguments | None = None,
-        kernel: StockKernel | None = None,
-        **values: Any,
-    ) -> AsyncIterator[AgentResponseItem[Any]]:
-        agent = self
-        if arguments or kernel or values:
-            merged = (self.arguments or KernelArguments()) | (arguments or {}) | values
-            agent = self.model_copy(update={"arguments": merged, "kernel": kernel or self.kernel})
-        thread = ChatHistoryAgentThread() if thread is None else thread
-        mirror = self._mirrors.get(thread) or self._mirrors.setdefault(thread, Mirror())
-        events = talk_in_thread(mirror, agent._team(), thread, messages, on_intermediate_message)
-        async for message in replies(events, streaming=streaming):
-            yield AgentResponseItem(message=message, thread=thread)
-
-    def _team(self) -> Team:
-        from kernel_app.team.team import Team
-
-        return Team(self)
+    async def create_channel(self) -> AgentChannel:
+        """For Semantic Kernel's own group chat."""
+        return await SkChatAgent().create_channel()
 
     def model_post_init(self, context: Any, /) -> None:
+        super().model_post_init(context)
         self._claim(self.sub_agents)
 
-    @kernel_function(name="ask", description="Hand a task to this agent, and get its reply.")
-    async def as_function(self, request: Annotated[str, "The task, with all that is needed to do it."]) -> str:
-        """What `kernel.add_plugin(agent)` offers. It runs apart from the caller; `AgentTool` runs within its run."""
-        return str(await self.get_response(request))
-
     def _claim(self, children: Sequence[Agent]) -> None:
-        """A group chat's claim is loose, since Semantic Kernel programs put one agent in chat after chat."""
         names: set[str] = set()
         for child in children:
             if child.name in names:
                 raise ConfigError(f'"{self.name}" has two members called "{child.name}"')
             names.add(child.name)
             parent = child._parent
-            if parent and parent is not self and parent.kind != "group_chat" and self.kind != "group_chat":
-                raise _second_parent(child, parent, self)
+            if parent and parent is not self and not (parent.traits.shares_members or self.traits.shares_members):
+                raise second_parent(child, parent, self)
         for child in children:
-            if self.kind != "group_chat" or child._parent is None:
+            if not self.traits.shares_members or child._parent is None:
                 child._parent = self
 
     @field_validator("name")
@@ -201,45 +213,15 @@ class Agent(StockAgent):
         return [adopt(agent) for agent in agents] if isinstance(agents, list | tuple) else agents
 
 
+def is_agent(given: object) -> bool:
+    """True for what `adopt` takes."""
+    return isinstance(given, SkAgent) or hasattr(given, "as_agent")
+
+
 def adopt(agent: Any) -> Agent:
-    """The agent itself, a team's root, or our stand-in for a stock Semantic Kernel agent."""
+    """The agent itself, a team's root, or our stand-in for a Semantic Kernel agent."""
     if isinstance(agent, Agent):
         return agent
-    if hasattr(agent, "as_agent"):
-        return adopt(agent.as_agent())
-    if not isinstance(agent, StockAgent):
+    if not is_agent(agent):
         raise ConfigError(f"expected an agent, not {type(agent).__name__}")
-    from kernel_app.sk_agents.stand_ins import stand_in
-
-    return stand_in(agent)
-
-
-def walk(root: Agent) -> dict[str, Agent]:
-    """Every agent in the tree, by name. Refuses a cycle, a second parent and two agents with one name."""
-    found: dict[str, Agent] = {}
-    parents: dict[str, Agent] = {}
-
-    def visit(agent: Agent, above: tuple[str, ...]) -> None:
-        known = found.get(agent.name)
-        if known is not None and known.id != agent.id:
-            raise ConfigError(f'two agents are called "{agent.name}"', agent=agent.name)
-        if agent.name in above:
-            raise ConfigError(f"agents form a cycle: {' -> '.join((*above[above.index(agent.name) :], agent.name))}")
-        if len(above) > MAX_DEPTH:
-            raise ConfigError(f"agents are nested deeper than the limit of {MAX_DEPTH}")
-        if known is None:
-            found[agent.name] = agent
-            for child in agent.children:
-                visit(child, (*above, agent.name))
-            for member in agent.sub_agents:
-                if (parent := parents.setdefault(member.name, agent)) is not agent:
-                    raise _second_parent(member, parent, agent)
-
-    visit(root, ())
-    return found
-
-
-def _second_parent(child: Agent, first: Agent, second: Agent) -> ConfigError:
-    return ConfigError(
-        f'"{child.name}" has two parents, "{first.name}" and "{second.name}". An agent can have one.', agent=second.name
-    )
+    return _bridge().stand_in(agent) if isinstance(agent, SkAgent) else adopt(agent.as_agent())

@@ -10,7 +10,7 @@ from kernel_app.agents.speculation.guesser import Guesser
 from kernel_app.agents.speculation.lookahead import Lookahead
 from kernel_app.agents.strategy import Choice, Floor, Selection, Termination
 from kernel_app.errors import ResumeError
-from kernel_app.run.run import Run
+from kernel_app.run.run import Run, take_turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Conversation:
             for number in count(1):
                 if number > self.max_turns and not self.selection.finishes:
                     break
-                floor = replace(floor, run=run.at(self.step(number)))
+                floor = replace(floor, run=Run(run.place.at(self.step(number))))
                 await ahead.look(floor, speaks=number <= self.max_turns)
                 speaker = await self._select(floor, number)
                 if speaker is None:
@@ -39,24 +39,26 @@ class Conversation:
                 if number > self.max_turns:
                     break
                 await ahead.chosen(floor, speaker)
-                floor = replace(floor, turns=(*floor.turns, await floor.run.enter(speaker)))
+                floor = replace(floor, turns=(*floor.turns, await take_turn(floor.run.place, speaker)))
                 if run.escalated or await self._is_done(floor, ahead):
                     return floor
-        run.capped = self.at_limit
-        await run.emit(ev.Judged(run.agent.name, True, "max_iterations", self.at_limit))
+        run.place.capped = self.at_limit
+        await run.place.emit(ev.Judged(run.agent.name, True, "max_iterations", self.at_limit))
         return floor
 
     async def _select(self, floor: Floor, number: int) -> Agent | None:
         run = floor.run
-        if logged := run.recall(ev.Selected):
+        if logged := run.place.recall(ev.Selected):
             if logged.agent not in (member.name for member in self.members):
                 raise ResumeError(f'the log no longer fits the team: "{run.agent.name}" has lost "{logged.agent}"')
             return floor.member(logged.agent)
+        if self.selection.announces and self.selection.finishes and run.place.recall(ev.Judged):
+            return None
         choice = await self._choose(floor)
         if self.selection.announces and choice.agent is None:
-            await run.emit(ev.Judged(run.agent.name, True, choice.by, choice.reason))
+            await run.place.emit(ev.Judged(run.agent.name, True, choice.by, choice.reason))
         elif self.selection.announces and choice.agent and number <= self.max_turns:
-            await run.emit(ev.Selected(choice.agent.name, choice.by, choice.reason))
+            await run.place.emit(ev.Selected(choice.agent.name, choice.by, choice.reason))
         return choice.agent
 
     async def _choose(self, floor: Floor) -> Choice:
@@ -75,11 +77,11 @@ class Conversation:
         if judge is None or not judge.covers(floor):
             return False
         if not judge.pure:
-            if logged := run.recall(ev.Judged):
+            if logged := run.place.recall(ev.Judged):
                 return logged.done
             if len(floor.turns) < self.max_turns:
                 await ahead.look(floor)
         verdict = await judge.judge(floor)
         if verdict.done or not judge.pure:
-            await run.emit(ev.Judged(run.agent.name, verdict.done, verdict.by, verdict.reason))
+            await run.place.emit(ev.Judged(run.agent.name, verdict.done, verdict.by, verdict.reason))
         return verdict.done

@@ -2,13 +2,14 @@
 
 from pydantic import Field
 
+from kernel_app import events as ev
 from kernel_app.agents.agent import Agent
+from kernel_app.agents.traits import Traits
 from kernel_app.concurrency import together
 from kernel_app.errors import AgentError, KernelAppError
 from kernel_app.log.paths import BRANCH
-from kernel_app.log.state import Values
-from kernel_app.log.transcript import Transcript
-from kernel_app.run.run import Run
+from kernel_app.run.place import Place
+from kernel_app.run.run import Run, take_turn
 
 
 class ParallelAgent(Agent):
@@ -18,32 +19,30 @@ class ParallelAgent(Agent):
     """
 
     kind = "parallel"
+    traits = Traits(speaks=False, at_once=True)
     replays = True
-    at_once = True
 
     sub_agents: list[Agent] = Field(min_length=1)
 
     async def speak(self, run: Run) -> None:
-        branches = [
-            (member, run.at(f"{BRANCH}{number}").apart(Transcript(run.transcript), Values(run.state_values)))
-            for number, member in enumerate(self.sub_agents, 1)
-        ]
+        branches = [(member, run.place.fork(f"{BRANCH}{number}")) for number, member in enumerate(self.sub_agents, 1)]
         await together([self._branch(member, branch) for member, branch in branches])
         writers: dict[str, tuple[Agent, bytes | None]] = {}
         for member, branch in branches:
-            for key in sorted(branch.state_values.written):
-                value = branch.state_values.logged.get(key)
-                first, theirs = writers.setdefault(key, (member, value))
-                if theirs != value:
-                    raise AgentError(conflict(self, first, member, key))
-            run.transcript.join(branch.transcript)
-            run.state_values.join(branch.state_values)
+            run.transcript.join(branch.events_in_branch())
+            for change in branch.branch.events:
+                if isinstance(change, ev.StateChanged):
+                    value = branch.branch.values.logged.get(change.key)
+                    first, theirs = writers.setdefault(change.key, (member, value))
+                    if theirs != value:
+                        raise AgentError(conflict(self, first, member, change.key), code="state_conflict")
+                    run.place.apply(change)
 
-    async def _branch(self, member: Agent, branch: Run) -> None:
+    async def _branch(self, member: Agent, branch: Place) -> None:
         try:
-            await branch.enter(member)
+            await take_turn(branch, member)
         except KernelAppError as error:
-            error.args = (f'branch "{member.name}" of "{self.name}": {error}',)
+            error.args = (f'branch "{member.name}" of "{self.name}": {error.args[0]}',)
             raise
 
 

@@ -1,24 +1,23 @@
-"""The three kinds of strategy: who speaks next, whether it is over, and how much of the past is sent."""
+"""The two decisions of a conversation: who speaks next, and whether it is over."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import ConfigDict, Field, PrivateAttr
-from semantic_kernel.agents import Agent as StockAgent
+from semantic_kernel.agents import Agent as SkAgent
 from semantic_kernel.agents.strategies import SelectionStrategy, TerminationStrategy
-from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 from semantic_kernel.contents import ChatMessageContent
 
 from kernel_app.agents.agent import Agent, adopt
 from kernel_app.agents.custom import FunctionAgent
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.messages import Message
-from kernel_app.run.model_calls import Question
+from kernel_app.models.request import Question, Service
 from kernel_app.run.run import Run, Turn
 
 T = TypeVar("T")
@@ -49,7 +48,7 @@ class Floor:
         """What the user and the agents have said, in the whole session."""
         return self.run.transcript.spoken()
 
-    def member(self, agent: StockAgent | str) -> Agent:
+    def member(self, agent: SkAgent | str) -> Agent:
         name = name_of(agent)
         for member in self.members:
             if member.name == name:
@@ -79,7 +78,7 @@ class Verdict:
 class Forecast:
     """How a choice that is worth guessing will be made: by which service, among whom, and how many turns from now."""
 
-    service: ChatCompletionClientBase
+    service: Service
     among: Sequence[Agent]
     question: Question | None = None
     distance: int = 0
@@ -95,7 +94,9 @@ class Selection(SelectionStrategy):
     announces: ClassVar[bool] = True
     """False if its choices follow from the log alone, and need no `selected` event."""
 
-    initial_agent: StockAgent | str | None = None  # type: ignore[assignment]
+    initial_agent: SkAgent | str | None = None  # type: ignore[assignment]
+
+    _last: str = PrivateAttr(default="")
 
     @abstractmethod
     async def choose(self, floor: Floor) -> Choice:
@@ -105,9 +106,13 @@ class Selection(SelectionStrategy):
         """For `speculate`: how the next choice will be made, if it takes a model call. Must have no effects."""
         return None
 
-    async def select_agent(self, agents: list[StockAgent], history: list[ChatMessageContent]) -> StockAgent:
-        """Semantic Kernel's form of `choose`."""
-        chosen = (await _on_floor(self.choose, agents, history)).agent or agents[0]
+    async def select_agent(self, agents: list[SkAgent], history: list[ChatMessageContent]) -> SkAgent:
+        """Semantic Kernel's form of `choose`. Outside a session, the strategy itself remembers whom it chose last."""
+        started = self.has_selected and self.initial_agent and name_of(self.initial_agent) == agents[0].name
+        chosen = (
+            await _on_floor(self.choose, agents, history, self._last or (agents[0].name if started else ""))
+        ).agent or agents[0]
+        self._last = chosen.name
         return next(agent for agent in agents if agent.name == chosen.name)
 
 
@@ -116,7 +121,7 @@ class Termination(TerminationStrategy):
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    agents: list[StockAgent | str] = Field(default_factory=list)  # type: ignore[assignment]
+    agents: list[SkAgent | str] = Field(default_factory=list)  # type: ignore[assignment]
 
     @property
     def pure(self) -> bool:
@@ -130,36 +135,17 @@ class Termination(TerminationStrategy):
     def covers(self, floor: Floor) -> bool:
         return not self.agents or floor.turns[-1].agent.name in map(name_of, self.agents)
 
-    async def should_agent_terminate(self, agent: StockAgent, history: list[ChatMessageContent]) -> bool:
+    async def should_agent_terminate(self, agent: SkAgent, history: list[ChatMessageContent]) -> bool:
         """Semantic Kernel's form of `judge`."""
         return (await _on_floor(self.judge, [agent], history)).done
 
-    async def should_terminate(self, agent: StockAgent, history: list[ChatMessageContent]) -> bool:
+    async def should_terminate_async(self, agent: SkAgent, history: list[ChatMessageContent]) -> bool:
+        """What Semantic Kernel's aggregator calls `should_terminate`."""
+        return await self.should_terminate(agent, history)
+
+    async def should_terminate(self, agent: SkAgent, history: list[ChatMessageContent]) -> bool:
         covered = not self.agents or agent.name in map(name_of, self.agents)
         return covered and await self.should_agent_terminate(agent, history)
-
-
-class Reducer(ABC):
-    """Shortens what an agent or a strategy is sent. The log keeps everything."""
-
-    pure: ClassVar[bool] = False
-    """True if it calls no model and logs nothing, so that it may run on a guess."""
-
-    @abstractmethod
-    async def reduce(self, messages: Sequence[Message], run: Run, view: str) -> Sequence[Message]:
-        """The messages to send. `view` names whose they are. Instructions are not among them."""
-
-    async def apply(self, messages: Sequence[Message], run: Run, view: str) -> Sequence[Message]:
-        """`reduce`, then mend what no request can do without: the user's current request, and each call's result."""
-        kept = await self.reduce(messages, run, view)
-        if kept is messages:
-            return kept
-        answered = {message.answers.id for message in kept if message.answers}
-        whole = [message for message in kept if all(call.id in answered for call in message.calls)]
-        asked = {call.id for message in whole for call in message.calls}
-        whole = [message for message in whole if not message.answers or message.answers.id in asked]
-        request = run.transcript.request
-        return whole if request is None or request in whole else [request, *whole]
 
 
 class RoundRobin(Selection):
@@ -169,13 +155,13 @@ class RoundRobin(Selection):
 
     def reset(self) -> None:
         """As in Semantic Kernel: the next request starts with the first member."""
-        self._restart = True
+        self._restart, self._last = True, ""
 
     async def choose(self, floor: Floor) -> Choice:
         names = [member.name for member in floor.members]
         last = floor.run.transcript.speakers.get(floor.run.agent.name, "")
         if not floor.turns and self._restart:
-            last, self._restart = "", False
+            last, self._restart = last if self.has_selected else "", False
         position = names.index(last) + 1 if last in names else 0
         return Choice(floor.members[position % len(names)], "round_robin", "next in order")
 
@@ -193,7 +179,7 @@ class DefaultTerminationStrategy(Termination):
         return Verdict(False, "default")
 
 
-def name_of(agent: StockAgent | str) -> str:
+def name_of(agent: SkAgent | str) -> str:
     return agent if isinstance(agent, str) else agent.name
 
 
@@ -202,7 +188,10 @@ current_floor: ContextVar[Floor] = ContextVar("floor")
 
 
 async def _on_floor(
-    decide: Callable[[Floor], Awaitable[T]], agents: Sequence[StockAgent], history: list[ChatMessageContent]
+    decide: Callable[[Floor], Awaitable[T]],
+    agents: Sequence[SkAgent],
+    history: list[ChatMessageContent],
+    last: str = "",
 ) -> T:
     if floor := current_floor.get(None):
         names = [agent.name for agent in agents]
@@ -211,8 +200,8 @@ async def _on_floor(
     members = [adopt(agent) for agent in agents]
 
     async def outside_a_chat(run: Run) -> None:
-        said = run.transcript.replies[-1] if run.transcript.replies and history[-1].role == "assistant" else None
-        run.transcript.speakers[run.agent.name] = said.agent if said else ""
+        said = run.transcript.last_reply if history and history[-1].role == "assistant" else None
+        run.transcript.speakers[run.agent.name] = last
         decided.append(await decide(Floor(run, members, (Turn(members[0], said),) if len(members) == 1 else ())))
 
     await FunctionAgent(function=outside_a_chat).session().run(history)

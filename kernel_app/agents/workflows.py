@@ -9,8 +9,10 @@ from pydantic import AliasChoices, Field, PositiveInt, model_validator
 from kernel_app.agents.agent import Agent
 from kernel_app.agents.conversation import Conversation
 from kernel_app.agents.strategy import Choice, Floor, Selection, Termination, Verdict
+from kernel_app.agents.traits import Traits
 from kernel_app.errors import AgentError, ConfigError
-from kernel_app.log.state import MISSING, lookup
+from kernel_app.log.merge import MISSING
+from kernel_app.log.state import lookup
 from kernel_app.run.run import Run
 from kernel_app.values import as_text
 
@@ -32,7 +34,7 @@ class Until(Termination):
 
     async def judge(self, floor: Floor) -> Verdict:
         value = lookup(floor.run.state, self.state)
-        if value is MISSING or floor.run.state_values.is_stale(self.state):
+        if value is MISSING or floor.run.place.branch.values.is_stale(self.state):
             return Verdict(False, "state", f"{self.state} has not been set in this run")
         return Verdict(self._holds(value), "state", f"{self.state} is {as_text(value)[:80]}")
 
@@ -86,8 +88,8 @@ class SequentialAgent(Agent):
     """Runs its `sub_agents` one after another. Each sees what the earlier ones said."""
 
     kind = "sequential"
+    traits = Traits(speaks=False, in_order=True)
     replays = True
-    in_order = True
 
     sub_agents: list[Agent] = Field(min_length=1)
 
@@ -102,8 +104,8 @@ class LoopAgent(Agent):
     """
 
     kind = "loop"
+    traits = Traits(speaks=False, in_order=True, repeats=True)
     replays = True
-    in_order = True
 
     sub_agents: list[Agent] = Field(min_length=1)
     max_iterations: PositiveInt = 10
@@ -115,7 +117,7 @@ class LoopAgent(Agent):
         return self.until.state_keys if self.until else []
 
     async def speak(self, run: Run) -> None:
-        run.around = replace(run.around, loop=run.path, exit_loop=self.exit_loop)
+        run.place.parents = replace(run.place.parents, loop=run.path, exit_loop=self.exit_loop)
         size = len(self.sub_agents)
         await Conversation(
             self.sub_agents,

@@ -21,7 +21,7 @@ HEARTBEAT_TIMEOUT = 10
 
 @dataclass(frozen=True)
 class Job:
-    """`model` and `base_url` replace the worker's own."""
+    """`model` and `base_url` are what the sender asked for. A worker that was set up with others refuses the job."""
 
     session: str
     run: str

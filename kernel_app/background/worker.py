@@ -12,10 +12,12 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
 from kernel_app.background.jobs import ACTIVITY, HEARTBEAT_TIMEOUT, Job, TurnWorkflow
-from kernel_app.errors import KernelAppError, ModelError, SessionBusyError, StoreError
+from kernel_app.errors import ConfigError, KernelAppError, ModelError, SessionBusyError, StoreError
 from kernel_app.events import RunEnded
+from kernel_app.run.model_calls import is_outage
 from kernel_app.store.sql import SqlStore
-from kernel_app.teamfile.stored import team_for
+from kernel_app.store.teams import team_for
+from kernel_app.team.team import Team
 
 logger = logging.getLogger("kernel_app")
 
@@ -55,9 +57,8 @@ class Resumer:
         return reason
 
     async def _resume(self, job: Job) -> str:
-        async with await team_for(
-            self.store, job.session, None, job.model or self.model, job.base_url or self.base_url
-        ) as team:
+        async with await team_for(self.store, job.session, None, self.model, self.base_url, own_model=False) as team:
+            _check_model(job, team)
             session = team.session(job.session, store=self.store)
             await session.refresh()
             last = next((event for event in reversed(session.events) if event.run == job.run), None)
@@ -67,10 +68,19 @@ class Resumer:
             return (await session.resume(decisions, run_id=job.run)).reason
 
 
+def _check_model(job: Job, team: Team) -> None:
+    """Whoever can reach the queue must not choose where a worker's keys, or a conversation, are sent."""
+    if job.model or job.base_url:
+        own = team.model()
+        names = (None, own.ai_model_id, (team.model_choice or {}).get("model"))
+        if job.model not in names or (job.base_url or "").rstrip("/") not in ("", own.service_url()):
+            raise ConfigError("the turn asks for a --model or --base-url that this worker was not started with")
+
+
 def _passing(error: KernelAppError) -> bool:
     """True if trying again may help."""
     if isinstance(error, ModelError):
-        return error.status is None or not 400 <= error.status < 500 or error.status in (408, 409, 429)
+        return is_outage(error) or error.code == "no_usable_reply"
     return isinstance(error, StoreError | SessionBusyError)
 
 

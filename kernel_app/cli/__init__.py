@@ -12,6 +12,7 @@ import typer
 
 from kernel_app.cli import background, call, check, eval, plugins, run, scaffold, serve, sessions
 from kernel_app.cli.terminal import complain
+from kernel_app.concurrency import wait_for_functions
 from kernel_app.errors import ConfigError, KernelAppError
 from kernel_app.tracing.export import export_traces
 
@@ -38,7 +39,7 @@ def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
         app = _app(next((word for word in sys.argv[1:] if not word.startswith("-")), None))
-        sys.exit(app(standalone_mode=False) or 0)
+        sys.exit(app(standalone_mode=False, obj=_COMMANDS) or 0)
     except _UsageError as error:
         if message := error.format_message():  # With no arguments there is none, and the help has been shown.
             complain(f"{message.rstrip('.')}. See --help.")
@@ -52,6 +53,12 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python would complain again as it exits.
         sys.exit(1)
+    finally:
+        try:
+            wait_for_functions()
+        except KeyboardInterrupt:
+            sys.stdout.flush()
+            os._exit(130)
 
 
 def _app(wanted: str | None) -> typer.Typer:

@@ -14,7 +14,7 @@ import typer
 from kernel_app.cli import options
 from kernel_app.cli.display import print_json
 from kernel_app.cli.terminal import note
-from kernel_app.errors import ConfigError, KernelAppError, ResumeError, SessionBusyError
+from kernel_app.errors import KernelAppError, ResumeError, SessionBusyError
 from kernel_app.events import RunEnded
 from kernel_app.run.pause import Decision
 
@@ -68,8 +68,6 @@ class Detached:
     session: Session
     temporal: str | None
     queue: str
-    model: str | None
-    base_url: str | None
     json: bool
 
     async def submit(self, message: str) -> None:
@@ -94,14 +92,14 @@ class Detached:
     async def _connect(self) -> Client:
         from kernel_app.background.jobs import connect
 
-        if any(mark in (self.base_url or "") for mark in "@?"):
-            raise ConfigError("Temporal would keep this --base-url, which may hold a secret. Give it to the worker.")
         return await connect(self.temporal)
 
     async def _enqueue(self, client: Client, run: str, decisions: Mapping[str, Decision]) -> None:
         from kernel_app.background.jobs import Job, enqueue
 
-        job = Job(self.session.id, run, self.model, self.base_url, dict(decisions))
+        choice = self.session.team.model_choice or {}
+        asked = choice if choice.get("given") else {}
+        job = Job(self.session.id, run, asked.get("model"), asked.get("base_url"), dict(decisions))
         note(f"queued as workflow {await enqueue(client, self.queue, job)}")
         if not self.json:
             print(self.session.id)

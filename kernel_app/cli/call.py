@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -45,7 +44,10 @@ def call(
 async def _call(run: Run, reference: str, typed: dict[str, str]) -> Any:
     from kernel_app.agents.chat.tools import pick
     from kernel_app.log.paths import CALL
-    from kernel_app.sk.execution import as_result
+    from kernel_app.run.run import Run
+    from kernel_app.sk.filters import as_result
+    from kernel_app.sk.tool_kernel import kernel_for
+    from kernel_app.tools.calls import within_timeout
 
     plugin, name = run.kernel.split_function(reference)
     tools = await run.kernel.named_plugin(plugin).open()
@@ -58,13 +60,9 @@ async def _call(run: Run, reference: str, typed: dict[str, str]) -> Any:
         checked = tool.check(given)
     except ToolError as error:
         raise ConfigError(f"{reference}: {error}") from None
-    try:
-        async with asyncio.timeout(tool.policy.timeout) as clock:
-            return as_result(await tool.body(checked | hosted, run.at(f"{CALL}1"), run.kernel))
-    except TimeoutError:
-        if not clock.expired():
-            raise
-        raise ToolError(f"No result within {tool.policy.timeout:g} s; it may still take effect.") from None
+    inside = Run(run.place.at(f"{CALL}1"))
+    kernel = kernel_for(inside) if tool.takes_kernel else run.kernel
+    return as_result(await within_timeout(tool.policy, tool.body(checked | hosted, inside, kernel)))
 
 
 def _is_text(field: Any) -> bool:

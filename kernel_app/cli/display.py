@@ -1,10 +1,10 @@
 """A run as it happens: each speaker under its name, with routing and calls dimmed."""
 
 import zlib
-from dataclasses import dataclass, field
 
 from kernel_app import events as ev
 from kernel_app.cli.terminal import as_json, console, inert, one_line
+from kernel_app.log.reply_order import ReplyOrder
 
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue")
 _CONTROL_FUNCTIONS = ("transfer_to_agent", "exit_loop")
@@ -15,58 +15,26 @@ async def print_json(event: ev.Event) -> None:
     print(as_json(event.to_dict()), flush=True)
 
 
-@dataclass
-class _Block:
-    """A reply or an aside. Only the first block is being written, so that parallel branches do not mix."""
-
-    agent: str | None
-    pieces: list[str] = field(default_factory=list)
-    begun: bool = False
-    finished: bool = False
-
-
 class Display:
     def __init__(self, *, quiet: bool = False) -> None:
-        self._quiet = quiet
-        self._console = console()
-        self._blocks: list[_Block] = []
-        self._writing: dict[ev.Path, _Block] = {}
+        self._quiet, self._console, self._order = quiet, console(), ReplyOrder()
 
     async def __call__(self, event: ev.Event) -> None:
         if isinstance(event, ev.TextDelta | ev.AgentMessage) and event.path:
-            streamed = event.path in self._writing
-            if not streamed:
-                self._blocks.append(self._writing.setdefault(event.path, _Block(event.agent)))
-            block = self._writing[event.path]
-            if isinstance(event, ev.TextDelta) or not streamed:
-                block.pieces.append(event.text)
-            if isinstance(event, ev.AgentMessage):
-                block.pieces.append(" [cut off]" * event.incomplete)
-                self._writing.pop(event.path).finished = True
+            self._order.write(event)
         elif isinstance(event, ev.RunEnded):
-            for block in self._blocks:
-                block.finished = True
-            self._writing.clear()
-        elif not self._quiet and (aside := describe(event)):
-            self._blocks.append(_Block(None, [aside], finished=True))
-        self._flush()
-
-    def _flush(self) -> None:
-        while self._blocks:
-            block = self._blocks[0]
-            text = "".join(block.pieces)
-            block.pieces.clear()
+            self._order.finish()
+        if not self._quiet and (aside := describe(event)):
+            self._order.aside(aside)
+        for block, text in self._order.read():
             if block.agent is None:
                 self._console.print(f"  {one_line(text, _WIDTH)}", style="dim")
-            else:
+            elif text or block.finished:
                 if not block.begun:
                     colour = _COLOURS[zlib.crc32(block.agent.encode()) % len(_COLOURS)]
                     self._console.print(f"{inert(block.agent)}:", style=f"bold {colour}", end=" ")
-                print(inert(text), end="\n" if block.finished else "", flush=True)
-            block.begun = True
-            if not block.finished:
-                return
-            self._blocks.pop(0)
+                mark = " [cut off]" if block.end and block.end.incomplete else ""
+                print(inert(text) + mark, end="\n" if block.finished else "", flush=True)
 
 
 def describe(event: ev.Event) -> str | None:
@@ -78,6 +46,12 @@ def describe(event: ev.Event) -> str | None:
             return f"→ {event.to} (transfer from {event.agent})"
         case ev.Judged(done=True) | ev.Judged(by="fallback"):
             return f"{'■ done' if event.done else '□ not done'} ({event.by}: {event.reason})"
+        case ev.ModelCalled(outcome="failed", failure=None) if event.code:
+            return f"↻ {event.model} failed ({event.code})"
+        case ev.ContextReduced():
+            return f"✂ {event.agent}'s context is reduced to about {event.tokens:,} tokens"
+        case ev.RunEnded() if event.usage.cost:
+            return f"{event.usage.input_tokens + event.usage.output_tokens:,} tokens, {dollars(event.usage.cost)}"
         case ev.Escalated():
             return f"■ {event.agent} ends the loop"
         case ev.ToolResult() if event.error is not None:
@@ -91,6 +65,10 @@ def describe(event: ev.Event) -> str | None:
         case ev.StateChanged():
             return f"{event.key} deleted" if event.deleted else f"{event.key} = {as_json(event.value)}"
     return None
+
+
+def dollars(cost: float) -> str:
+    return f"${cost:.{6 if cost < 0.001 else 4}f}"
 
 
 def call_text(call: ev.ToolEvent) -> str:

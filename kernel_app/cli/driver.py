@@ -15,6 +15,7 @@ from kernel_app.errors import ConfigError, KernelAppError
 from kernel_app.run.pause import Decision
 
 if TYPE_CHECKING:
+    from kernel_app.run.scope import TeamLike
     from kernel_app.session.result import RunResult
     from kernel_app.session.session import Session
     from kernel_app.store.sql import SqlStore
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 _EXIT_CODES = {"completed": 0, "max_iterations": 0, "awaiting_approval": 3}
 
 
-def announce_model(team: Team) -> None:
+def announce_model(team: TeamLike) -> None:
     service = team.model()
     address = service.service_url()
     note(f"model: {service.ai_model_id}" + (f" at {address}" if address else ""))
@@ -57,7 +58,7 @@ def open_session(
     with event_loop(sessions := SqlStore(store)) as runner:
         if must_exist:
             runner.run(sessions.require(id or ""))
-        from kernel_app.teamfile.stored import team_for
+        from kernel_app.store.teams import team_for
 
         loaded = runner.run(team_for(sessions, id, team, model, base_url, state or ()))
         try:

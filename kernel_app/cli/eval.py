@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernel_app.cli import options
+from kernel_app.cli.display import dollars
 from kernel_app.cli.driver import announce_model, event_loop
 from kernel_app.cli.terminal import as_json, complain, console, note, one_line
 from kernel_app.errors import ConfigError, unknown
@@ -90,7 +91,8 @@ def _sections(report: Report, by: list[str]) -> list[str]:
     totals = [
         f"accuracy: {report.accuracy:.1%} ({report.passed} of {len(report.outcomes)})"
         + (f"; failed runs: {report.errors}" if report.errors else ""),
-        f"model calls: {usage.model_calls:,}; tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out",
+        f"model calls: {usage.model_calls:,}; tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out"
+        + ("" if usage.cost is None else f"; cost: {dollars(usage.cost)}"),
         f"latency: {latency}; {report.seconds:.1f} s in all",
     ]
     return [_failures(report), _confusion(report), *(_groups(report, column) for column in by), "\n".join(totals)]

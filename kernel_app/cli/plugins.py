@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Container
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
@@ -20,13 +21,13 @@ app.command("new")(scaffold.new_plugin)
 
 
 @app.command("list")
-def list_plugins(json: options.Json = False) -> None:
+def list_plugins(context: typer.Context, json: options.Json = False) -> None:
     """What each installed package offers, and what failed to load."""
     from kernel_app.registry.registry import Registry
 
     with redirect_stdout(sys.stderr):  # A package may print as it is imported.
         registry = Registry()
-        rows = [_row(entry, registry) for entry in registry.entries]
+        rows = [_row(entry, registry, context.find_root().obj) for entry in registry.entries]
     rows += [
         {"kind": it.kind, "name": it.name or it.distribution, "distribution": it.distribution, "version": it.version}
         | {"functions": [], "error": it.error}
@@ -44,15 +45,12 @@ def list_plugins(json: options.Json = False) -> None:
             terminal.print(line.rstrip(), style="red" if row["error"] else None)
 
 
-def _row(entry: Entry, registry: Registry) -> dict[str, Any]:
-    from kernel_app.cli import _COMMANDS
+def _row(entry: Entry, registry: Registry, commands: Container[str]) -> dict[str, Any]:
     from kernel_app.registry.registry import BUILT_IN
     from kernel_app.sk.functions import marked_methods
 
     functions = []
-    error = (
-        BUILT_IN if entry.kind == "command" and entry.name in _COMMANDS else registry.rivalry(entry.kind, entry.name)
-    )
+    error = BUILT_IN if entry.kind == "command" and entry.name in commands else registry.rivalry(entry.kind, entry.name)
     try:
         if entry.kind == "plugin" or not entry.built_in:
             loaded = entry.load()

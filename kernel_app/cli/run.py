@@ -39,7 +39,7 @@ def run(
     with open_session(session, team, model, base_url, store, options.state_of(state)) as (runner, talk):
         if detach:
             (message,) = messages or [_piped()]
-            runner.run(Detached(talk, temporal, queue, model, base_url, json).submit(message))
+            runner.run(Detached(talk, temporal, queue, json).submit(message))
             return
         announce_model(talk.team)
         driver = Driver(runner, talk, json=json, quiet=quiet, flags=repeated_flags(model, base_url, store))

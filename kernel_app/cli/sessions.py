@@ -167,7 +167,7 @@ def _go_on(
     with open_session(id, team, model, base_url, store, must_exist=True) as (runner, session):
         decisions = runner.run(_decisions(session, decision, calls)) if decision else {}
         if detach:
-            runner.run(Detached(session, temporal, queue, model, base_url, json).resume(decisions))
+            runner.run(Detached(session, temporal, queue, json).resume(decisions))
             return
         announce_model(session.team)
         driver = Driver(runner, session, json=json, quiet=quiet, flags=repeated_flags(model, base_url, store))

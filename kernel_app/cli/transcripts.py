@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from kernel_app import events as ev
 from kernel_app.cli.display import Display, call_text, describe
 from kernel_app.cli.terminal import inert, one_line
-from kernel_app.log.paths import standing
-from kernel_app.log.session_log import awaiting_approval
+from kernel_app.log.paths import effective_events
+from kernel_app.log.runs import awaiting_approval
 
 if TYPE_CHECKING:
     from kernel_app.store.sql import SessionInfo
@@ -43,10 +43,10 @@ def markdown(info: SessionInfo, events: Sequence[ev.Event]) -> Iterator[str]:
 
 
 def _in_reading_order(events: Sequence[ev.Event]) -> Iterator[ev.Event]:
-    """Each run's standing events, then the calls that still wait, then its end."""
+    """Each run's effective events, then the calls that still wait, then its end."""
     for _, group in groupby(events, lambda event: event.run):
         run = list(group)
-        yield from (event for event in standing(run) if not isinstance(event, ev.ApprovalNeeded))
+        yield from (event for event in effective_events(run) if not isinstance(event, ev.ApprovalNeeded))
         yield from awaiting_approval(run)
         if isinstance(run[-1], ev.RunEnded):
             yield run[-1]

@@ -6,7 +6,8 @@ from unicodedata import normalize
 
 from kernel_app import events as ev
 from kernel_app.evals.cases import Case, ExpectedCall
-from kernel_app.log.state import MISSING, lookup
+from kernel_app.log.merge import MISSING
+from kernel_app.log.state import lookup
 from kernel_app.session.result import RunResult
 from kernel_app.values import as_text
 

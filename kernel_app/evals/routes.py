@@ -5,16 +5,16 @@ from contextlib import contextmanager
 
 from kernel_app import events as ev
 from kernel_app.agents.agent import Agent
-from kernel_app.log.paths import in_call, standing
+from kernel_app.log.paths import effective_events, in_call
+from kernel_app.log.runs import is_reply
 from kernel_app.run.limits import Stop
-from kernel_app.run.model_calls import ModelCallContext
+from kernel_app.run.run import ModelCallContext
 from kernel_app.run.scope import OnEvent
-from kernel_app.session.result import is_reply
 from kernel_app.team.team import Team
 
 
 def routes(agent: Agent) -> bool:
-    return agent.kind == "group_chat" or (agent.kind == "chat" and bool(agent.sub_agents))
+    return agent.traits.selects or (agent.traits.transfers and bool(agent.sub_agents))
 
 
 def receiver(team: Team, events: Sequence[ev.Event], expected: str | None) -> str | None:
@@ -22,12 +22,12 @@ def receiver(team: Team, events: Sequence[ev.Event], expected: str | None) -> st
 
     A member's reply counts for the group, sequence, loop or fan-out around it, if that is what is `expected`.
     """
-    events = [event for event in standing(events) if not _in_function(event)]
+    events = [event for event in effective_events(events) if not _in_function(event)]
     first = next((number for number, event in enumerate(events) if _destination(event)), 0)
     holder = None
     for event in events[first:]:
         if isinstance(event, ev.AgentMessage) and is_reply(event):
-            within = expected in event.path and team.agents[expected or ""].kind != "chat"
+            within = expected in event.path and not team.agents[expected or ""].traits.transfers
             return expected if within else event.agent
         holder = _destination(event) or (event.agent if isinstance(event, ev.ToolCall) else holder)
     return holder

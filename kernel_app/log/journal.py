@@ -2,28 +2,112 @@
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import cast
 
-from kernel_app.events import Event, Path
-from kernel_app.log.paths import standing
+from kernel_app import events as ev
+from kernel_app.log.format_1 import unkeyed_steps
+
+
+@dataclass(slots=True)
+class LoggedStep:
+    """A step that an earlier attempt asked for. `outcome` is its last event, if it came to a result or a failure."""
+
+    key: ev.Key
+    started: ev.StepStarted | None = None
+    outcome: ev.Event | None = None
+    seconds: float = 0
+    """How long after the previous event of its place its outcome came."""
+    changes: list[ev.StateChanged] = field(default_factory=list)
 
 
 class Journal:
-    def __init__(self, run: Sequence[Event] = ()) -> None:
-        self._queues: defaultdict[tuple[Path, str, str], deque[Event]] = defaultdict(deque)
-        self._under: defaultdict[Path, list[Event]] = defaultdict(list)
-        for event in standing(run):
-            self._queues[event.path, event.type, event.slot].append(event)
+    def __init__(self, run: Sequence[ev.Event] = ()) -> None:
+        self._unused: defaultdict[ev.Path, dict[int | None, ev.Event]] = defaultdict(dict)
+        self._queues: defaultdict[tuple[object, ...], deque[ev.Event]] = defaultdict(deque)
+        self._under: defaultdict[ev.Path, list[ev.Event]] = defaultdict(list)
+        self._steps: defaultdict[ev.Path, dict[int, LoggedStep]] = defaultdict(dict)
+        self._uncaught: dict[tuple[ev.Path, int], LoggedStep] = {}
+        self._unkeyed: defaultdict[tuple[ev.Path, str, str], deque[ev.Event | None]] = defaultdict(deque)
+        for place, outcome in unkeyed_steps(run) if run else ():
+            self._unkeyed[place].append(outcome)
+        self.failed_at = 0
+        """The `seq` at which the run last ended in an error."""
+        latest: dict[ev.Path, float] = {}
+        for event in run:
+            self._unused[event.path][event.seq] = event
+            self._queues[_identity(event)].append(event)
             for depth in range(1, len(event.path) + 1):
                 self._under[event.path[:depth]].append(event)
+            if event.step:
+                self._add_to_step(event, event.step, event.time - latest.get(event.path, run[0].time))
+                latest[event.path] = event.time
+            elif isinstance(event, ev.RunEnded) and event.reason == "error":
+                # A failure that nothing went on from is what a resume is to try again.
+                self.failed_at = event.seq or 0
+                for step in self._uncaught.values():
+                    step.outcome = None
+                self._uncaught.clear()
 
     def __bool__(self) -> bool:
         return bool(self._queues)
 
-    def take(self, path: Path, type: str, slot: str) -> Event | None:
-        """The next logged event of this kind at this place. Each is given once."""
-        queue = self._queues.get((path, type, slot))
-        return queue.popleft() if queue else None
+    def steps(self, path: ev.Path) -> dict[int, LoggedStep]:
+        """The steps at this place, by number."""
+        return self._steps.get(path) or {}
 
-    def under(self, path: Path) -> list[Event]:
+    def take_unkeyed(self, path: ev.Path, kind: str, name: str) -> ev.Event | None:
+        """The outcome of the next such step among those that were stored in format 1."""
+        queue = self._unkeyed.get((path, kind, name))
+        while queue and queue[0] and queue[0].seq not in self._unused[path]:
+            queue.popleft()
+        if queue and (outcome := queue.popleft()):
+            return self.take(outcome) and outcome
+        return None
+
+    def under(self, path: ev.Path) -> list[ev.Event]:
         """Everything that was logged at this place and below it."""
         return self._under.get(path, [])
+
+    def peek(self, path: ev.Path, kind: type[ev.E], slot: str = "") -> ev.E | None:
+        """The next such event at this place that belongs to no step."""
+        queue = self._queues.get((path, kind.type, slot, 0))
+        return cast(ev.E, queue[0]) if queue else None
+
+    def upcoming(self, path: ev.Path) -> ev.Event | None:
+        """The first event at this place that has not been taken."""
+        return next(iter(self._unused.get(path, {}).values()), None)
+
+    def take(self, event: ev.E) -> ev.E | None:
+        """The logged event that stands in for this one, from its own step or from none. Each is given once."""
+        identity = _identity(event)
+        if not (queue := self._queues.get(identity) or self._queues.get((*identity[:-1], 0))):
+            return None
+        return cast(ev.E, self._unused[event.path].pop(queue.popleft().seq))
+
+    def take_until(self, path: ev.Path, kind: type[ev.Event], slot: str) -> list[ev.Event]:
+        """What is left at this place, up to and with its next event of that kind. Nothing if there is none."""
+        taken: list[ev.Event] = []
+        for event in self._unused.get(path, {}).values():
+            taken.append(event)
+            if event.type == kind.type and event.slot == slot:
+                return [self.take(it) or it for it in taken]
+        return []
+
+    def _add_to_step(self, event: ev.Event, key: ev.Key, seconds: float) -> None:
+        step = self._steps[event.path].setdefault(key.number, LoggedStep(key))
+        failed = getattr(event, "failure", None) is not None
+        if isinstance(event, ev.FailureCaught):
+            self._uncaught.pop((event.path, key.number), None)
+        elif isinstance(event, ev.StateChanged):
+            step.changes.append(event)
+        elif isinstance(event, ev.StepStarted):
+            step.started = event
+        elif failed or isinstance(event, ev.StepEnded | ev.AgentMessage) or getattr(event, "answered", False):
+            step.key, step.outcome, step.seconds = key, event, seconds
+            if failed and not (key.kind == "once" and step.started):  # A side effect is never risked again.
+                self._uncaught[event.path, key.number] = step
+
+
+def _identity(event: ev.Event) -> tuple[object, ...]:
+    return event.path, event.type, event.slot, event.step.number if event.step else 0

@@ -1,13 +1,10 @@
 """Reading the `path` of events."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
-from kernel_app.events import AgentMessage, Event, ModelCalled, Path
+from kernel_app.events import AgentMessage, Event, ModelCalled, Path, RunEnded, StepStarted
 
-CALL, BRANCH = "call:", "branch:"
-MARKERS = ("turn:", "pass:", BRANCH, CALL)
+TURN, PASS, BRANCH, CALL = MARKERS = "turn:", "pass:", "branch:", "call:"
 
 
 def in_call(path: Path) -> bool:
@@ -15,32 +12,34 @@ def in_call(path: Path) -> bool:
     return any(part.startswith(CALL) for part in path)
 
 
-def standing(run: Sequence[Event]) -> list[Event]:
-    """One run's events as they count: branches in member order, and no half-reply that a resume replaced."""
+def effective_events(run: Sequence[Event]) -> list[Event]:
+    """One run's events in an order that does not depend on which work finished first.
+
+    A reply that was interrupted counts only if nothing came to replace it, and the run did not get past it.
+    """
+    end = run[-1] if run else None
+    finished = isinstance(end, RunEnded) and end.reason in ("completed", "max_iterations")
     retried: set[Path] = set()
     kept: list[Event] = []
     for event in reversed(run):
-        if isinstance(event, ModelCalled):
-            retried.add(event.path)
-        if not (isinstance(event, AgentMessage) and event.interrupted and event.path in retried):
-            kept.append(event)
-    # The end of an interrupted attempt falls in the middle of the branches that it interrupted.
-    return list(_by_branch([event for event in reversed(kept) if event.type != "run_ended"], 0))
-
-
-def _by_branch(events: list[Event], depth: int) -> Iterator[Event]:
-    def fork(event: Event) -> Path | None:
-        for index, part in enumerate(event.path[depth:], depth):
-            if part.startswith(BRANCH):
-                return event.path[:index]
-        return None
-
-    for parent, group in groupby(events, fork):
-        if parent is None:
-            yield from group
+        if isinstance(event, AgentMessage) and event.interrupted and (finished or event.path in retried):
             continue
-        branches: defaultdict[int, list[Event]] = defaultdict(list)
-        for event in group:
-            branches[int(event.path[len(parent)].removeprefix(BRANCH))].append(event)
-        for number in sorted(branches):
-            yield from _by_branch(branches[number], len(parent) + 1)
+        if isinstance(event, AgentMessage) or (isinstance(event, ModelCalled) and event.answered):
+            retried.add(event.path)
+        if not isinstance(event, RunEnded):
+            kept.append(event)
+    return list(in_tree_order(kept[::-1], 0))
+
+
+def in_tree_order(events: Sequence[Event], depth: int) -> Iterator[Event]:
+    """Each subtree's events together: branches in member order, and delegations in the order of asking."""
+    groups: dict[int | str, list[Event]] = {}
+    for index, event in enumerate(events):
+        groups.setdefault(event.path[depth] if len(event.path) > depth else index, []).append(event)
+        if isinstance(event, StepStarted) and event.turn and len(event.path) == depth:
+            groups.setdefault(f"{TURN}{event.turn}", [])
+    order = list(groups)
+    if all(str(step).startswith(BRANCH) for step in order):
+        order.sort(key=lambda step: int(str(step).removeprefix(BRANCH)))
+    for step in order:
+        yield from groups[step] if len(groups[step]) == 1 else in_tree_order(groups[step], depth + 1)

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from kernel_app import events as ev
 from kernel_app.errors import SessionChangedError
 from kernel_app.locks import exclusive
-from kernel_app.log.paths import standing
+from kernel_app.log.runs import fold
 from kernel_app.log.state import TEMP, Values
 from kernel_app.log.store import Store
 from kernel_app.log.transcript import Transcript
@@ -21,11 +21,15 @@ class SessionLog:
         self.call_ids: set[str] = set()
         self._seq, self._run = 0, ""
         self._temp: list[int] = []
-        self._transcript, self._values, self._derived = Transcript(), Values(), 0
+        self._transcript, self._folded = Transcript(), 0
+        self.state, self.state_before_last_run = Values(), Values()
 
     @property
     def last_run(self) -> list[ev.Event]:
         return self.runs[-1] if self.runs else []
+
+    def holds(self, event: ev.Event) -> bool:
+        return event.seq is not None and event.seq <= self._seq
 
     async def catch_up(self) -> None:
         """Read what others have added to the store."""
@@ -52,52 +56,21 @@ class SessionLog:
             await asyncio.gather(asyncio.shield(commit), return_exceptions=True)
             raise
 
-    def derive(self, runs: int | None = None) -> tuple[Transcript, Values]:
-        """The transcript and state after the first `runs` runs, by default all. Each run is read once."""
-        runs = len(self.runs) if runs is None else runs
-        if runs < self._derived:
-            self._forget_derived()
-        for index in range(self._derived, runs):
-            self.fold(index, self._transcript, self._values)
-        self._derived = runs
-        return self._transcript, self._values
-
-    def peek(self) -> tuple[Transcript, Values]:
-        """`derive`, for a reader who may look while a run is building on the runs before it."""
-        transcript, values = Transcript(self._transcript), Values(self._values)
-        for index in range(self._derived, len(self.runs)):
-            self.fold(index, transcript, values)
-        return transcript, values
-
-    def fold(self, index: int, transcript: Transcript, values: Values, *, opening: bool = False) -> None:
-        """Apply what one run leaves behind or, with `opening`, what it was given to start with."""
-        retried = self._repeats_request(index)
-        for event in standing(self.runs[index]):
-            if (opening and event.path) or (retried and isinstance(event, ev.UserMessage)):
-                continue
-            if not isinstance(event, ev.StateChanged):
-                transcript.apply(event)
-            elif opening or not event.key.startswith(TEMP):
-                values.apply(event)
-        transcript.settle()
-
-    def _repeats_request(self, index: int) -> bool:
-        """True if the run asks again what the one before failed to answer at all, so it is to be sent only once."""
-        if index == 0 or not unfinished(self.runs[index - 1]):
-            return False
-        before = [it for it in self.runs[index - 1] if isinstance(it, ev.UserMessage | ev.AgentMessage | ev.ToolCall)]
-        asked = [it for it in self.runs[index] if isinstance(it, ev.UserMessage)]
-        match before[-1:] + asked:
-            case [ev.UserMessage() as first, ev.UserMessage() as again] if before:
-                return (first.text, first.images) == (again.text, again.images)
-        return False
+    def history(self, runs: int) -> Transcript:
+        """The conversation as agents are given it, after the first `runs` runs. Each run is read once."""
+        if runs < self._folded:
+            self._transcript, self._folded = Transcript(), 0
+        for index in range(self._folded, runs):
+            fold(self.runs[index], self.runs[index + 1 : index + 2], self._transcript)
+        self._folded = runs
+        return self._transcript
 
     async def _commit(self, run: str, events: Sequence[ev.Event], erase_temp: bool) -> None:
-        async with exclusive(self) if self._store else nullcontext():
+        async with exclusive(self) if self._store is not None else nullcontext():
             now, erase = time.time(), self._temp if erase_temp else []
             for seq, event in enumerate(events, self._seq + 1):
                 event.session, event.run, event.seq, event.time = self.session, run, seq, now
-            if self._store:
+            if self._store is not None:
                 await self._store.append(self.session, events, team=self._team, source=self._source, erase=erase)
             if gone := set(erase):
                 self.last_run[:] = [event for event in self.last_run if event.seq not in gone]
@@ -108,8 +81,7 @@ class SessionLog:
         for event in events:
             if not self.runs or self._run != event.run:
                 self.runs.append([])
-            elif self._derived == len(self.runs):
-                self._forget_derived()
+                self.state_before_last_run = Values(self.state)
             self.runs[-1].append(event)
             self._seq, self._run = event.seq or 0, event.run
             if isinstance(event, ev.ModelCalled):
@@ -118,21 +90,5 @@ class SessionLog:
                 self.call_ids.add(event.id)
             elif isinstance(event, ev.StateChanged) and event.key.startswith(TEMP):
                 self._temp.append(self._seq)
-
-    def _forget_derived(self) -> None:
-        self._transcript, self._values, self._derived = Transcript(), Values(), 0
-
-
-def unfinished(run: Sequence[ev.Event]) -> bool:
-    """True for a run that crashed, failed, was cancelled or waits for approval."""
-    return bool(run) and (not isinstance(end := run[-1], ev.RunEnded) or end.resumable)
-
-
-def open_calls(run: Sequence[ev.Event]) -> list[ev.ToolEvent]:
-    """The latest event of each call that has no result."""
-    latest = {event.id: event for event in run if isinstance(event, ev.ToolEvent) and event.path}
-    return [event for event in latest.values() if not isinstance(event, ev.ToolResult)]
-
-
-def awaiting_approval(run: Sequence[ev.Event]) -> list[ev.ApprovalNeeded]:
-    return [event for event in open_calls(run) if isinstance(event, ev.ApprovalNeeded)]
+            elif isinstance(event, ev.StateChanged):
+                self.state.apply(event)

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 from pydantic_core import from_json, to_json
 
 from kernel_app.errors import ConfigError
-from kernel_app.events import StateChanged
+from kernel_app.events import Event, StateChanged
+from kernel_app.log.merge import MISSING, merged
 from kernel_app.values import jsonable
 
 TEMP = "temp:"
-MISSING: Any = object()
+Stored = bytes | None
+"""A value as JSON, which forks can share safely. None if the key is not set."""
+
+_EMPTY = (b"0", b"0.0", b"[]", b"{}")
+_lock = threading.RLock()  # Blocking functions use the state from their threads.
 
 
 def lookup(state: Mapping[str, Any], key: str) -> Any:
@@ -27,14 +36,35 @@ def lookup(state: Mapping[str, Any], key: str) -> Any:
     return value
 
 
+@dataclass(slots=True)
+class Write:
+    """One writer's change to a key. It is `relative` if the writer had read the value, and then builds on others'."""
+
+    writer: object
+    before: Stored
+    after: Stored
+    relative: bool
+
+    def onto(self, value: Stored) -> Stored:
+        if not self.relative or value == self.before:
+            return self.after
+        return _encoded(merged(_decoded(self.before), _decoded(self.after), _decoded(value)))
+
+
 class Values:
-    """The state of one branch of a run. Logged values are kept as JSON, so a fork shares them safely."""
+    """The state of one branch of a run.
+
+    Calls that run at once see each other's writes in the order made, but each write is logged only with its own call.
+    """
 
     def __init__(self, parent: Values | None = None) -> None:
         self.logged: dict[str, bytes] = dict(parent.logged) if parent else {}
-        self.live: dict[str, Any] = {}
-        self.written: set[str] = set()
-        self.stale: frozenset[str] = parent.stale - parent.written if parent else frozenset()
+        self.stale: frozenset[str] = parent.stale if parent else frozenset()
+        """The keys that an earlier run left, and this one has not written."""
+        self.holders: defaultdict[str, WeakValueDictionary[int, State]] = defaultdict(WeakValueDictionary)
+        """Whoever has a list or mapping of that key, and so may change it in place."""
+        self._open: dict[str, tuple[Stored, list[Write]]] = {}
+        """For a key with unlogged writes: its value before them, and each since. A logged write has no writer."""
         self._seqs: dict[str, int] = {}
 
     def for_next_run(self) -> Values:
@@ -43,85 +73,197 @@ class Values:
         return fork
 
     def is_stale(self, key: str) -> bool:
-        """True if the value is one that an earlier run left, and this run has not written."""
-        own = key if key in self.logged else key.split(".")[0]
-        return own in self.stale and own not in self.written
+        return (key if key in self.logged else key.split(".")[0]) in self.stale
+
+    def snapshot(self) -> dict[str, Any]:
+        return {key: from_json(value) for key, value in self.logged.items()}
 
     def apply(self, event: StateChanged) -> None:
         """Take a change from the log. Concurrent calls replay in any order, so the later write stands."""
         if (event.seq or 0) >= self._seqs.get(event.key, 0):
             self._seqs[event.key] = event.seq or 0
-            self.live.pop(event.key, None)
-            self.record(event.key, None if event.deleted else to_json(event.value))
+            self._set(event.key, None if event.deleted else to_json(event.value))
 
-    def record(self, key: str, value: bytes | None) -> None:
-        self.written.add(key)
+    def join(self, start: Values, events: Iterable[Event]) -> list[StateChanged]:
+        """Take in what a fork of `start` wrote. Returns an event for each key that had changed here meanwhile."""
+        writes: dict[str, Write] = {}
+        for event in events:
+            if isinstance(event, StateChanged):
+                write = writes.setdefault(event.key, Write(start, start.logged.get(event.key), None, True))
+                write.after, write.relative = (
+                    None if event.deleted else to_json(event.value),
+                    write.relative and event.relative,
+                )
+        with _lock:
+            raced = {key for key, write in writes.items() if self.logged.get(key) != write.before}
+            for key, write in writes.items():
+                self.write(key, write)
+            return [change for change in self.commit(start, writes) if change.key in raced]
+
+    def current(self, key: str, *, logged_only: bool = False) -> Stored:
+        if key not in self._open:
+            return self.logged.get(key)
+        value, writes = self._open[key]
+        base = value
+        for write in writes:
+            if not (logged_only and write.writer):
+                base = value = write.onto(base)
+            elif not write.relative:  # What builds on it cannot be had without it.
+                base = write.after
+        return value
+
+    def names(self) -> list[str]:
+        return [key for key in self.logged | self._open if self.current(key) is not None]
+
+    def write(self, key: str, write: Write) -> None:
+        writes = self._open.setdefault(key, (self.logged.get(key), []))[1]
+        if writes and writes[-1].writer is write.writer and writes[-1].after == write.before:
+            writes[-1].after, writes[-1].relative = write.after, writes[-1].relative and write.relative
+        else:
+            writes.append(write)
+
+    def commit(self, writer: object, keys: Iterable[str], *, keep: bool = True) -> list[StateChanged]:
+        """The events that log a writer's changes. Unless `keep`, they are dropped instead."""
+        changes = []
+        for key in keys:
+            writes = self._open[key][1] if key in self._open else []
+            if own := [write for write in writes if write.writer is writer]:
+                writes[:] = writes if keep else [write for write in writes if write.writer is not writer]
+                for write in own:
+                    write.writer = None
+                value = self.current(key, logged_only=True)
+                if not any(write.writer for write in writes):
+                    del self._open[key]
+                if keep:
+                    self._set(key, value)
+                    relative = all(write.relative for write in own)
+                    changes.append(StateChanged(key, value and from_json(value), value is None, relative))
+        return changes
+
+    def _set(self, key: str, value: Stored) -> None:
+        self.stale = self.stale - {key} if key in self.stale else self.stale
         if value is None:
             self.logged.pop(key, None)
         else:
             self.logged[key] = value
 
-    def join(self, fork: Values) -> None:
-        for key in fork.written:
-            self.live.pop(key, None)
-            self.record(key, fork.logged.get(key))
 
-    def snapshot(self) -> dict[str, Any]:
-        return {key: from_json(value) for key, value in self.logged.items()}
+@dataclass(slots=True)
+class _Copy:
+    """What one writer has of a key: the `value` that its code holds, and what that was when last looked at."""
+
+    value: Any
+    seen: Stored
+    read: bool = False
 
 
 class State(MutableMapping[str, Any]):
     """A dictionary of JSON values. Changes made in place, such as `state["notes"].append(x)`, count too."""
 
-    def __init__(self, values: Values) -> None:
-        self._values = values
-        self._touched: dict[str, bool] = {}
+    def __init__(self, values: Values, *, concurrent: bool = False) -> None:
+        """A `concurrent` writer may be overtaken between its read and its write, which then counts as a change."""
+        self._values, self._concurrent, self._writer = values, concurrent, object()
+        self._copies: dict[str, _Copy] = {}
 
     def __getitem__(self, key: str) -> Any:
-        live = self._values.live
-        value = live[key] if key in live else live.setdefault(key, from_json(self._values.logged[key]))
-        if value is MISSING:
-            raise KeyError(key)
-        if isinstance(value, list | dict):
-            self._touched.setdefault(key, False)
-        return value
+        with _lock:
+            copy = self._fresh(key)
+            copy.read = True
+            if copy.value is MISSING:
+                raise KeyError(key)
+            return copy.value
+
+    def __contains__(self, key: object) -> bool:
+        with _lock:
+            return isinstance(key, str) and self._values.current(key) is not None
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self._values.live[key] = _storable(key, value)
-        self._touched[key] = True
+        if not isinstance(key, str):
+            raise ConfigError(f"a state key must be text, not {key!r}")
+        with _lock:
+            known = self._copies.get(key)
+            copy = known if known and known.read and self._concurrent else self._fresh(key)
+            after = _checked(key, value)
+            starts_empty = copy.seen is None and after in _EMPTY
+            self._values.write(key, Write(self._writer, copy.seen, after, copy.read or starts_empty))
+            copy.value, copy.seen = copy.value if value is copy.value else _decoded(after), after
 
     def __delitem__(self, key: str) -> None:
         if key not in self:
             raise KeyError(key)
-        self._values.live[key] = MISSING
-        self._touched[key] = True
+        self[key] = MISSING
 
     def __iter__(self) -> Iterator[str]:
-        return iter([key for key, value in (self._values.logged | self._values.live).items() if value is not MISSING])
+        with _lock:
+            return iter(self._values.names())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        """Gives the state's own copy of `default`, so that a change to it counts."""
+        with _lock:
+            if key not in self:
+                self[key] = default
+            return self[key]
+
     def changes(self) -> list[StateChanged]:
         """An event for each key that was set, or changed in place, since the last call."""
-        found = []
-        for key, was_set in list(self._touched.items()):
-            if key not in self._values.live:
-                continue
-            value = self._values.live[key]
-            event = StateChanged(key, None, True) if value is MISSING else StateChanged(key, _storable(key, value))
-            encoded = None if event.deleted else to_json(event.value)
-            if was_set or encoded != self._values.logged.get(key):
-                self._values.record(key, encoded)
-                found.append(event)
-            self._touched[key] = False
-        return found
+        if not self._copies:
+            return []
+        with _lock:
+            for key in self._copies:
+                self._notice(key)
+            return self._values.commit(self._writer, self._copies)
+
+    def close(self) -> None:
+        """Drop what has not been logged. Nobody sees a later write, such as that of a call which timed out."""
+        if self._copies:
+            with _lock:
+                self._values.commit(self._writer, self._copies, keep=False)
+                for key in self._copies:
+                    self._values.holders[key].pop(id(self), None)
+        self._values = Values(self._values)
+
+    def _fresh(self, key: str) -> _Copy:
+        """Our copy, brought up to date. A list or mapping stays the same object, since code may be holding it."""
+        holders = self._values.holders.get(key)
+        for holder in list(holders.values()) if holders else ():
+            holder._notice(key)
+        now, copy = self._values.current(key), self._copies.get(key)
+        if copy is None:
+            copy = self._copies[key] = _Copy(_decoded(now), now)
+        elif copy.seen != now:
+            copy.seen, value = now, _decoded(now)
+            if isinstance(value, list) and isinstance(copy.value, list):
+                copy.value[:] = value
+            elif isinstance(value, dict) and isinstance(copy.value, dict):
+                copy.value.clear()
+                copy.value.update(value)
+            else:
+                copy.value = value
+        if isinstance(copy.value, list | dict):
+            self._values.holders[key][id(self)] = self
+        return copy
+
+    def _notice(self, key: str) -> None:
+        """Find a change that was made in place."""
+        copy = self._copies[key]
+        if copy.read and isinstance(copy.value, list | dict) and (now := _checked(key, copy.value)) != copy.seen:
+            self._values.write(key, Write(self._writer, copy.seen, now, True))
+            copy.seen = now
 
 
-def _storable(key: str, value: Any) -> Any:
-    if not isinstance(key, str):
-        raise ConfigError(f"a state key must be text, not {key!r}")
+def _checked(key: str, value: Any) -> Stored:
     try:
-        return jsonable(value)
+        return None if value is MISSING else to_json(jsonable(value))
     except ValueError as error:
         raise ConfigError(f'state "{key}" must be JSON data or a pydantic model: {error}') from None
+
+
+def _encoded(value: Any) -> Stored:
+    return None if value is MISSING else to_json(value)
+
+
+def _decoded(value: Stored) -> Any:
+    return MISSING if value is None else from_json(value)

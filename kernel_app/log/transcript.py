@@ -2,53 +2,71 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+import copy
+import re
+from bisect import insort
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
+from typing import Any
 
 from kernel_app import events as ev
 from kernel_app.log.paths import CALL, in_call
-from kernel_app.messages import Call, Message
+from kernel_app.messages import Call, Message, Part, Reasoning, Text, marked_text, with_parts
 from kernel_app.values import as_text
 
 INTERRUPTED = "The call was interrupted, and its outcome is unknown. Check before you repeat it."
+SUMMARY = "[Summary of the conversation so far]"
+
+_LABEL = re.compile(
+    r"[\[［【]([^\[\]［］【】\n]{1,200})[\]］】](?=\W{0,5}(?:said|handed the request)\b)"
+    rf"|\[({SUMMARY[1:-1]})\]",
+    re.IGNORECASE,
+)
+"""What would pass for one of the labels that views are given."""
 
 
 @dataclass(slots=True)
-class _Step:
+class _Round:
     """One reply's text and calls, held back until every call has its result."""
 
     text: str = ""
-    reasoning: str = ""
     calls: list[Call] = field(default_factory=list)
     results: dict[str, str] = field(default_factory=dict)
     after: list[Message] = field(default_factory=list)
 
 
 class Transcript:
-    """Built by applying events. A fork sees its parent and adds to itself alone, until it is joined."""
+    """Built by applying events, on top of a `parent` that holds the earlier runs.
+
+    The first `depth` parts of a path are passed over, so that an agent inside a function call has a conversation too.
+    """
 
     def __init__(self, parent: Transcript | None = None, *, depth: int = 0) -> None:
-        self._parent = parent
-        self._depth: int = parent._depth if parent else depth
+        self._parent, self._depth = parent, depth
+        self._entries: list[tuple[int, Message]] = []
         self._views: dict[str | None, tuple[list[Message], int]] = {}
-        self._steps: dict[str, _Step] = {}
-        self._reasoning = ""
-        self._handed_on: set[str] = set(parent._handed_on) if parent else set()
-        self.entries: list[Message] = []
-        """What was added here, tool traffic included."""
-        self.replies: list[ev.AgentMessage] = []
-        """The replies among the entries."""
+        self._rounds: dict[tuple[ev.Path, str], _Round] = {}
+        self._replies: dict[ev.Path, ev.ModelCalled] = {}
+        self._handed_on: set[str] = set()
+        self._rank = self._reply_rank = 0
+        self._at: int | None = None
+        self.last_reply: ev.AgentMessage | None = None
         self.instructions: tuple[str, ...] = parent.instructions if parent else ()
         self.request: Message | None = parent.request if parent else None
         """The user's latest message."""
-        self.speakers: ChainMap[str, str] = parent.speakers.new_child() if parent else ChainMap()
+        self.speakers: dict[str, str] = dict(parent.speakers) if parent else {}
         """Who last had the floor, by the name of the group chat or of the agent that transfers start from."""
-        self.summaries: ChainMap[str, ev.Summarized] = parent.summaries.new_child() if parent else ChainMap()
+        self._latest: dict[tuple[str, str], Any] = dict(parent._latest) if parent else {}
         self.exits: set[ev.Path] = set()
         """The loops that have been told to end."""
         self.transfers: dict[ev.Path, str] = {}
         """The target of each turn that ended in a transfer."""
+
+    @property
+    def entries(self) -> list[Message]:
+        """What was added here, tool traffic included."""
+        return [message for _, message in self._entries]
 
     def view(self, agent: str) -> list[Message]:
         """What `agent` is sent: its own replies and tool traffic, and what the others said, on the user's side."""
@@ -58,10 +76,41 @@ class Transcript:
         """What the user and the agents said, with no tool traffic."""
         return self._view(None, _as_spoken)
 
-    def hear(self, request: Message) -> None:
-        self.entries.append(request)
-        self.request = request
-        self._handed_on.clear()
+    def latest(self, kind: type[ev.E], slot: str) -> ev.E | None:
+        """The session's last summary, reduction of context or strategy's state with that `slot`."""
+        return self._latest.get((kind.type, slot))
+
+    def fork(self, depth: int) -> Transcript:
+        """A copy for work that runs beside other work. Neither sees what the other adds."""
+        twin = copy.copy(self)
+        twin._depth, twin._entries, twin._latest = depth, list(self._entries), dict(self._latest)
+        twin.speakers, twin._handed_on = dict(self.speakers), set(self._handed_on)
+        twin._views, twin._rounds, twin._replies, twin.exits, twin.transfers = {}, {}, {}, set(), {}
+        return twin
+
+    def reserve(self) -> int:
+        """A position for `join`, after all that is here now and ahead of all that is added later."""
+        self._rank += 2
+        return self._rank - 1
+
+    def join(self, events: list[ev.Event], position: int | None = None) -> None:
+        """Take in work that has ended."""
+        others = self._rounds, self._replies
+        self._rounds, self._replies, self._at = {}, {}, position
+        for event in events:
+            self.apply(event)
+        self.settle()
+        (self._rounds, self._replies), self._at = others, None
+
+    def add(self, message: Message) -> None:
+        if self._at is None:
+            self._entries.append((self._rank, message))
+        else:
+            insort(self._entries, (self._at, message), key=itemgetter(0))
+            self._views = self._views if self._entries[-1][1] is message else {}
+        if message.from_user:
+            self.request = message
+            self._handed_on.clear()
 
     def apply(self, event: ev.Event) -> None:
         path = event.path[self._depth :]
@@ -71,44 +120,43 @@ class Transcript:
             self._apply_signal(event)
             return
         match event:
-            case ev.ModelCalled():
-                self._reasoning = event.reasoning
+            case ev.ModelCalled() if event.outcome != "discarded":
+                self._replies[event.path] = event
             case ev.AgentMessage(interim=True):
-                self._steps[event.agent] = _Step(event.text, self._reasoning)
+                self._rounds[event.path, event.agent] = _Round(event.text)
             case ev.AgentMessage():
-                self.replies.append(event)
-                if event.text:
-                    self.entries.append(Message("assistant", event.text, event.agent))
+                self._apply_reply(event)
             case ev.ToolCall():
-                step = self._steps.setdefault(event.agent, _Step("", self._reasoning))
-                step.calls.append(Call(event.id, event.name, as_text(event.arguments)))
-            case ev.ToolResult() if event.agent in self._steps:
-                step = self._steps[event.agent]
-                step.results[event.id] = as_text(event.result) if event.error is None else f"Error: {event.error}"
-                if len(step.results) == len(step.calls):
-                    self._close(event.agent)
+                round = self._rounds.setdefault((event.path, event.agent), _Round())
+                round.calls.append(Call(event.id, event.name, as_text(event.arguments)))
+            case ev.ToolResult() if (event.path, event.agent) in self._rounds:
+                round = self._rounds[event.path, event.agent]
+                round.results[event.id] = as_text(event.result) if event.error is None else f"Error: {event.error}"
+                if len(round.results) == len(round.calls):
+                    self._close(event.path, event.agent)
             case ev.UserMessage():
-                self.hear(Message("user", event.text, images=event.images))
+                self.add(Message("user", event.text, images=event.images or None))
             case ev.Instruction():
                 self.instructions += (event.text,)
             case ev.Selected():
                 self.speakers[event.path[-2]] = event.agent
-            case ev.Summarized():
-                self.summaries[event.view] = event
+            case ev.Summarized() | ev.ContextReduced() | ev.StrategyChanged():
+                self._latest[event.type, event.slot] = event
             case _:
                 self._apply_signal(event)
 
     def settle(self) -> None:
         """Give every call that is still open a result, since no server takes a call without one."""
-        for agent in list(self._steps):
-            self._close(agent)
+        for path, agent in list(self._rounds):
+            self._close(path, agent)
 
-    def join(self, fork: Transcript) -> None:
-        self.entries += fork.entries
-        self.replies += fork.replies
-        self.speakers.update(fork.speakers.maps[0])
-        self.summaries.update(fork.summaries.maps[0])
-        self.exits |= fork.exits
+    def _apply_reply(self, event: ev.AgentMessage) -> None:
+        if (rank := self._rank if self._at is None else self._at) >= self._reply_rank:
+            self.last_reply, self._reply_rank = event, rank
+        if event.text:
+            parts = () if event.step else self._as_written(event.path, event.text, [])
+            text = None if parts else event.text
+            self.add(Message("assistant", text, event.agent, parts=parts, incomplete=event.incomplete))
 
     def _apply_signal(self, event: ev.Event) -> None:
         if isinstance(event, ev.Escalated):
@@ -117,35 +165,61 @@ class Transcript:
             *_, origin, _turn, _speaker, _call = event.path
             self.transfers[event.path[:-1]] = self.speakers[origin] = event.to
             self._handed_on.add(event.agent)
-            if event.to in self._handed_on:
-                step = self._steps.get(event.agent)
-                note = Message("user", f"[{event.agent}] handed the request back to you.", event.to)
-                (step.after if step else self.entries).append(note)
+            if event.to in self._handed_on and (round := self._rounds.get((event.path[:-1], event.agent))):
+                round.after.append(Message("user", f"[{event.agent}] handed the request back to you.", event.to))
 
-    def _close(self, agent: str) -> None:
-        step = self._steps.pop(agent)
-        self.entries.append(Message("assistant", step.text, agent, calls=tuple(step.calls), reasoning=step.reasoning))
-        self.entries += [Message("tool", step.results.get(it.id, INTERRUPTED), agent, answers=it) for it in step.calls]
-        self.entries += step.after
+    def _close(self, path: ev.Path, agent: str) -> None:
+        round = self._rounds.pop((path, agent))
+        self.add(Message("assistant", None, agent, parts=self._as_written(path, round.text, round.calls)))
+        for call in round.calls:
+            self.add(Message("tool", round.results.get(call.id, INTERRUPTED), agent, answers=call))
+        for message in round.after:
+            self.add(message)
+
+    def _as_written(self, path: ev.Path, text: str, calls: list[Call]) -> tuple[Part, ...]:
+        """The text and calls that stood, among the reasoning and opaque data that the model gave with them."""
+        reply = self._replies.pop(path, None)
+        if reply is None or not reply.parts:
+            return (
+                *([Reasoning(reply.reasoning)] if reply and reply.reasoning else ()),
+                *([Text(text)] if text else ()),
+                *calls,
+            )
+        made = {call.id: call for call in calls}
+        parts = [
+            replace(made.pop(part.id), opaque=part.opaque) if isinstance(part, Call) else part
+            for part in reply.parts
+            if not isinstance(part, Call) or part.id in made
+        ]
+        return with_parts([*parts, *made.values()], text=None if text == reply.reply else text)
 
     def _view(self, key: str | None, show: Callable[[Message], Message | None]) -> list[Message]:
         shown, done = self._views.get(key) or ([], 0)
-        shown += filter(None, map(show, self.entries[done:]))
-        self._views[key] = shown, len(self.entries)
+        shown += filter(None, (show(message) for _, message in self._entries[done:]))
+        self._views[key] = shown, len(self._entries)
         view = self._parent._view(key, show) if self._parent else []
         view += shown
         return view
 
 
 def _as_seen_by(agent: str, message: Message) -> Message | None:
+    if message.from_user:
+        text = _unlabelled(message.text)
+        return message if text == message.text else replace(message, text=f"[User] said: {text}")
     if message.name in ("", agent):
         return message
     if message.role == "assistant" and message.text:
-        return Message("user", f"[{message.name}] said: {message.text}", message.name)
+        text = marked_text(_unlabelled(message.text), message.incomplete)
+        return Message("user", f"[{message.name}] said: {text}", message.name)
     return None
+
+
+def _unlabelled(text: str) -> str:
+    """So that nobody can put words in another's mouth."""
+    return _LABEL.sub(lambda label: f'(quoting) "{label[1] or label[2]}"', text)
 
 
 def _as_spoken(message: Message) -> Message | None:
     if message.role == "assistant" and message.text:
-        return Message("assistant", message.text, message.name) if message.calls else message
+        return message if len(message.parts) == 1 else Message("assistant", message.text, message.name)
     return message if message.from_user else None

@@ -2,7 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+
+from pydantic import NonNegativeFloat
 
 from kernel_app.messages import Call, Content, Message, Part, with_parts
 
@@ -77,3 +79,47 @@ class ModelReply(Content):
             cached_tokens=cached_tokens,
             reasoning_tokens=reasoning_tokens,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """US dollars for a million tokens. `cached` is for input that was read from the cache, by default as `input`."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached: NonNegativeFloat | None = None
+
+
+class Service(Protocol):
+    """A `ChatService`, or any Semantic Kernel chat connector."""
+
+    ai_model_id: str
+
+    def service_url(self) -> str | None: ...
+
+
+class Model(Service, Protocol):
+    """What a run needs of a service. `ChatService` describes each member."""
+
+    max_retries: int
+    context: int | None
+    price: Price | None
+    fallback: list[Any]
+
+    async def prepare(self) -> None: ...
+
+    async def complete(self, request: ModelRequest, on_text: OnText | None = None) -> ModelReply: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A request, and the service that is to answer it."""
+
+    service: Service
+    request: ModelRequest
+    kernel: Any = field(default=None, compare=False)
+    """One whose `model_call` filters run too, besides those of the agent's kernel and the team's."""
+
+
+async def ignore(text: str) -> None:
+    """For a reply that nobody watches being written."""

@@ -9,11 +9,12 @@ hookimpl = pluggy.HookimplMarker("kernel_app")
 
 
 class Register(Protocol):
-    def __call__(self, factory: Any, name: str | None = None) -> None:
+    def __call__(self, factory: Any, name: str | None = None, *, default: bool = False) -> None:
         """Offer a class or function under `name`, by default its own. `"module:name"` puts off the import.
 
         It is called on first use, with the team file's settings validated against its signature. `Path` settings
         start at the team file, and a parameter called `base_dir` is given that file's folder.
+        The first `default` of a kind serves whoever names none. Built-ins come first.
         """
 
 
@@ -30,6 +31,11 @@ def register_plugin_types(register: Register) -> None:
 @hookspec
 def register_models(register: Register) -> None:
     """Chat services, for `type` under `models`, and for `--model TYPE:NAME`."""
+
+
+@hookspec
+def register_embedders(register: Register) -> None:
+    """Classes with `async embed(texts)`, which gives a row of numbers for each text."""
 
 
 @hookspec

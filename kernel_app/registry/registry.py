@@ -17,7 +17,18 @@ from kernel_app.registry import hooks
 from kernel_app.registry.factories import call_factory
 from kernel_app.registry.files import load_file
 
-KINDS = ("plugin", "plugin_type", "model", "selection", "termination", "reducer", "agent", "filter", "command")
+KINDS = (
+    "plugin",
+    "plugin_type",
+    "model",
+    "embedder",
+    "selection",
+    "termination",
+    "reducer",
+    "agent",
+    "filter",
+    "command",
+)
 BUILT_IN = "this is a built-in name, so the package's own is not used"
 _OURS = "kernel-app"
 
@@ -31,6 +42,7 @@ class Entry:
     factory: Any
     distribution: str
     version: str
+    default: bool = False
 
     @property
     def built_in(self) -> bool:
@@ -109,6 +121,13 @@ class Registry:
     def names(self, kind: str) -> list[str]:
         return [name for of_kind, name in self._entries if of_kind == kind]
 
+    def default(self, kind: str) -> str:
+        """The name of the one that serves whoever names none."""
+        for entry in self.entries:
+            if entry.kind == kind and entry.default:
+                return entry.name
+        raise ConfigError(self.missing(kind, "default"))
+
     def find(self, kind: str, name: str, base_dir: Path = Path()) -> Any:
         """The class or function for a registered name, a `module:Class`, a `file.py:Class` or a whole `file.py`."""
         claims = self._entries.get((kind, name), [])
@@ -137,9 +156,9 @@ class Registry:
         return call_factory(self.find(kind, name, base_dir), settings, base_dir)
 
     def _collect(self, kind: str, module: object, found: list[Entry], distribution: str, version: str) -> None:
-        def register(factory: Any, name: str | None = None) -> None:
+        def register(factory: Any, name: str | None = None, *, default: bool = False) -> None:
             own = factory.rpartition(":")[2] if isinstance(factory, str) else getattr(factory, "__name__", None)
-            found.append(Entry(kind, name or own or type(factory).__name__, factory, distribution, version))
+            found.append(Entry(kind, name or own or type(factory).__name__, factory, distribution, version, default))
 
         if iscoroutinefunction(getattr(module, f"register_{kind}s", None)):
             raise ConfigError(f"register_{kind}s must not be async")

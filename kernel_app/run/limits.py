@@ -1,7 +1,7 @@
 """What one run may spend."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -10,11 +10,12 @@ from kernel_app.events import Reason, Usage
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """The most that one run may use, over the whole tree of agents and their strategies."""
+    """The most that one run may use, over the whole tree of agents and their strategies. `cost` is in US dollars."""
 
     model_calls: int = 500
     tokens: int = 2_000_000
     seconds: float = 1800
+    cost: float | None = None
 
 
 class Stop(BaseException):
@@ -27,18 +28,34 @@ class Stop(BaseException):
 class Meter:
     """Counts a model call as it starts, so that parallel branches cannot pass the limit together."""
 
-    def __init__(self, limits: Limits, spent: Usage) -> None:
+    def __init__(self, limits: Limits, spent: Iterable[Usage]) -> None:
         self._limits = limits
-        self.calls, self.tokens = spent.model_calls, spent.input_tokens + spent.output_tokens
+        self._calls, self._tokens, self._cost = 0, 0, 0.0
+        for usage in spent:
+            self._calls += usage.model_calls
+            self.add(usage.input_tokens + usage.output_tokens, usage.cost or 0)
 
-    def allows(self, calls: int) -> bool:
-        return self.calls + calls <= self._limits.model_calls and self.tokens < self._limits.tokens
+    def add(self, tokens: int, cost: float) -> None:
+        self._tokens += tokens
+        self._cost += cost
+
+    def reached(self, calls: int) -> str | None:
+        """The limit that leaves no room for that many more calls, if one does."""
+        limits = self._limits
+        if limits.cost is not None and self._cost >= limits.cost:
+            return "cost"
+        return (
+            "tokens"
+            if self._tokens >= limits.tokens
+            else "model_calls"
+            if self._calls + calls > limits.model_calls
+            else None
+        )
 
     def start_call(self) -> None:
-        if not self.allows(1):
-            name = "model_calls" if self.tokens < self._limits.tokens else "tokens"
+        if name := self.reached(1):
             raise Stop("budget", f"the run reached its limit of {name}: {getattr(self._limits, name)}")
-        self.calls += 1
+        self._calls += 1
 
 
 class Clock:

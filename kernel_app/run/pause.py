@@ -1,6 +1,8 @@
-"""A person's answer to a call that waits for approval."""
+"""The one way to wait for a person: log what is asked, stop the run, and find the answer when it is resumed."""
 
 from dataclasses import dataclass
+
+from kernel_app.run.limits import Stop
 
 
 @dataclass(frozen=True, slots=True)
@@ -9,3 +11,7 @@ class Decision:
 
     approved: bool
     reason: str = ""
+
+
+class Pause(Stop):
+    """Ends the attempt once all that runs beside it has finished, or waits too. A user's code never sees it."""

@@ -1,39 +1,37 @@
-"""A place in a running team: what an agent, a strategy or a tool is handed."""
+"""What an agent, a strategy or a tool is handed."""
 
 from __future__ import annotations
 
-import hashlib
-import time
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from semantic_kernel import Kernel as StockKernel
-from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
+from functools import partial
+from itertools import count
+from typing import Any
 
 from kernel_app import events as ev
 from kernel_app.errors import AgentError, KernelAppError
-from kernel_app.log.state import State, Values
+from kernel_app.log.failures import error_of, failure_of
+from kernel_app.log.paths import TURN, in_call
+from kernel_app.log.state import State
 from kernel_app.log.transcript import Transcript
-from kernel_app.messages import Message
-from kernel_app.models.request import ModelReply, ModelRequest, OnText
-from kernel_app.run.model_calls import ModelFilter, Question, ask, ignore
-from kernel_app.run.scope import Scope
-from kernel_app.sk.prompts import Prompt
-from kernel_app.values import as_text, well_formed
-
-if TYPE_CHECKING:
-    from kernel_app.agents.agent import Agent
-    from kernel_app.kernel import Kernel
-
-E = TypeVar("E", bound=ev.Event)
+from kernel_app.messages import Message, marked_text
+from kernel_app.models.request import ModelReply, ModelRequest, OnText, Question, Service, ignore
+from kernel_app.run.guardrails import Lines
+from kernel_app.run.model_calls import CallContext, ModelCall
+from kernel_app.run.once import once
+from kernel_app.run.place import Place
+from kernel_app.run.scope import Speaker
+from kernel_app.run.steps import ENDS_RUN, Step
+from kernel_app.values import as_text, digest, well_formed
 
 
 @dataclass(frozen=True, slots=True)
 class Turn:
     """What came of letting one agent speak."""
 
-    agent: Agent
+    agent: Any
     reply: ev.AgentMessage | None
     transferred_to: str | None = None
     capped: str = ""
@@ -43,39 +41,48 @@ class Turn:
     def text(self) -> str:
         return self.reply.text if self.reply else ""
 
-
-@dataclass(frozen=True, slots=True)
-class Around:
-    """What the agents above a place let it do."""
-
-    loop: ev.Path = ()
-    """The nearest loop."""
-    exit_loop: bool = False
-    """Whether a model is offered the function that ends it."""
-    targets: Mapping[str, Sequence[Agent]] = field(default_factory=dict)
-    """Whom each agent may transfer to."""
-
-
-_NOTHING = Around()
+    @property
+    def output(self) -> Any:
+        """The reply as state or a calling agent gets it: data if it has a schema, and marked if it was cut off."""
+        if self.reply and self.reply.incomplete:
+            return marked_text(self.text, incomplete=True)
+        return self.agent.output_of(self.text)
 
 
 class Run:
     """Speak with `say`, ask a model with `ask`, let another agent speak with `delegate`, and share data in `state`.
 
-    A tool gets one by having a parameter of this type.
+    A tool gets one by having a parameter of this type. If the run is interrupted, the code starts again, and each of
+    `say`, `ask`, `delegate` and `once` that had ended comes to the same result or failure, without being done again.
     """
 
-    def __init__(self, scope: Scope, agent: Agent, path: ev.Path, transcript: Transcript, values: Values) -> None:
-        self.scope, self.agent, self.path, self.transcript, self.state_values = scope, agent, path, transcript, values
-        self.state = State(values)
-        self.around = _NOTHING
-        self.capped = ""
-        self._escalating = False
-        self._delegated = 0
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        """Its position in the team and in the log, for the code that runs agents."""
+        self._lines: Lines | None = None
+        self._turns: set[int] = set()
+
+    @property
+    def agent(self) -> Any:
+        """The `Agent` whose turn it is."""
+        return self.place.agent
+
+    @property
+    def path(self) -> ev.Path:
+        return self.place.path
 
     @property
     def session(self) -> str:
-        return self.scope.log.session
+        return self.place.scope.log.session
+
+    @property
+    def state(self) -> State:
+        """A dictionary of JSON values, kept for the session."""
+        return self.place.state
+
+    @property
+    def transcript(self) -> Transcript:
+        return self.place.branch.transcript
 
     @property
     def request(self) -> str:
@@ -85,159 +92,178 @@ class Run:
     @property
     def values(self) -> Mapping[str, Any]:
         """What the host supplied. Never shown to a model, and never stored."""
-        return {**self.agent.arguments, **self.scope.values} if self.agent.arguments else self.scope.values
+        own, given = self.place.agent.arguments, self.place.scope.values
+        return {**own, **given} if own else given
 
     @property
     def idempotency_key(self) -> str:
         """In a tool, a key that is unique to this call and is the same if the call is run again after a crash."""
-        return f"{self.scope.id}-{self.path[-1].partition(':')[2]}"
+        return f"{self.place.scope.id}-{self.path[-1].partition(':')[2]}"
 
     @property
-    def kernel(self) -> Kernel:
-        """The team's kernel."""
-        return self.scope.team.kernel
+    def kernel(self) -> Any:
+        """The team's `Kernel`."""
+        return self.place.scope.team.kernel
 
     @property
-    def kernels(self) -> Sequence[StockKernel]:
+    def kernels(self) -> Sequence[Any]:
         """The agent's kernel, then those of the agents above it, then the team's."""
-        return self.scope.team.heritage(self.agent).kernels
-
-    @property
-    def model_filters(self) -> list[ModelFilter]:
-        return [each for kernel in reversed(self.kernels) for each in getattr(kernel, "model_call_filters", ())]
+        return self.place.kernels
 
     @property
     def escalated(self) -> bool:
-        return bool(self.around.loop) and self.around.loop in self.transcript.exits
+        return bool(loop := self.place.parents.loop) and loop in self.transcript.exits
 
-    def model(self, name: str | None = None, kernel: StockKernel | None = None) -> ChatCompletionClientBase:
+    def model(self, name: str | None = None, kernel: Any = None) -> Service:
         """The service with that id, or the default one."""
-        return self.scope.team.model(name, (kernel, *self.kernels) if kernel else self.kernels)
+        return self.place.scope.team.model(name, (kernel, *self.kernels) if kernel else self.kernels)
 
-    async def say(self, text: Any) -> None:
+    def say(self, text: Any) -> Coroutine[Any, Any, None]:
         """Reply as this agent. Anything but text is said as JSON."""
-        await self.emit(ev.AgentMessage(self.agent.name, well_formed(as_text(text))))
-
-    async def ask(self, question: str | Question, on_text: OnText = ignore) -> ModelReply:
-        """Make one model call. It counts toward the run's limits, and is not repeated when the run is resumed."""
-        if isinstance(question, str):
-            question = Question(self.model(), ModelRequest([Message("user", well_formed(question))], purpose="prompt"))
-        return await ask(self, question, on_text)
-
-    async def prompt(self, prompt: Prompt, values: Mapping[str, Any]) -> str:
-        """Render a prompt function and return the model's answer."""
-        messages = await prompt.render(self.kernels, values)
-        if isinstance(messages, str):
-            return messages
-        model, settings = prompt.choose(self.kernels)
-        request = ModelRequest(messages, settings=settings, purpose="prompt")
-        return (await self.ask(Question(self.model(model), request))).text
-
-    async def delegate(self, agent: Agent) -> Turn:
-        """Let another agent speak, and return what it said."""
-        await self.emit()
-        self._delegated += 1
-        return await self.at(f"turn:{self._delegated}").enter(agent)
-
-    def escalate(self) -> None:
-        """End the nearest loop once this turn is over."""
-        self._escalating = True
+        words = well_formed(as_text(text))
+        step = self.place.steps.claim("say", "", digest(words))
+        self.place.queue(self.place.changes(), step.key)
+        return self._say(step, words, self.transcript.reserve())
 
     async def show(self, text: str) -> None:
         """Stream a piece of a reply that is still being written."""
-        scope = self.scope
-        if scope.on_event:
-            name, session = self.agent.name, scope.log.session
-            await scope.on_event(
-                ev.TextDelta(name, text, session=session, run=scope.id, path=self.path, time=time.time())
-            )
+        if (guardrail := self.place.scope.team.on_output) and not self._lines:
+            self._lines = Lines(guardrail, self.place.show)
+        await (self._lines or self.place.show)(text)
 
-    def call_id(self, seed: str) -> str:
-        """An id for a call that came without one: the same on a resume, and of nine characters, as Mistral demands."""
-        return hashlib.sha256(f"{len(self.scope.log.runs)}{self.path}{seed}".encode()).hexdigest()[:9]
+    def ask(self, question: str | Question, on_text: OnText = ignore) -> Coroutine[Any, Any, ModelReply]:
+        """Make one model call. It counts toward the run's limits."""
+        if isinstance(question, str):
+            question = Question(self.model(), ModelRequest([Message("user", well_formed(question))], purpose="prompt"))
+        asked = question.request
+        fingerprint = digest(
+            repr([[(it.role, it.text, it.images) for it in asked.messages], asked.choices, asked.schema])
+        )
+        step = self.place.steps.claim("ask", asked.purpose, fingerprint, exact=True)
+        return ModelCall(self.place, step, question, partial(ModelCallContext, run=self), on_text).make()
 
-    def at(self, step: str, agent: Agent | None = None) -> Run:
-        """The place one step further down the tree."""
-        below = Run(self.scope, agent or self.agent, (*self.path, step), self.transcript, self.state_values)
-        below.around = self.around
-        return below
+    def delegate(self, agent: Speaker) -> Coroutine[Any, Any, Turn]:
+        """Let another agent speak, and return what it said. It sees the conversation and the state as they are now."""
+        place, changes = self.place, self.place.changes()
+        written = digest(repr([(it.key, it.value) for it in changes if isinstance(it, ev.StateChanged)]))
+        step = place.steps.claim("delegate", agent.name, written)
+        logged = {it.started.turn for it in place.scope.journal.steps(self.path).values() if it.started}
+        started = (step.logged and step.logged.started) or ev.StepStarted(self.agent.name)
+        turn = started.turn or next(it for it in count(len(self._turns) + 1) if it not in logged | self._turns)
+        self._turns.add(turn)
+        if not step.refusal:
+            place.queue([*changes, ev.StepStarted(self.agent.name, turn)], step.key)
+        return self._delegate(step, place.fork(f"{TURN}{turn}"), agent, self.transcript.reserve())
 
-    def apart(self, transcript: Transcript, values: Values) -> Run:
-        """This place, with a transcript and state that others do not see."""
-        twin = Run(self.scope, self.agent, self.path, transcript, values)
-        twin.around = self.around
-        return twin
+    def once(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        """Call a function that has a side effect, or whose result varies, and return that result as JSON data.
 
-    async def enter(self, agent: Agent) -> Turn:
-        """Give `agent` a turn at this place."""
-        run, replies = self.at(agent.name, agent), self.transcript.replies
-        before = len(replies)
-        if not agent.replays and run.recall(ev.TurnEnded):
-            run.replay()
-        else:
-            try:
-                await agent.speak(run)
-            except KernelAppError:
-                raise
-            except Exception as error:
-                raise AgentError(f'agent "{agent.name}" failed: {type(error).__name__}: {error}') from error
-            if agent.output_key and len(replies) > before:
-                run.state[agent.output_key] = agent.output_of(replies[-1].text)
-            await run.emit(*([] if agent.replays else [ev.TurnEnded(agent.name)]))
-        reply = replies[-1] if len(replies) > before else None
-        return Turn(agent, reply, self.transcript.transfers.get(run.path), run.capped)
-
-    async def emit(self, *events: ev.Event) -> list[ev.Event]:
-        """Log the events, after any state changes, and return them as logged.
-
-        In a resumed run, an event that is already in the log stands in for the new one.
+        It never runs a second time. If a crash leaves its outcome unknown, the resumed run gets an `AgentError` with
+        the code `outcome_unknown` here, unless the function is marked `@tool(idempotent=True)`.
         """
-        batch = [*self.pending(), *events]
-        fresh = []
-        for index, event in enumerate(batch):
-            if logged := self.scope.journal.take(event.path or self.path, event.type, event.slot):
-                self._apply(logged)
-                batch[index] = logged
-            else:
-                fresh.append(event)
-        if fresh:
-            await self.record(*fresh)
-        return batch[len(batch) - len(events) :]
+        return once(self.place, function, args, kwargs)
 
-    async def record(self, *events: ev.Event) -> None:
-        """Commit new events, and only then report them."""
-        for event in events:
-            event.path = event.path or self.path
-        await self.scope.log.append(self.scope.id, events)
-        for event in events:
-            self.transcript.apply(event)
-        await self.scope.report(events)
+    async def emit(self, event: ev.Event) -> None:
+        """Log an event of your own. A resumed run does not log it again."""
+        await self.place.emit(event)
 
-    def pending(self) -> list[ev.Event]:
-        """The state changes and the escalation that are still to be logged."""
-        events: list[ev.Event] = [*self.state.changes()]
-        if self._escalating:
-            self._escalating = False
-            events.append(ev.Escalated(self.agent.name, self.around.loop))
-        for event in events:
-            event.path = self.path
-        return events
+    def untimed(self) -> AbstractContextManager[None]:
+        """A block whose time does not count toward the run's limit, for one-off work such as a download."""
+        return self.place.scope.clock.paused()
 
-    def recall(self, kind: type[E], slot: str = "") -> E | None:
-        """In a resumed run, the event that the next piece of work here produced before."""
-        logged = self.scope.journal.take(self.path, kind.type, slot)
-        if isinstance(logged, kind):
-            self._apply(logged)
-            return logged
-        return None
+    def escalate(self) -> None:
+        """End the nearest loop once this turn is over."""
+        self.place.signal(ev.Escalated(self.agent.name, self.place.parents.loop))
 
-    def replay(self) -> None:
-        """Take in all that was logged here and below, in place of doing it again."""
-        for event in self.scope.journal.under(self.path):
-            self._apply(event)
+    async def _say(self, step: Step, text: str, position: int) -> None:
+        place = self.place
+        async with place.steps.taking(step):
+            if not (said := step.outcome):
+                if guardrail := place.scope.team.on_output:
+                    text = await (self._lines or Lines(guardrail)).finish(text)
+                await place.commit(said := ev.AgentMessage(self.agent.name, text, step=step.key))
+            self._lines = None
+            self.transcript.join([said], position)
 
-    def _apply(self, logged: ev.Event) -> None:
-        if isinstance(logged, ev.StateChanged):
-            self.state_values.apply(logged)
+    async def _delegate(self, step: Step, below: Place, agent: Speaker, position: int) -> Turn:
+        place, joined = self.place, False
+
+        def join(*ending: ev.Event) -> list[ev.Event]:
+            nonlocal joined
+            joined = True
+            self.transcript.join(events := below.events_in_branch(), position)
+            place.queue([*place.branch.values.join(below.branch.start, below.branch.events), *ending], step.key)
+            return events
+
+        try:
+            async with place.steps.taking(step):
+                error, ended = None, step.outcome
+                if not isinstance(ended, ev.StepEnded):
+                    await place.commit()
+                    try:
+                        ended = ev.StepEnded(self.agent.name, (await take_turn(below, agent)).capped)
+                    except ENDS_RUN:
+                        raise
+                    except Exception as failure:
+                        error, ended = failure, ev.StepEnded(self.agent.name, failure=failure_of(failure))
+                events = join(ended)
+                await place.commit()
+                if ended.failure:
+                    raise error or error_of(ended.failure)
+        except asyncio.CancelledError:
+            if not joined:  # The code may go on without it, as after a timeout. What it did by then has happened.
+                join()
+            raise
+        said = [it for it in events if isinstance(it, ev.AgentMessage) and not it.interim]
+        replies = [it for it in said if not in_call(it.path[len(below.path) :])]
+        return Turn(agent, replies[-1] if replies else None, capped=ended.result)
+
+
+@dataclass(slots=True)
+class ModelCallContext(CallContext):
+    """What a `model_call` filter gets.
+
+    It may replace `service` and `request` before `await next(context)`, and `reply` after it. A filter that sets
+    `reply` and does not call `next` answers in the model's place. One that will leave the reply's text as it is sets
+    `stream` before `next`, and the text is then shown as it is written.
+    """
+
+    run: Run = field(kw_only=True)
+
+
+async def take_turn(above: Place, agent: Speaker) -> Turn:
+    """Let `agent` speak just below that place."""
+    place, transcript = above.at(agent.name, agent), above.branch.transcript
+    before, ending = transcript.last_reply, list[ev.Event]()
+    if not agent.replays and place.scope.journal.peek(place.path, ev.TurnEnded):
+        place.replay()
+        return Turn(agent, None if transcript.last_reply is before else transcript.last_reply)
+    try:
+        if agent.replays:
+            await agent.take_turn(Run(place))
         else:
-            self.transcript.apply(logged)
+            async with place.steps:
+                await agent.take_turn(Run(place))
+            ending.append(ev.TurnEnded(agent.name))
+    except (Exception, SystemExit) as error:
+        ours = _as_ours(error, agent.name)
+        raise ours from ours.__cause__
+    reply = None if transcript.last_reply is before else transcript.last_reply
+    turn = Turn(agent, reply, transcript.transfers.get(place.path), place.capped)
+    changes = place.changes()
+    if agent.output_key and reply:
+        (written := State(place.branch.values))[agent.output_key] = turn.output
+        changes += written.changes()
+    await place.emit(*changes, *ending)
+    return turn
+
+
+def _as_ours(error: BaseException, agent: str) -> KernelAppError:
+    if isinstance(error, ExceptionGroup) and (ours := error.subgroup(KernelAppError)):
+        return _as_ours(ours.exceptions[0], agent)
+    if isinstance(error, KernelAppError):
+        error.agent = error.agent or agent
+        return error
+    failure = AgentError(f'agent "{agent}" failed: {type(error).__name__}: {error}', agent=agent)
+    failure.__cause__ = error
+    return failure

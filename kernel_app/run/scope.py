@@ -1,43 +1,94 @@
-"""What all the places in one run share."""
+"""What all the places in one run share, and what a run needs from the layers that are built on it."""
 
-from __future__ import annotations
-
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
-from kernel_app.events import Event
+from kernel_app.concurrency import Pipe
+from kernel_app.events import AnyEvent, Event
 from kernel_app.log.journal import Journal
 from kernel_app.log.session_log import SessionLog
-from kernel_app.run.limits import Clock, Meter
+from kernel_app.models.request import Model, ModelReply, Question, Service
+from kernel_app.run.guardrails import Guardrail
+from kernel_app.run.limits import Clock, Limits, Meter
 from kernel_app.run.pause import Decision
 
-if TYPE_CHECKING:
-    from kernel_app.run.model_calls import EarlyCall
-    from kernel_app.team.team import Team
+OnEvent: TypeAlias = Callable[[AnyEvent], Awaitable[None]]
 
-OnEvent: TypeAlias = Callable[[Event], Awaitable[None]]
+
+class Speaker(Protocol):
+    """An `Agent`."""
+
+    replays: ClassVar[bool]
+    name: str
+    output_key: str | None
+    arguments: Any
+
+    async def take_turn(self, run: Any) -> None: ...
+
+    def output_of(self, text: str) -> Any: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Inherited:
+    """What an agent gets from the agents above it. `kernels` are nearest first, and the filters of all of them run."""
+
+    kernels: tuple[Any, ...]
+    instructions: tuple[str, ...] = ()
+
+
+class TeamLike(Protocol):
+    """A `Team`, which describes each member."""
+
+    name: str
+    source: str
+    shape: str
+    limits: Limits
+    state: Mapping[str, Any]
+    root: Any
+    agents: Mapping[str, Any]
+    kernel: Any
+    reducer: Any
+    tools: dict[Any, Any]
+    on_input: Guardrail | None
+    on_output: Guardrail | None
+    model_choice: dict[str, Any] | None
+
+    def inherited(self, agent: Any) -> Inherited: ...
+
+    def model(self, name: str | None = None, kernels: Sequence[Any] = ()) -> Service: ...
+
+    def as_model(self, service: Service) -> Model: ...
+
+    def require(self, known: Iterable[str]) -> None: ...
+
+    async def prepare(self) -> None: ...
+
+    def traced(self, scope: "Scope", *, resumed: bool) -> AbstractContextManager[None]: ...
 
 
 @dataclass(slots=True)
 class Scope:
     id: str
-    team: Team
+    team: TeamLike
     log: SessionLog
     journal: Journal
     meter: Meter
     clock: Clock
     on_event: OnEvent | None
     values: Mapping[str, Any]
-    decisions: Mapping[str, Decision]
-    copies: dict[int, Any] | None
+    answers: Mapping[str, Decision]
+    """What people have just answered, by the id of what waits."""
+    copies: dict[object, Any] | None
     """The session's own copies of strategies that keep state, or None to use them as they are."""
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any]
     """The session's model settings."""
     prepared: set[int] = field(default_factory=set)
-    early: list[EarlyCall] = field(default_factory=list)
+    early: dict[Pipe[str, ModelReply], Question] = field(default_factory=dict)
+    """Requests that were sent on a guess. One is used only if the run goes on to ask the very same question."""
 
     async def report(self, events: Sequence[Event]) -> None:
         if self.on_event:
             for event in events:
-                await self.on_event(event)
+                await self.on_event(event)  # type: ignore[arg-type]

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
-from semantic_kernel.contents import ChatMessageContent
 
 from kernel_app.messages import Call, Message
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.speakers import Speakers
-from kernel_app.sk.contents import to_content
+from kernel_app.sk.contents import ChatMessageContent, to_content
 from kernel_app.values import well_formed
 
 _BOOKKEEPING = (

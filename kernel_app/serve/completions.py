@@ -8,9 +8,9 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
-from semantic_kernel.contents import ChatMessageContent
 
 from kernel_app import events as ev
+from kernel_app.log.runs import is_reply, usage_of
 from kernel_app.serve.authentication import CurrentCaller
 from kernel_app.serve.caller import Caller
 from kernel_app.serve.chat_request import ChatRequest
@@ -19,8 +19,8 @@ from kernel_app.serve.refusals import stopping
 from kernel_app.serve.service import CurrentService, Service
 from kernel_app.serve.speakers import Narrator
 from kernel_app.serve.streams import EventStream, sse, while_connected
-from kernel_app.session.result import is_reply, usage_of
 from kernel_app.session.session import Session
+from kernel_app.sk.contents import ChatMessageContent
 
 router = APIRouter(tags=["OpenAI-compatible"])
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from kernel_app import events as ev
 from kernel_app.serve.live import Draft, LiveTurn
-from kernel_app.serve.outcomes import public_failure
+from kernel_app.serve.outcomes import public_event
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.service import Service
 from kernel_app.serve.streams import PING, sse
@@ -78,6 +78,4 @@ class Feed:
 
 
 def _encoded(event: ev.Event) -> bytes:
-    if isinstance(event, ev.RunEnded) and event.error:
-        event = replace(event, error=public_failure(event.error))
-    return sse(event.to_dict(), event.seq)
+    return sse(public_event(event).to_dict(), event.seq)

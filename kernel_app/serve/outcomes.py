@@ -5,35 +5,50 @@ passed on: the sentence is rebuilt from the few facts that are safe, and the who
 """
 
 import json
-import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kernel_app import events as ev
 
 SEE_LOG = "The server's log has the details."
 
-_BRANCHES = r'(?:branch "[^"]*" of "[^"]*": )*'
-_CAUSES = (
-    (r'agent "([^"]*)" failed', 'The agent "{}" failed.'),
-    (r'model "[^"]*" at \S+: HTTP (\d{3})', "The model server answered HTTP {}."),
-    (r'model "[^"]*" at \S+: no key', "The server has no key for its model."),
-    (r'model "[^"]*" at \S+: the server cannot be reached', "The model server cannot be reached."),
-    (r'model "', "A model call failed."),
-    (r'"([^"]*)" gave no usable reply', 'The agent "{}" gave no usable reply.'),
-)
+_SENTENCES = {
+    "agent_failed": 'The agent "{agent}" failed.',
+    "no_usable_reply": 'The agent "{agent}" gave no usable reply.',
+    "no_key": "The server has no key for its model.",
+    "unreachable": "The model server cannot be reached.",
+    "context_length": "The message is too long for the model.",
+    "filtered": "The model's provider withheld the reply.",
+    **dict.fromkeys(("model_failed", "connection_lost", "rate_limited", "refused"), "A model call failed."),
+}
 
 
-def public_failure(error: object) -> str:
-    """What to say of a run that failed with this error, or with this text of one."""
-    for pattern, sentence in _CAUSES:
-        if found := re.match(_BRANCHES + pattern, str(error)):
-            return f"{sentence.format(*found.groups())} {SEE_LOG}"
-    return f"The run failed. {SEE_LOG}"
+def public_failure(failed: Exception | ev.RunEnded) -> str:
+    """What to say of a run that failed with this error, or that ended so."""
+    code, agent, status = (getattr(failed, name, None) for name in ("code", "agent", "status"))
+    sentence = _SENTENCES.get(str(code), "The run failed.").format(agent=agent)
+    if status and code not in ("context_length", "filtered"):
+        sentence = f"The model server answered HTTP {status}."
+    return f"{sentence} {SEE_LOG}"
 
 
 def public_mistake(error: Exception) -> str:
     """What is wrong with a caller's input, less the place in the team file that needed it."""
-    return re.sub(r"^.+?\.(?:ya?ml|json):\d+: ", "", str(error))
+    return str(error.args[0])
+
+
+def public_event(event: ev.Event) -> ev.Event:
+    """The event without what only the server may read: exceptions, a provider's opaque data, a model's address."""
+    match event:
+        case ev.RunEnded():
+            return replace(event, error=event.error and public_failure(event), model=None)
+        case ev.UserMessage():
+            return replace(event, model=None)
+        case ev.ModelCalled():
+            return replace(event, failure=None, parts=None)
+        case ev.StepEnded():
+            return replace(event, failure=None, result=None)
+    return event
 
 
 def waiting_calls(calls: Sequence[ev.ApprovalNeeded]) -> str:

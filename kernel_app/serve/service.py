@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeAlias
 from fastapi import Depends, Request
 
 from kernel_app.errors import ConfigError, unknown
+from kernel_app.run.scope import TeamLike
 from kernel_app.serve.caller import Caller
 from kernel_app.serve.limits import ServerLimits
 from kernel_app.serve.live import LiveTurn
@@ -50,7 +51,7 @@ class Service:
             raise Refusal(404, f"{param}_not_found", f"There is {unknown(param, name[:100], self.teams)}", param)
         return self.teams[name]
 
-    async def prepare(self, team: Team) -> None:
+    async def prepare(self, team: TeamLike) -> None:
         """Apart from the run, because a mistake in a plugin's setup is not the caller's to read."""
         try:
             await team.prepare()

@@ -100,7 +100,7 @@ async def view_of(service: Service, info: SessionInfo, session: Session) -> Sess
     return SessionView(
         **dict(summary),
         last_event=last.seq or 0 if last else 0,
-        error=public_failure(last.error) if isinstance(last, ev.RunEnded) and last.error else None,
+        error=public_failure(last) if isinstance(last, ev.RunEnded) and last.error else None,
         messages=[Said(agent=it.name or it.role.value, text=it.content) for it in session.messages],
         pending=[WaitingCall.model_validate(call, from_attributes=True) for call in session.pending],
         state=session.state,

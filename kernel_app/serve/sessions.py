@@ -44,6 +44,7 @@ class _Starter:
         wait: Annotated[bool, Query(description="Answer with the session once the run has ended.")] = False,
     ) -> None:
         self._service, self._caller, self._response, self._wait = service, caller, response, wait
+        self.team = service.teams[info.team]
         self.session: Session = service.session(info, caller)
 
     async def play(self, play: Play) -> Outcome:
@@ -126,7 +127,7 @@ async def send_message(body: views.NewMessage, starter: Starter) -> Outcome:
     """Start a turn. 409 while another runs, here or on another replica."""
     session = starter.session
     for key in body.state:
-        if key not in (inputs := _inputs(session.team)):
+        if key not in (inputs := _inputs(starter.team)):
             raise Refusal(400, "invalid_value", f"The team has {unknown('input', key[:100], inputs)}", "state")
     message = to_content(Message("user", well_formed(body.text), images=tuple(body.images)))
     return await starter.play(lambda turn: session.run(message, state=body.state, on_event=turn.hear))

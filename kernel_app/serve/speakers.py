@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from kernel_app import events as ev
 from kernel_app.log.paths import in_call
+from kernel_app.log.reply_order import ReplyOrder
+from kernel_app.messages import marked_text
 from kernel_app.session.result import RunResult
 from kernel_app.team.outline import Node, outline
 from kernel_app.team.team import Team
-
-_SILENT = ("group_chat", "sequential", "parallel", "loop")
 
 
 class Speakers:
@@ -33,55 +32,34 @@ class Speakers:
 
 
 def _answering(node: Node) -> Iterator[str]:
-    if node.kind not in _SILENT:
+    if node.traits.speaks:
         yield node.name
     for child in node.children:
         if child.link != "tool":
             yield from _answering(child)
 
 
-@dataclass
-class _Reply:
-    agent: str
-    unsent: list[str] = field(default_factory=list)
-    begun: bool = False
-    finished: bool = False
-
-
 class Narrator:
-    """`Speakers.join` for a run in progress. One reply is written at a time, so parallel branches do not mix."""
+    """`Speakers.join` for a run in progress."""
 
     def __init__(self, speakers: Speakers) -> None:
-        self._speakers = speakers
-        self._queue: list[_Reply] = []
-        self._writing: dict[ev.Path, _Reply] = {}
+        self._speakers, self._order = speakers, ReplyOrder()
         self.gap = ""
         """What is to come before a new paragraph."""
 
     def hear(self, event: ev.Event) -> str:
         """The text that can be sent now."""
         if isinstance(event, ev.RunEnded):
-            for reply in self._queue:
-                reply.finished = True
+            self._order.finish()
         elif isinstance(event, ev.TextDelta | ev.AgentMessage) and event.path and not in_call(event.path):
-            streamed = event.path in self._writing
-            if not streamed:
-                self._queue.append(self._writing.setdefault(event.path, _Reply(event.agent)))
-            if isinstance(event, ev.TextDelta) or not (streamed or event.interim):
-                self._writing[event.path].unsent.append(event.text)
-            if isinstance(event, ev.AgentMessage):
-                self._writing.pop(event.path).finished = True
+            unseen = isinstance(event, ev.AgentMessage) and event.interim and not self._order.is_writing(event.path)
+            if not unseen:
+                self._order.write(event)
         return "".join(self._ready())
 
     def _ready(self) -> Iterator[str]:
-        while self._queue:
-            reply = self._queue[0]
-            text = "".join(reply.unsent)
-            reply.unsent.clear()
-            if text and not reply.begun:
-                yield self.gap + self._speakers.label(reply.agent)
-                reply.begun, self.gap = True, "\n\n"
-            yield text
-            if not reply.finished:
-                return
-            self._queue.pop(0)
+        for block, text in self._order.read():
+            if text and not block.begun:
+                yield self.gap + self._speakers.label(block.agent or "")
+                self.gap = "\n\n"
+            yield marked_text(text, bool(block.end and block.end.interrupted))

@@ -2,26 +2,31 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import cast
 
 from kernel_app import events as ev
 from kernel_app.errors import KernelAppError, StoreError
-from kernel_app.log.session_log import open_calls
+from kernel_app.log.runs import open_calls, usage_of
 from kernel_app.log.transcript import INTERRUPTED, Transcript
 from kernel_app.run.limits import Stop
-from kernel_app.run.run import Run
+from kernel_app.run.place import Branch, Place
+from kernel_app.run.run import take_turn
 from kernel_app.run.scope import Scope
-from kernel_app.session.result import RunResult, usage_of
+from kernel_app.session.result import RunResult
 
 
-async def attempt(scope: Scope, runs_before: int, opened: Sequence[ev.Event] = ()) -> RunResult:
+async def attempt(scope: Scope, opened: Sequence[ev.Event] = ()) -> RunResult:
     try:
         async with scope.clock:
             await scope.report(opened)
-            turn = await _start(scope, runs_before).enter(scope.team.root)
+            turn = await take_turn(_start(scope), scope.team.root)
     except Stop as stop:
         return await _end(scope, ev.RunEnded(stop.reason, detail=stop.detail))
     except KernelAppError as error:
-        error.result = await _end(scope, ev.RunEnded("error", str(error)))
+        end = ev.RunEnded(
+            "error", str(error), code=error.code, agent=error.agent, status=getattr(error, "status", None)
+        )
+        error.result = await _end(scope, end)
         raise
     except asyncio.CancelledError:
         await _end(scope, ev.RunEnded("cancelled"))
@@ -29,7 +34,7 @@ async def attempt(scope: Scope, runs_before: int, opened: Sequence[ev.Event] = (
     return await _end(scope, ev.RunEnded("max_iterations" if turn.capped else "completed", detail=turn.capped))
 
 
-def results_for_open_calls(run: list[ev.Event]) -> list[ev.Event]:
+def results_for_open_calls(run: Sequence[ev.Event]) -> list[ev.Event]:
     """For a run that will not go on, so that each call still has exactly one result."""
     return [
         ev.ToolResult(
@@ -44,21 +49,29 @@ def results_for_open_calls(run: list[ev.Event]) -> list[ev.Event]:
     ]
 
 
-def _start(scope: Scope, runs_before: int) -> Run:
+def _start(scope: Scope) -> Place:
     """The place above the root agent, holding all earlier runs and this one's input."""
-    log = scope.log
-    earlier, state = log.derive(runs_before)
-    transcript, values = Transcript(earlier), state.for_next_run()
-    if len(log.runs) > runs_before:
-        log.fold(runs_before, transcript, values, opening=True)
-    return Run(scope, scope.team.root, (), transcript, values)
+    log, run = scope.log, _events(scope)
+    state = log.state_before_last_run if run else log.state
+    branch = Branch(Transcript(log.history(len(log.runs) - bool(run))), state.for_next_run())
+    place = Place(scope, scope.team.root, (), branch)
+    for event in run:
+        if not event.path:
+            place.apply(event)
+    branch.transcript.settle()
+    return place
+
+
+def _events(scope: Scope) -> list[ev.Event]:
+    """A run with no input has none at first."""
+    run = scope.log.last_run
+    return run if run and run[0].run == scope.id else []
 
 
 async def _end(scope: Scope, end: ev.RunEnded) -> RunResult:
-    log = scope.log
-    run = log.last_run if log.last_run and log.last_run[0].run == scope.id else []
-    end.usage = usage_of(run)
-    closing = [*(results_for_open_calls(run) if end.reason == "budget" else ()), end]
+    log, run = scope.log, _events(scope)
+    end.usage, end.model = usage_of(run), scope.team.model_choice
+    closing = [*(() if end.resumable else results_for_open_calls(run)), end]
     try:
         await log.append(scope.id, closing, erase_temp=not end.resumable)
     except StoreError:
@@ -66,4 +79,5 @@ async def _end(scope: Scope, end: ev.RunEnded) -> RunResult:
             raise
         end.seq = None
     await scope.report(closing)
-    return RunResult(end.reason, end.detail, end.usage, log.derive()[1].snapshot(), tuple(log.last_run), scope.team)
+    events = cast(Sequence[ev.AnyEvent], tuple(log.last_run))
+    return RunResult(end.reason, end.detail, end.usage, log.state.snapshot(), events, scope.team)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from semantic_kernel.contents import ChatMessageContent
-
 from kernel_app import events as ev
 from kernel_app.errors import ConfigError
 from kernel_app.messages import Message
-from kernel_app.sk.contents import from_contents, to_content
+from kernel_app.run.guardrails import guarded
+from kernel_app.run.scope import TeamLike
+from kernel_app.sk.contents import ChatMessageContent, from_contents, to_content
 from kernel_app.tools.arguments import parse_arguments
 from kernel_app.values import well_formed
 
@@ -31,7 +31,7 @@ def _as_content(item: object) -> ChatMessageContent:
     return item
 
 
-def opening_events(given: Input, shape: str) -> list[ev.Event]:
+async def opening_events(given: Input, team: TeamLike) -> list[ev.Event]:
     messages = [Message("user", well_formed(given))] if isinstance(given, str) else from_contents(as_contents(given))
     if messages and messages[-1].from_user and not (messages[-1].text.strip() or messages[-1].images):
         raise ConfigError("the message is empty")
@@ -39,13 +39,17 @@ def opening_events(given: Input, shape: str) -> list[ev.Event]:
     for message in messages:
         if len(message.text) > MAX_MESSAGE_CHARS:
             raise ConfigError(f"a message is longer than the limit of {MAX_MESSAGE_CHARS:,} characters")
-        events += _events_of(message, shape)
+        if message.role == "user":
+            text = await guarded(team.on_input, message.text)
+            if message.text.strip() and not (text.strip() or message.images):
+                raise ConfigError("on_input left nothing of the message", code="guardrail")
+            events.append(ev.UserMessage(text, message.images, shape=team.shape, model=team.model_choice))
+        else:
+            events += _events_of(message)
     return events
 
 
-def _events_of(message: Message, shape: str) -> list[ev.Event]:
-    if message.role == "user":
-        return [ev.UserMessage(message.text, message.images, shape=shape)]
+def _events_of(message: Message) -> list[ev.Event]:
     if message.role == "system":
         return [ev.Instruction(message.text)]
     if call := message.answers:

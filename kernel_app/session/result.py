@@ -1,22 +1,18 @@
 """What a run came to."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
-from semantic_kernel.contents import ChatMessageContent
+from typing import Any, TypeVar
 
 from kernel_app import events as ev
-from kernel_app.log.paths import in_call, standing
-from kernel_app.log.session_log import awaiting_approval
-from kernel_app.messages import Message
-from kernel_app.sk.contents import to_content
+from kernel_app.errors import AgentError
+from kernel_app.log.paths import effective_events
+from kernel_app.log.runs import awaiting_approval, is_reply
+from kernel_app.run.scope import TeamLike
+from kernel_app.sk.contents import ChatMessageContent, reply_content
 
-if TYPE_CHECKING:
-    from kernel_app.team.team import Team
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,8 +23,8 @@ class RunResult:
     detail: str
     usage: ev.Usage
     state: dict[str, Any]
-    events: Sequence[ev.Event] = field(repr=False)
-    _team: Team = field(repr=False)
+    events: Sequence[ev.AnyEvent] = field(repr=False)
+    _team: TeamLike = field(repr=False)
 
     @property
     def text(self) -> str:
@@ -36,15 +32,27 @@ class RunResult:
         return self._replies[-1].text if self._replies else ""
 
     @property
+    def incomplete(self) -> bool:
+        """True if the last reply was cut off, as by `max_tokens`."""
+        return bool(self._replies) and self._replies[-1].incomplete
+
+    @property
     def output(self) -> Any:
         """The last reply as its agent's `output_schema` has it: an instance of the class, or JSON data."""
         agent = self._team.agents.get(self._replies[-1].agent) if self._replies else None
         return agent.output_of(self.text) if agent else None
 
+    def output_as(self, kind: type[T]) -> T:
+        """`output`, for a type checker too. Raises `AgentError` if it is not of that class."""
+        if not isinstance(output := self.output, kind):
+            raise AgentError(f"the last reply is a {type(output).__name__}, not a {kind.__name__}", code="wrong_output")
+        return output
+
     @cached_property
     def messages(self) -> list[ChatMessageContent]:
         """This run's replies, each under its agent's `name`."""
-        return [reply_content(reply) for reply in self._replies]
+        calls = {it.path: it for it in self.events if isinstance(it, ev.ModelCalled) and it.answered}
+        return [reply_content(reply, None if reply.step else calls.get(reply.path)) for reply in self._replies]
 
     @property
     def pending(self) -> list[ev.ApprovalNeeded]:
@@ -53,20 +61,4 @@ class RunResult:
 
     @cached_property
     def _replies(self) -> list[ev.AgentMessage]:
-        return [event for event in standing(self.events) if isinstance(event, ev.AgentMessage) and is_reply(event)]
-
-
-def is_reply(event: ev.AgentMessage) -> bool:
-    """True for what the user is answered: not earlier history, a remark beside a call, or a called agent's words."""
-    return bool(event.path) and not event.interim and not in_call(event.path)
-
-
-def reply_content(reply: ev.AgentMessage) -> ChatMessageContent:
-    content = to_content(Message("assistant", reply.text, reply.agent))
-    if reply.incomplete:
-        content.metadata["incomplete"] = True
-    return content
-
-
-def usage_of(run: Sequence[ev.Event]) -> ev.Usage:
-    return sum((event.usage for event in run if isinstance(event, ev.ModelCalled)), ev.Usage())
+        return [it for it in effective_events(self.events) if isinstance(it, ev.AgentMessage) and is_reply(it)]

@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
-
-from semantic_kernel.contents import ChatMessageContent
+from dataclasses import replace
+from typing import Any, cast
 
 from kernel_app import events as ev
 from kernel_app.concurrency import block_on
 from kernel_app.errors import ResumeError, unknown
 from kernel_app.log.journal import Journal
-from kernel_app.log.session_log import SessionLog, awaiting_approval, unfinished
+from kernel_app.log.runs import awaiting_approval, said_in, unfinished
+from kernel_app.log.session_log import SessionLog
 from kernel_app.log.state import State, Values
 from kernel_app.log.store import Store, check_session_id
+from kernel_app.run.guardrails import guarded
 from kernel_app.run.limits import Clock, Meter
 from kernel_app.run.pause import Decision
-from kernel_app.run.scope import OnEvent, Scope
+from kernel_app.run.scope import OnEvent, Scope, TeamLike
 from kernel_app.session.attempt import attempt, results_for_open_calls
 from kernel_app.session.inputs import Input, opening_events
-from kernel_app.session.result import RunResult, usage_of
-from kernel_app.session.stream import Relay
-from kernel_app.sk.contents import to_content
-from kernel_app.tracing.spans import traced
-
-if TYPE_CHECKING:
-    from kernel_app.team.team import Team
+from kernel_app.session.result import RunResult
+from kernel_app.session.stream import Streams
+from kernel_app.sk.contents import ChatMessageContent, to_content
 
 Data = Mapping[str, Any]
 
@@ -39,32 +36,32 @@ class Session:
     A failed run raises a `KernelAppError` whose `result` is the partial result; any other ending returns.
     """
 
-    def __init__(self, team: Team, id: str | None, store: Store | None, state: Data, values: Data) -> None:
+    def __init__(self, team: TeamLike, id: str | None, store: Store | None, state: Data, values: Data) -> None:
         if id is not None:
             check_session_id(id)
         self.team, self.id = team, id or uuid.uuid4().hex[:16]
-        self.copies: dict[int, Any] | None = {}
+        self.copies: dict[object, Any] | None = {}
         self.settings: Data = {}
         """Model settings, such as `temperature`, for the chat agents that do not set them. Never stored."""
         self._store, self._initial, self._values = store, dict(state), values
         self._log = SessionLog(self.id, team.name, team.source, store)
-        self._relay = Relay()
+        self._streams = Streams()
         self._clock: Clock | None = None
 
     @property
-    def events(self) -> list[ev.Event]:
+    def events(self) -> list[ev.AnyEvent]:
         """The whole log. For a stored session, as of the last run or `refresh`."""
-        return [event for run in self._log.runs for event in run]
+        return cast(list[ev.AnyEvent], [event for run in self._log.runs for event in run])
 
     @property
     def messages(self) -> list[ChatMessageContent]:
         """All that the user and the agents have said."""
-        return [to_content(message) for message in self._log.peek()[0].spoken()]
+        return [to_content(message) for message in said_in(self._log.runs)]
 
     @property
     def state(self) -> dict[str, Any]:
         """A copy of the state."""
-        return self._log.peek()[1].snapshot()
+        return self._log.state.snapshot()
 
     @property
     def pending(self) -> list[ev.ApprovalNeeded]:
@@ -84,19 +81,18 @@ class Session:
         self, message: Input, *, state: Data | None = None, values: Data | None = None, on_event: OnEvent | None = None
     ) -> RunResult:
         """Send a message, and wait until the team is done with it."""
-        opening = opening_events(message, self.team.shape)
+        opening = await opening_events(message, self.team)
         async with self._exclusive() as clock:
-            before = len(self._log.runs)
             id, opened = await self._open(opening, state)
-            scope = self._scope(id, clock, Journal(), ev.Usage(), on_event, values, {})
-            with traced(scope, resumed=False):
-                return await attempt(scope, before, opened)
+            scope = self._scope(id, clock, (), on_event, values, {})
+            with self.team.traced(scope, resumed=False):
+                return await attempt(scope, opened)
 
     def stream(
         self, message: Input, *, state: Data | None = None, values: Data | None = None
-    ) -> AsyncGenerator[ev.Event, None]:
+    ) -> AsyncGenerator[ev.AnyEvent, None]:
         """Send a message, and yield what happens. The last event is `run_ended`. Leaving early cancels the run."""
-        return self._relay.stream(lambda on_event: self.run(message, state=state, values=values, on_event=on_event))
+        return self._streams.stream(lambda on_event: self.run(message, state=state, values=values, on_event=on_event))
 
     def run_sync(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult:
         """`run`, for scripts and notebooks."""
@@ -104,7 +100,7 @@ class Session:
 
     async def submit(self, message: Input, *, state: Data | None = None) -> str:
         """Only store the message, for `resume` to run in any process. Returns the run's id."""
-        opening = opening_events(message, self.team.shape)
+        opening = await opening_events(message, self.team)
         async with self._exclusive():
             return (await self._open(opening, state))[0]
 
@@ -131,10 +127,14 @@ class Session:
             for id in decisions or ():
                 if id not in waiting:
                     raise ResumeError(f'session "{self.id}" has {unknown("waiting call", id, waiting)}')
-            scope = self._scope(run[0].run, clock, Journal(run), usage_of(run), on_event, values, decisions or {})
+            guardrail = self.team.on_input
+            answers = {
+                id: replace(it, reason=await guarded(guardrail, it.reason)) for id, it in (decisions or {}).items()
+            }
+            scope = self._scope(run[0].run, clock, run, on_event, values, answers)
             on_start()
-            with traced(scope, resumed=True):
-                return await attempt(scope, len(self._log.runs) - 1)
+            with self.team.traced(scope, resumed=True):
+                return await attempt(scope)
 
     async def approve(self, call: str | None = None, *, values: Data | None = None) -> RunResult:
         """Say yes to the waiting call with that id, or to all that wait now, and go on."""
@@ -159,7 +159,7 @@ class Session:
 
     @asynccontextmanager
     async def _exclusive(self) -> AsyncIterator[Clock]:
-        async with self._relay.exclusive(), self._store.lock(self.id) if self._store else nullcontext():
+        async with self._streams.exclusive(), nullcontext() if self._store is None else self._store.lock(self.id):
             self._clock = Clock(self.team.limits.seconds)
             try:
                 await self._log.catch_up()
@@ -171,7 +171,7 @@ class Session:
         """Log the start of a new run, unless the team cannot run with the state that it would have."""
         log, state = self._log, State(Values())
         await self.team.prepare()
-        known = log.derive()[1].logged
+        known = log.state.logged
         defaults = {key: value for key, value in self.team.state.items() if key not in known}
         state.update({**defaults, **self._initial, **(given or {})})
         self.team.require([*known, *state])
@@ -198,12 +198,12 @@ class Session:
         self,
         id: str,
         clock: Clock,
-        journal: Journal,
-        spent: ev.Usage,
+        earlier: Sequence[ev.Event],
         on_event: OnEvent | None,
         values: Data | None,
         decisions: Mapping[str, Decision],
     ) -> Scope:
+        journal, spent = Journal(earlier), [it.usage for it in earlier if isinstance(it, ev.ModelCalled)]
         meter, given = Meter(self.team.limits, spent), {**self._values, **(values or {})}
         return Scope(
             id, self.team, self._log, journal, meter, clock, on_event, given, decisions, self.copies, self.settings

@@ -14,7 +14,7 @@ from semantic_kernel.connectors.ai import FunctionChoiceBehavior, PromptExecutio
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 from semantic_kernel.connectors.ai.function_call_choice_configuration import FunctionCallChoiceConfiguration
 from semantic_kernel.contents import AuthorRole, ChatHistory, ChatMessageContent, FunctionCallContent
-from semantic_kernel.functions import KernelFunctionMetadata, KernelParameterMetadata
+from semantic_kernel.functions import KernelFunctionMetadata
 
 from kernel_app.errors import KernelAppError, ModelError
 from kernel_app.messages import Message
@@ -22,12 +22,13 @@ from kernel_app.models.alternation import alternating
 from kernel_app.models.chat_completions import Reader, body_of
 from kernel_app.models.dialect import Dialect, Quirk, quirks_by_name, suspects
 from kernel_app.models.failures import reworded
-from kernel_app.models.request import JsonSchema, ModelReply, ModelRequest, OnText, ToolSpec
+from kernel_app.models.request import ModelReply, ModelRequest, OnText, ToolSpec
 from kernel_app.models.think_tags import ThinkingHabit
 from kernel_app.secrets import Secrets
 from kernel_app.sk import connector_kinds as kinds
 from kernel_app.sk.contents import call_of, to_content
 from kernel_app.sk.service import ChatService
+from kernel_app.tools.tool import parameters_of
 from kernel_app.values import digest, well_formed
 
 _KEY_PLACES = ("client.api_key", "async_client.api_key", "service_settings.api_key")
@@ -37,10 +38,6 @@ _BOOKKEEPING = {*PromptExecutionSettings.model_fields, "ai_model_id", "messages"
 def as_service(connector: ChatCompletionClientBase) -> ChatService:
     """The connector behind our one interface. Keep the result, which remembers what the server refuses."""
     return connector if isinstance(connector, ChatService) else ConnectorService(connector)
-
-
-async def complete(service: ChatCompletionClientBase, request: ModelRequest, on_text: OnText) -> ModelReply:
-    return await as_service(service).complete(request, on_text)
 
 
 class ConnectorService(ChatService):
@@ -173,7 +170,7 @@ class _Verbatim(ChatMessageContent):
 
 def _history(request: ModelRequest, dialect: Dialect, kind: kinds.Kind) -> list[ChatMessageContent]:
     if not kind.own_type:
-        return stock_contents(request.messages)
+        return sk_contents(request.messages)
     history: list[ChatMessageContent] = []
     for message, wire in zip(alternating(request.messages), _wire(request, dialect)[0], strict=True):
         content = _content(message)
@@ -227,19 +224,6 @@ def _chunk(content: ChatMessageContent, tools: Sequence[ToolSpec]) -> dict[str, 
     }
 
 
-def parameters_of(schema: JsonSchema) -> list[KernelParameterMetadata]:
-    """A schema's properties as Semantic Kernel's parameters, whose names are otherwise too restricted."""
-    return [
-        KernelParameterMetadata.model_construct(
-            name=name,
-            description=field.get("description") if isinstance(field, dict) else None,
-            schema_data=field,
-            is_required=name in schema.get("required", ()),
-        )
-        for name, field in schema.get("properties", {}).items()
-    ]
-
-
 class _Offer(FunctionChoiceBehavior):
     """Has the connector describe our tools in its own way, and leave the calling to us."""
 
@@ -260,7 +244,7 @@ def _metadata(tool: ToolSpec) -> KernelFunctionMetadata:
     )
 
 
-def stock_contents(messages: Sequence[Message]) -> list[ChatMessageContent]:
+def sk_contents(messages: Sequence[Message]) -> list[ChatMessageContent]:
     """A request's messages for stock code to send."""
     return [_content(message) for message in alternating(messages)]
 

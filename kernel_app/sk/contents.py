@@ -1,22 +1,30 @@
 """Translation between our messages and Semantic Kernel's."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from semantic_kernel.connectors.ai import PromptExecutionSettings
+from semantic_kernel.connectors.ai.completion_usage import CompletionUsage
 from semantic_kernel.contents import (
     AuthorRole,
-    ChatMessageContent,
+    FinishReason,
     FunctionCallContent,
     FunctionResultContent,
     ImageContent,
     ReasoningContent,
     TextContent,
 )
+from semantic_kernel.contents import ChatMessageContent as ChatMessageContent
+from semantic_kernel.contents import StreamingChatMessageContent as StreamingChatMessageContent
+from semantic_kernel.functions import KernelArguments
 
+from kernel_app import events as ev
 from kernel_app.errors import ConfigError
 from kernel_app.messages import Call, Message
+from kernel_app.models.request import ModelReply
 from kernel_app.values import as_text, jsonable, well_formed
+
+C = TypeVar("C", bound=ChatMessageContent)
 
 _CARRIED = (TextContent, ImageContent, FunctionCallContent, FunctionResultContent, ReasoningContent)
 
@@ -33,6 +41,41 @@ def to_content(message: Message) -> ChatMessageContent:
     ]
     items += [FunctionCallContent(id=call.id, name=call.name, arguments=call.arguments) for call in message.calls]
     return ChatMessageContent(role=AuthorRole(message.role), items=items, name=message.name or None)
+
+
+def reply_content(reply: ev.AgentMessage, call: ev.ModelCalled | None) -> ChatMessageContent:
+    """A reply, with what Semantic Kernel tells of the model call that gave it."""
+    content = to_content(Message("assistant", reply.text, reply.agent))
+    if reply.incomplete:
+        content.metadata["incomplete"] = True
+    return described(content, call.model, call.usage, reply.incomplete) if call else content
+
+
+def described(content: C, model: str, used: ev.Usage | ModelReply, incomplete: bool) -> C:
+    calls = any(isinstance(item, FunctionCallContent) for item in content.items)
+    content.finish_reason = FinishReason("length" if incomplete else "tool_calls" if calls else "stop")
+    content.metadata["usage"] = CompletionUsage(prompt_tokens=used.input_tokens, completion_tokens=used.output_tokens)
+    content.ai_model_id = model
+    return content
+
+
+def as_piece(
+    agent: str | None, text: str, model: str | None, whole: ChatMessageContent | None = None
+) -> StreamingChatMessageContent:
+    """A piece of a reply. The last has the calls, usage and finish reason of the `whole`."""
+    piece = StreamingChatMessageContent(
+        AuthorRole.ASSISTANT, choice_index=0, content=text, name=agent, ai_model_id=model
+    )
+    if whole:
+        piece.items += [item for item in whole.items if isinstance(item, FunctionCallContent)]
+        piece.metadata, piece.finish_reason = whole.metadata, whole.finish_reason
+    return piece
+
+
+def with_arguments(
+    own: KernelArguments | None, given: KernelArguments | None, values: dict[str, Any]
+) -> KernelArguments:
+    return (own or KernelArguments()) | (given or {}) | values
 
 
 def from_contents(contents: Iterable[ChatMessageContent]) -> list[Message]:

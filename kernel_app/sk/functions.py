@@ -143,7 +143,7 @@ def _from_prompt(function: KernelFunctionFromPrompt) -> Tool:
         if run is None:
             raise ConfigError(f'"{title}" asks a model, so it can be called only within a run')
         try:
-            return await run.prompt(prompt, arguments)
+            return await prompt.ask(run, arguments)
         except ValuesError as error:
             raise ToolError(str(error)) from error
 

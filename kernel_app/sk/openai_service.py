@@ -1,14 +1,14 @@
 """The service for OpenAI and every server that speaks one of its protocols."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic import PrivateAttr
+from pydantic import PositiveInt, PrivateAttr
 
 from kernel_app.models.http import ApiKey, Endpoint
 from kernel_app.models.openai_model import Api, OpenAIModel
-from kernel_app.models.request import ModelReply, ModelRequest, OnText
-from kernel_app.sk.service import ChatService
+from kernel_app.models.request import ModelReply, ModelRequest, OnText, Price
+from kernel_app.sk.service import ChatService, Connector
 
 
 class OpenAIChatService(ChatService):
@@ -34,8 +34,12 @@ class OpenAIChatService(ChatService):
         headers: Mapping[str, str] | None = None,
         timeout: float = 120,
         max_retries: int = 2,
+        context: PositiveInt | None = None,
+        price: Price | Mapping[str, float] | None = None,
+        fallback: Sequence[Connector] = (),
     ) -> None:
-        super().__init__(ai_model_id=name, service_id=service_id, max_retries=max_retries)
+        fields: dict[str, Any] = {"max_retries": max_retries, "context": context, "price": price, "fallback": fallback}
+        super().__init__(ai_model_id=name, service_id=service_id, **fields)
         endpoint = Endpoint(name, base_url, api_key, headers or {}, timeout, max_retries)
         self._model = OpenAIModel(name, endpoint, api, dict(settings or {}))
 

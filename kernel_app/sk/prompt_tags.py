@@ -2,10 +2,8 @@
 
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-from semantic_kernel.contents import ChatHistory, ChatMessageContent
 
 from kernel_app.messages import Message
 
@@ -35,16 +33,6 @@ def marked(template: str) -> str:
 def tagged(role: object, text: object, *, trusted: bool = False) -> str:
     """One message, for a template's helper to insert. Unless `trusted`, it cannot be a system message."""
     return f"{_opening(str(getattr(role, 'value', role)), trusted)}{text}{_CLOSE}"
-
-
-def tagged_all(items: ChatHistory | Iterable[Any]) -> str:
-    """Messages that are the host's own objects, or mappings with `role` and `content`, which may be a model's."""
-    return "".join(
-        tagged(it.role, it.content, trusted=True)
-        if isinstance(it, ChatMessageContent)
-        else tagged(it["role"], it["content"])
-        for it in items
-    )
 
 
 def messages_in(rendered: str) -> list[Message]:

@@ -11,11 +11,13 @@ from semantic_kernel.filters import PromptRenderContext
 from semantic_kernel.functions import KernelArguments, KernelFunctionFromPrompt
 
 from kernel_app.errors import ConfigError, KernelAppError
-from kernel_app.messages import Message
+from kernel_app.messages import Message, marked_text
+from kernel_app.models.request import ModelRequest, Question
+from kernel_app.run.run import Run
 from kernel_app.sk.contents import settings_of
 from kernel_app.sk.filters import filtered
-from kernel_app.sk.prompt_tags import marked, messages_in, tagged_all
-from kernel_app.sk.templates import Handlebars, Jinja
+from kernel_app.sk.prompt_tags import marked, messages_in
+from kernel_app.sk.templates import Handlebars, Jinja, tagged_all
 from kernel_app.values import as_text, jsonable
 
 _CALL = re.compile(r"""\{\{\s*+[^$"']""")
@@ -74,6 +76,15 @@ class Prompt:
         if context.function_result is not None:
             return str(context.function_result)
         return messages_in(context.rendered_prompt or "")
+
+    async def ask(self, run: Run, values: Mapping[str, Any]) -> str:
+        """Render it and return the model's answer."""
+        messages = await self.render(run.kernels, values)
+        if isinstance(messages, str):
+            return messages
+        model, settings = self.choose(run.kernels)
+        reply = await run.ask(Question(run.model(model), ModelRequest(messages, settings=settings, purpose="prompt")))
+        return marked_text(reply.text, reply.incomplete)
 
     @staticmethod
     async def filter(kernels: Sequence[Kernel], messages: list[Message]) -> list[Message] | str:

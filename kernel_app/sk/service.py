@@ -1,19 +1,24 @@
 """The base of our own model services: a Semantic Kernel connector with one method to write."""
 
-import asyncio
 from abc import abstractmethod
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from dataclasses import replace
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, TypeAlias
 
+from pydantic import Field, PositiveInt
 from semantic_kernel.connectors.ai import PromptExecutionSettings
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 from semantic_kernel.connectors.ai.function_calling_utils import kernel_function_metadata_to_function_call_format
-from semantic_kernel.contents import AuthorRole, ChatHistory, ChatMessageContent, StreamingChatMessageContent
+from semantic_kernel.contents import ChatHistory, ChatMessageContent, StreamingChatMessageContent
 
+from kernel_app.concurrency import Pipe
 from kernel_app.messages import Message
-from kernel_app.models.request import ModelReply, ModelRequest, OnText, ToolSpec
-from kernel_app.sk.contents import from_contents, settings_of, to_content
+from kernel_app.models.request import ModelReply, ModelRequest, OnText, Price, ToolSpec
+from kernel_app.sk.contents import as_piece, described, from_contents, settings_of, to_content
+
+Connector: TypeAlias = ChatCompletionClientBase
 
 
 class ChatService(ChatCompletionClientBase):
@@ -25,6 +30,12 @@ class ChatService(ChatCompletionClientBase):
 
     max_retries: int = 2
     """How often a call is made again after a passing failure."""
+    context: PositiveInt | None = None
+    """How many tokens a request and its reply may take. If it is unset, the server's refusal tells."""
+    price: Price | None = None
+    """In place of the listed one."""
+    fallback: list[Connector] = Field(default_factory=list, repr=False)
+    """The services to ask, in order, when this one is down."""
 
     @abstractmethod
     async def complete(self, request: ModelRequest, on_text: OnText | None = None) -> ModelReply:
@@ -50,23 +61,23 @@ class ChatService(ChatCompletionClientBase):
     async def _inner_get_chat_message_contents(
         self, chat_history: ChatHistory, settings: PromptExecutionSettings
     ) -> list[ChatMessageContent]:
-        reply = await self.complete(_request(chat_history, settings))
-        return [to_content(Message("assistant", reply.text, calls=reply.calls))]
+        return [self._content(await self.complete(_request(chat_history, settings)))]
 
     async def _inner_get_streaming_chat_message_contents(
         self, chat_history: ChatHistory, settings: PromptExecutionSettings, function_invoke_attempt: int = 0
     ) -> AsyncGenerator[list[StreamingChatMessageContent], Any]:
-        pieces: asyncio.Queue[str | None] = asyncio.Queue()
-        call = asyncio.create_task(self.complete(_request(chat_history, settings), pieces.put))
-        call.add_done_callback(lambda _: pieces.put_nowait(None))
-        try:
-            while (piece := await pieces.get()) is not None:
-                yield [StreamingChatMessageContent(AuthorRole.ASSISTANT, choice_index=0, content=piece)]
-        finally:
-            call.cancel()
-        if calls := call.result().calls:
-            items: Any = to_content(Message("assistant", "", calls=calls)).items
-            yield [StreamingChatMessageContent(AuthorRole.ASSISTANT, choice_index=0, items=items)]
+        pieces: Pipe[str, ModelReply] = Pipe(partial(self.complete, _request(chat_history, settings)))
+        async with aclosing(pieces):
+            async for piece in pieces:
+                yield [as_piece(None, piece, self.ai_model_id)]
+            yield [as_piece(None, "", self.ai_model_id, self._content(pieces.result()))]
+
+    def _content(self, reply: ModelReply) -> ChatMessageContent:
+        return described(to_content(Message("assistant", parts=reply.parts)), self.ai_model_id, reply, reply.incomplete)
+
+
+def chat_services(kernel: Any) -> dict[str, Connector]:
+    return {id: service for id, service in kernel.services.items() if isinstance(service, Connector)}
 
 
 def _request(history: ChatHistory, settings: PromptExecutionSettings) -> ModelRequest:

@@ -5,7 +5,7 @@ Its own renderers write messages as escaped XML, and the Handlebars one patches 
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,12 +13,12 @@ import pybars
 from jinja2 import TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from semantic_kernel import Kernel
-from semantic_kernel.contents import ChatMessageContent
+from semantic_kernel.contents import ChatHistory, ChatMessageContent
 from semantic_kernel.functions import KernelArguments, KernelFunction
 from semantic_kernel.prompt_template.utils import HANDLEBAR_SYSTEM_HELPERS, JINJA2_SYSTEM_HELPERS
 
 from kernel_app.errors import ConfigError, KernelAppError
-from kernel_app.sk.prompt_tags import tagged, tagged_all
+from kernel_app.sk.prompt_tags import tagged
 
 _MANY: Mapping[str, Any] = {"anyOf": [{"type": "array"}, {"type": "object"}]}
 
@@ -88,6 +88,16 @@ async def _invoke(function: KernelFunction, kernel: Kernel, arguments: KernelArg
     except Exception as error:
         raise KernelAppError(f"{function.fully_qualified_name}, which a prompt calls, failed") from error
     return result.value if result else ""
+
+
+def tagged_all(items: ChatHistory | Iterable[Any]) -> str:
+    """Messages that are the host's own objects, or mappings with `role` and `content`, which may be a model's."""
+    return "".join(
+        tagged(it.role, it.content, trusted=True)
+        if isinstance(it, ChatMessageContent)
+        else tagged(it["role"], it["content"])
+        for it in items
+    )
 
 
 def _one(item: Any) -> str:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Collection, Sequence
-from typing import Any
+from contextlib import aclosing
+from typing import Any, overload
 
 from pydantic import Field, PositiveInt, PrivateAttr, field_validator
-from semantic_kernel.agents import Agent as StockAgent
+from semantic_kernel.agents import Agent as SkAgent
 from semantic_kernel.contents import AuthorRole, ChatHistory, ChatMessageContent, StreamingChatMessageContent
 
 from kernel_app import events as ev
@@ -14,14 +15,18 @@ from kernel_app.agents.agent import Agent, adopt
 from kernel_app.agents.conversation import Conversation
 from kernel_app.agents.speculation.guesser import Guesser
 from kernel_app.agents.strategy import DefaultTerminationStrategy, RoundRobin, name_of
+from kernel_app.agents.traits import Traits
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.run.run import Run
 from kernel_app.run.scope import OnEvent
 from kernel_app.session.inputs import Input, as_contents
 from kernel_app.sk.contents import from_contents
+from kernel_app.sk_agents.invoke import invoke
 from kernel_app.sk_agents.strategies import as_selection, as_termination
-from kernel_app.sk_agents.threads import Mirror, is_tool_traffic, reducer_in, replies
+from kernel_app.sk_agents.threads import AgentResponseItem, HistorySync, is_tool_traffic, reducer_in, replies
+from kernel_app.team.team import Team
 
+_TURNS = 10
 _RENAMED = {"selection": "selection_strategy", "termination": "termination_strategy"}
 
 
@@ -32,6 +37,7 @@ class AgentGroupChat(Agent):
     """
 
     kind = "group_chat"
+    traits = Traits(speaks=False, selects=True, shares_members=True)
     replays = True
 
     name: str = "GroupChat"
@@ -39,18 +45,18 @@ class AgentGroupChat(Agent):
     termination_strategy: Any = Field(default_factory=DefaultTerminationStrategy)
     max_iterations: PositiveInt | None = None
     """Turns for one request. By default the termination strategy's `maximum_iterations`."""
-    initial_agent: StockAgent | str | None = None
+    initial_agent: SkAgent | str | None = None
     allow_repeat: bool = True
     speculate: bool = False
     history: ChatHistory = Field(default_factory=ChatHistory, repr=False)
     is_complete: bool = False
 
-    _mirror: Mirror = PrivateAttr(default_factory=Mirror)
+    _sync: HistorySync = PrivateAttr(default_factory=HistorySync)
     _guesser: Guesser = PrivateAttr(default_factory=Guesser)
 
     def __init__(
         self,
-        agents: Sequence[StockAgent] | None = None,
+        agents: Sequence[SkAgent] | None = None,
         termination_strategy: Any = None,
         selection_strategy: Any = None,
         chat_history: ChatHistory | None = None,
@@ -59,6 +65,19 @@ class AgentGroupChat(Agent):
         given = {"termination_strategy": termination_strategy, "selection_strategy": selection_strategy}
         renamed = {_RENAMED.get(name, name): value for name, value in fields.items()}
         super().__init__(**{"sub_agents": agents, "history": chat_history, **given, **renamed})
+
+    @classmethod
+    def file_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
+        capped = isinstance(judge := given.get("termination"), dict) and "maximum_iterations" in judge
+        return {
+            "selection": "moderator",
+            **({} if capped else {"max_iterations": _TURNS}),
+            **super().file_settings(given),
+        }
+
+    @property
+    def agent_ids(self) -> set[str]:
+        return {member.id for member in self.agents}
 
     @property
     def agents(self) -> list[Agent]:
@@ -92,7 +111,7 @@ class AgentGroupChat(Agent):
             if name not in names:
                 raise ConfigError(f'"{self.name}" has {unknown("member", name, names)}', agent=self.name)
 
-    def add_agent(self, agent: StockAgent) -> None:
+    def add_agent(self, agent: SkAgent) -> None:
         if all(member.id != agent.id for member in self.agents):
             members = [*self.agents, adopt(agent)]
             self._claim(members)
@@ -105,30 +124,43 @@ class AgentGroupChat(Agent):
         from_contents(contents := as_contents(messages))
         if any(content.role == AuthorRole.SYSTEM for content in contents):
             raise ConfigError("a system message cannot be added to a chat; put it in an agent's instructions")
-        async with self._mirror.relay.exclusive():
+        async with self._sync.streams.exclusive():
             self.history.messages.extend(contents)
 
-    async def get_chat_messages(self, agent: StockAgent | None = None) -> AsyncIterator[ChatMessageContent]:
+    async def get_chat_messages(self, agent: SkAgent | None = None) -> AsyncIterator[ChatMessageContent]:
         """Newest first. With `agent`, that agent's tool traffic is included."""
         for content in self.history.messages[::-1]:
             if not is_tool_traffic(content) or (agent and content.name == agent.name):
                 yield content
 
-    def invoke(self, agent: StockAgent | None = None, is_joining: bool = True) -> AsyncIterator[ChatMessageContent]:  # type: ignore[override]
-        """Yield each reply until the chat is complete or out of turns. With `agent`, that agent speaks once."""
-        return self._invoke(agent, is_joining, streaming=False)
+    @overload  # type: ignore[override]
+    def invoke(self, agent: SkAgent | None = None, is_joining: bool = True) -> AsyncIterator[ChatMessageContent]: ...
+    @overload
+    def invoke(self, agent: Input, **options: Any) -> AsyncIterator[AgentResponseItem[ChatMessageContent]]: ...
+    def invoke(self, agent: Any = None, is_joining: Any = True, **options: Any) -> AsyncIterator[Any]:
+        """Yield each reply until the chat is complete or out of turns. With `agent`, that agent speaks once.
 
-    def invoke_stream(  # type: ignore[override]
-        self, agent: StockAgent | None = None, is_joining: bool = True
-    ) -> AsyncIterator[StreamingChatMessageContent]:
+        Given messages or a thread, as by an orchestration, it is invoked like any other agent.
+        """
+        return self._invoke(agent, is_joining, options, streaming=False)
+
+    @overload  # type: ignore[override]
+    def invoke_stream(
+        self, agent: SkAgent | None = None, is_joining: bool = True
+    ) -> AsyncIterator[StreamingChatMessageContent]: ...
+    @overload
+    def invoke_stream(
+        self, agent: Input, **options: Any
+    ) -> AsyncIterator[AgentResponseItem[StreamingChatMessageContent]]: ...
+    def invoke_stream(self, agent: Any = None, is_joining: Any = True, **options: Any) -> AsyncIterator[Any]:
         """`invoke`, piece by piece."""
-        return self._invoke(agent, is_joining, streaming=True)
+        return self._invoke(agent, is_joining, options, streaming=True)
 
     invoke_single_turn, invoke_stream_single_turn = invoke, invoke_stream
 
     async def reduce_history(self) -> bool:
         """If `history` is a reducer, shorten it for good. The latest request stays."""
-        async with self._mirror.relay.exclusive():
+        async with self._sync.streams.exclusive():
             asked = [content for content in self.history.messages if content.role == AuthorRole.USER]
             if not hasattr(self.history, "reduce") or await self.history.reduce() is None:
                 return False
@@ -138,42 +170,55 @@ class AgentGroupChat(Agent):
 
     async def reset(self) -> None:
         """Forget the conversation."""
-        async with self._mirror.relay.exclusive():
+        async with self._sync.streams.exclusive():
             self.history.messages.clear()
-            self._mirror.session, self.is_complete = None, False
+            self._sync.session, self.is_complete = None, False
 
     @property
-    def _first(self) -> StockAgent | str | None:
+    def _first(self) -> SkAgent | str | None:
         return self.initial_agent or self.selection_strategy.initial_agent
 
-    def _invoke(self, agent: StockAgent | None, is_joining: bool, *, streaming: bool) -> AsyncIterator[Any]:
+    def _invoke(self, agent: Any, is_joining: bool, options: dict[str, Any], *, streaming: bool) -> AsyncIterator[Any]:
+        if options or not isinstance(agent, SkAgent | None):
+            messages, thread = options.pop("messages", agent), options.pop("thread", None)
+            return invoke(self, messages, thread, streaming=streaming, **options)
+        return self._on_own_history(agent, is_joining, streaming=streaming)
+
+    async def _on_own_history(self, agent: SkAgent | None, is_joining: bool, *, streaming: bool) -> AsyncIterator[Any]:
+        chat = (self._for_one_turn(agent, is_joining) if agent else self).model_copy()
+        chat._invoked, team = True, Team(chat)
+
         async def keep(content: ChatMessageContent) -> None:
             self.history.messages.append(content)
 
         async def work(on_event: OnEvent) -> None:
-            async def follow(event: ev.Event) -> None:
+            async def follow(event: ev.AnyEvent) -> None:
                 if isinstance(event, ev.RunEnded):
                     self.is_complete = event.reason == "completed"
                 await on_event(event)
 
-            async with self._mirror.relay.exclusive():
-                team = (self._for_one_turn(agent, is_joining) if agent else self._reopened())._team()
+            async with self._sync.streams.exclusive():
+                if agent is None:
+                    self._reopen()
+                if not self.history.messages:
+                    raise ConfigError("there is nothing to reply to: add a message first")
                 team.reducer = reducer_in(self.history)
-                await self._mirror.run(team, self.history.messages, keep, follow)
+                await self._sync.run(team, self.history.messages, keep, follow)
 
-        return replies(self._mirror.relay.stream(work), streaming=streaming)
+        async with aclosing(replies(self._sync.streams.stream(work), team, streaming=streaming)) as contents:
+            async for content in contents:
+                yield content
 
-    def _reopened(self) -> AgentGroupChat:
+    def _reopen(self) -> None:
         if self.is_complete and not as_termination(self.termination_strategy).automatic_reset:
             raise ConfigError("the chat is already complete: set is_complete to False, or use automatic_reset=True")
         self.is_complete = False
-        return self
 
-    def _for_one_turn(self, agent: StockAgent, is_joining: bool) -> AgentGroupChat:
+    def _for_one_turn(self, agent: SkAgent, is_joining: bool) -> AgentGroupChat:
         if is_joining:
             self.add_agent(agent)
         # An agent whose turns are to be judged may not have joined yet.
-        judged = [it for it in getattr(self.termination_strategy, "agents", ()) if isinstance(it, StockAgent)]
+        judged = [it for it in getattr(self.termination_strategy, "agents", ()) if isinstance(it, SkAgent)]
         guests = {it.id: adopt(it) for it in (agent, *judged) if all(member.id != it.id for member in self.agents)}
         once = {"max_iterations": 1, "initial_agent": agent.name, "selection_strategy": RoundRobin()}
         return self.model_copy(update={"sub_agents": [*self.agents, *guests.values()], **once})

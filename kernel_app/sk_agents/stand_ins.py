@@ -1,36 +1,58 @@
 """Stand-ins for agents written for Semantic Kernel."""
 
-from semantic_kernel.agents import Agent as StockAgent
-from semantic_kernel.agents import ChatCompletionAgent as StockChatAgent
+from typing import Any
+
+from semantic_kernel.agents import Agent as SkAgent
+from semantic_kernel.agents import ChatCompletionAgent as SkChatAgent
 
 from kernel_app.agents.agent import Agent
 from kernel_app.agents.chat.agent import ChatCompletionAgent
+from kernel_app.agents.chat.tools import agent_behind
+from kernel_app.errors import ConfigError
 from kernel_app.run.run import Run
-from kernel_app.sk.connectors import stock_contents
+from kernel_app.run.scope import TeamLike
+from kernel_app.sk_agents.invoke import speak_by_invoking
+from kernel_app.tools.tool import policy_of
 
 _SHARED = ("id", "name", "description", "kernel")
 _CHAT = (*_SHARED, "instructions", "arguments", "service", "function_choice_behavior", "prompt_template")
 
 
 class OpaqueAgent(Agent):
-    """Runs a stock agent's own turn, inside which there is no approval, budget or resume."""
+    """Runs a Semantic Kernel agent's own turn, inside which there is no approval, budget or resume."""
 
     kind = "stock"
-    origin: StockAgent
+    origin: SkAgent
 
     @property
     def writes_freely(self) -> bool:
         return False
 
     async def speak(self, run: Run) -> None:
-        async for item in self.origin.invoke(messages=[*stock_contents(run.transcript.view(self.name))]):
-            if item.message.role == "assistant" and item.message.content:
-                await run.say(item.message.content)
+        await speak_by_invoking(self.origin, run)
+
+    async def prepare(self, team: TeamLike) -> None:
+        _refuse_approval(self.origin, self.name, set())
 
 
-def stand_in(stock: StockAgent) -> Agent:
+def stand_in(agent: SkAgent) -> Agent:
     """A chat agent is rebuilt as ours, unless a subclass changed how it is invoked."""
     ways = ("invoke", "invoke_stream", "get_response")
-    if all(getattr(type(stock), way) is getattr(StockChatAgent, way) for way in ways):
-        return ChatCompletionAgent(origin=stock, **{name: getattr(stock, name) for name in _CHAT})
-    return OpaqueAgent(origin=stock, **{name: getattr(stock, name) for name in _SHARED})
+    if all(getattr(type(agent), way) is getattr(SkChatAgent, way) for way in ways):
+        return ChatCompletionAgent(origin=agent, **{name: getattr(agent, name) for name in _CHAT})
+    _refuse_approval(agent, agent.name, set())
+    return OpaqueAgent(origin=agent, **{name: getattr(agent, name) for name in _SHARED})
+
+
+def _refuse_approval(agent: Any, name: str, seen: set[int]) -> None:
+    """Also in the agents that it has as plugins, since Semantic Kernel would run those too."""
+    seen.add(id(agent))
+    for function in (it for plugin in agent.kernel.plugins.values() for it in plugin.functions.values()):
+        if policy_of(function).approval:
+            raise ConfigError(
+                f'"{name}" runs its own turn, so it cannot wait for the approval that {function.fully_qualified_name} '
+                "needs. Make it a subclass of kernel_app.ChatCompletionAgent.",
+                agent=name,
+            )
+        if (inner := agent_behind(function)) is not None and id(inner) not in seen:
+            _refuse_approval(inner, name, seen)

@@ -1,94 +1,74 @@
-"""Strategies and reducers written for Semantic Kernel, run as they are."""
+"""Strategies written for Semantic Kernel, run as they are."""
 
 import copy
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from semantic_kernel.agents.strategies import SelectionStrategy, TerminationStrategy
 from semantic_kernel.contents import ChatHistoryReducer, ChatMessageContent
 
-from kernel_app.agents.strategy import Choice, Floor, Reducer, Selection, Termination, Verdict, current_floor
+from kernel_app import events as ev
+from kernel_app.agents.strategy import Choice, Floor, Selection, Termination, Verdict, current_floor
 from kernel_app.errors import AgentError, ConfigError
 from kernel_app.messages import Message
 from kernel_app.run.run import Run
-from kernel_app.sk.contents import from_contents, to_content
+from kernel_app.sk.contents import to_content
+from kernel_app.values import as_text, digest, jsonable
 
 T = TypeVar("T")
 
 
 def as_selection(given: Any) -> Selection:
-    """Ours as it is. A stock strategy, or one of ours with `select_agent` overridden, behind our protocol."""
+    """Ours as it is. A Semantic Kernel strategy, or one of ours with `select_agent` overridden, behind our protocol."""
     if _is_ours(given, Selection, "next", "select_agent"):
         return given  # type: ignore[no-any-return]
     if not isinstance(given, SelectionStrategy):
         raise ConfigError(f"{type(given).__name__} is not a selection strategy")
-    return _StockSelection(stock=given, initial_agent=given.initial_agent)
+    return _SkSelection(strategy=given, initial_agent=given.initial_agent)
 
 
 def as_termination(given: Any) -> Termination:
-    """Ours as it is, or a stock strategy behind our protocol."""
+    """Ours as it is, or a Semantic Kernel strategy behind our protocol."""
     if _is_ours(given, Termination, "should_terminate", "should_agent_terminate"):
         return given  # type: ignore[no-any-return]
     if not isinstance(given, TerminationStrategy) and not hasattr(given, "should_terminate_async"):
         raise ConfigError(f"{type(given).__name__} is not a termination strategy")
     shared = {name: getattr(given, name) for name in ("maximum_iterations", "automatic_reset") if hasattr(given, name)}
-    return _StockTermination(stock=given, **shared)
+    return _SkTermination(strategy=given, **shared)
 
 
-def as_reducer(given: Any) -> Reducer:
-    """Ours as it is, or a stock `ChatHistoryReducer` behind our protocol."""
-    if isinstance(given, Reducer):
-        return given
-    if not isinstance(given, ChatHistoryReducer):
-        raise ConfigError(f"{type(given).__name__} is not a history reducer")
-    return _StockReducer(given)
-
-
-class _StockSelection(Selection):
-    stock: Any
+class _SkSelection(Selection):
+    strategy: Any
 
     async def choose(self, floor: Floor) -> Choice:
-        strategy = _for_session(self.stock, floor.run)
+        strategy = _for_session(self.strategy, floor.run)
         strategy.has_selected = bool(floor.turns or self.initial_agent or strategy.has_selected)
         agents = [member.origin or member for member in floor.members]
         chosen = await _with_floor(floor, strategy.next(agents, _history(floor)))
+        _log_position(self.strategy, strategy, floor.run)
         if chosen is None:
             raise AgentError(f"{type(strategy).__name__} chose no agent")
         return Choice(floor.member(chosen), type(strategy).__name__, "its own rule")
 
 
-class _StockTermination(Termination):
-    stock: Any
+class _SkTermination(Termination):
+    strategy: Any
 
     async def judge(self, floor: Floor) -> Verdict:
-        strategy, agent = _for_session(self.stock, floor.run), floor.turns[-1].agent
+        strategy, agent = _for_session(self.strategy, floor.run), floor.turns[-1].agent
         ask = getattr(strategy, "should_terminate", None) or strategy.should_terminate_async
         done = await _with_floor(floor, ask(agent.origin or agent, _history(floor)))
+        _log_position(self.strategy, strategy, floor.run)
         return Verdict(bool(done), type(strategy).__name__, "its own rule")
 
 
-class _StockReducer(Reducer):
-    def __init__(self, stock: ChatHistoryReducer) -> None:
-        self._stock = stock
-
-    async def reduce(self, messages: Sequence[Message], run: Run, view: str) -> Sequence[Message]:
-        contents = [to_content(message) for message in messages]
-        ours = {id(content): message for content, message in zip(contents, messages, strict=True)}
-        reduced = await self._stock.model_copy(update={"messages": list(contents)}).reduce()
-        if reduced is None:
-            return messages
-        if any(id(content) not in ours and not content.content.strip() for content in reduced.messages):
-            return messages  # An empty summary would lose what it replaces.
-        return [kept for it in reduced.messages for kept in ([ours[id(it)]] if id(it) in ours else from_contents([it]))]
-
-
-def _is_ours(given: Any, base: type, *stock_methods: str) -> bool:
-    return isinstance(given, base) and all(getattr(type(given), it) is getattr(base, it) for it in stock_methods)
+def _is_ours(given: Any, base: type, *sk_methods: str) -> bool:
+    return isinstance(given, base) and all(getattr(type(given), it) is getattr(base, it) for it in sk_methods)
 
 
 def _history(floor: Floor) -> list[ChatMessageContent]:
-    """Stock strategies take the last message for the last turn's, so a turn that said nothing has an empty one."""
+    """Its strategies take the last message for the last turn's, so a turn that said nothing has an empty one."""
     silent = [Message("assistant", "", floor.last.agent.name)] if floor.last and not floor.last.text else []
     return [to_content(message) for message in (*floor.history, *silent)]
 
@@ -102,12 +82,56 @@ async def _with_floor(floor: Floor, call: Awaitable[T]) -> T:
 
 
 def _for_session(strategy: Any, run: Run) -> Any:
-    copies = run.scope.copies
+    """The session's own copy, which in a reopened session starts where the log says that it had come to."""
+    copies = run.place.scope.copies
     if copies is None:
         return strategy
-    if id(strategy) not in copies:
-        copies[id(strategy)] = _own_copy(strategy)
-    return copies[id(strategy)]
+    if (key := (id(strategy), run.agent.name)) not in copies:
+        copies[key] = _own_copy(strategy)
+        logged = run.transcript.latest(ev.StrategyChanged, _name_in_log(strategy, run))
+        for name, fields, field in _plain_fields(copies[key]):
+            if logged and name in logged.fields:
+                kind = set if isinstance(fields[field], set) else copy.deepcopy
+                fields[field] = kind(logged.fields[name])
+    return copies[key]
+
+
+def _log_position(original: Any, own: Any, run: Run) -> None:
+    before, now = _position(original), _position(own)
+    changed = {name: value for name, value in now.items() if before.get(name) != value}
+    logged = run.transcript.latest(ev.StrategyChanged, name := _name_in_log(original, run))
+    if changed != (logged.fields if logged else {}):
+        run.place.signal(ev.StrategyChanged(name, changed))
+
+
+def _name_in_log(strategy: Any, run: Run) -> str:
+    return f"{run.agent.name} {type(strategy).__name__} {digest(as_text(_position(strategy)))}"
+
+
+def _position(strategy: Any) -> dict[str, Any]:
+    values = {name: fields[field] for name, fields, field in _plain_fields(strategy)}
+    return {name: jsonable(sorted(it, key=repr) if isinstance(it, set) else it) for name, it in values.items()}
+
+
+def _plain_fields(strategy: Any, prefix: str = "") -> Iterator[tuple[str, dict[str, Any], str]]:
+    """The name, holder and key of each field that is JSON data, also in the strategies that it is made of."""
+    for fields in (vars(strategy), getattr(strategy, "__pydantic_private__", None) or {}):
+        for field, value in fields.items():
+            if _is_plain(value):
+                yield prefix + field, fields, field
+            for index, item in enumerate(value if isinstance(value, list) else [value]):
+                if isinstance(item, SelectionStrategy | TerminationStrategy):
+                    yield from _plain_fields(item, f"{prefix}{field}.{index}.")
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, set, dict):
+        return (
+            all(map(_is_plain, value))
+            if type(value) is not dict
+            else all(type(key) is str and _is_plain(it) for key, it in value.items())
+        )
+    return value is None or type(value) in (bool, int, float, str)
 
 
 def _own_copy(value: Any) -> Any:

@@ -1,34 +1,35 @@
 """Semantic Kernel's way of holding a conversation, a thread or a `ChatHistory`, on top of a session."""
 
-from __future__ import annotations
-
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from semantic_kernel.agents import AgentResponseItem as AgentResponseItem
 from semantic_kernel.agents import AgentThread as AgentThread
-from semantic_kernel.agents import ChatHistoryAgentThread as StockThread
-from semantic_kernel.contents import AuthorRole, ChatHistory, ChatMessageContent, StreamingChatMessageContent
+from semantic_kernel.agents import ChatHistoryAgentThread as SkThread
+from semantic_kernel.contents import ChatHistory, ChatMessageContent
 
 from kernel_app import events as ev
+from kernel_app.agents.chat.agent import ChatCompletionAgent
+from kernel_app.agents.reducer import Reducer, as_reducer
 from kernel_app.errors import AgentError, ConfigError
 from kernel_app.log.paths import in_call
+from kernel_app.log.runs import is_reply
 from kernel_app.log.transcript import Transcript
-from kernel_app.run.scope import OnEvent
+from kernel_app.messages import CUT_OFF, Call, Message
+from kernel_app.run.scope import OnEvent, TeamLike
 from kernel_app.session.inputs import Input, as_contents
-from kernel_app.session.result import is_reply, reply_content
-from kernel_app.session.stream import Relay
-from kernel_app.sk.contents import from_contents, to_content
-
-if TYPE_CHECKING:
-    from kernel_app.session.session import Session
-    from kernel_app.team.team import Team
+from kernel_app.session.session import Session
+from kernel_app.session.stream import Streams
+from kernel_app.sk.contents import as_piece, from_contents, reply_content, to_content
+from kernel_app.team.team import Team
 
 Keep = Callable[[ChatMessageContent], Awaitable[None]]
 
 
-class ChatHistoryAgentThread(StockThread):
+class ChatHistoryAgentThread(SkThread):
     """Semantic Kernel's thread. If its history is a reducer, that shapes each request, and no message is lost."""
 
     def __init__(self, chat_history: ChatHistory | None = None, thread_id: str | None = None) -> None:
@@ -36,18 +37,16 @@ class ChatHistoryAgentThread(StockThread):
         super().__init__(self.history, thread_id)
 
 
-class Mirror:
+class HistorySync:
     """Keeps a session in step with a list of messages that the host owns and may edit."""
 
     def __init__(self) -> None:
-        self.relay = Relay()
+        self.streams = Streams()
         self.session: Session | None = None
         self._known: list[ChatMessageContent] = []
 
     async def run(self, team: Team, messages: Sequence[ChatMessageContent], keep: Keep, on_event: OnEvent) -> None:
         """Run the team on `messages`, and hand what it adds to `keep`."""
-        if not messages:
-            raise ConfigError("there is nothing to reply to: add a message first")
         edited = len(messages) < len(self._known) or any(
             a is not b for a, b in zip(self._known, messages, strict=False)
         )
@@ -55,36 +54,52 @@ class Mirror:
             self.session, self._known = team.session(), []
             self.session.copies = None  # The host has this one conversation, and may look into its own strategies.
         self.session.team = team
-        new, added = list(messages[len(self._known) :]), Transcript()
+        new, added, kept = list(messages[len(self._known) :]), Transcript(), 0
+        ended: set[ev.Path] = set()
 
-        async def follow(event: ev.Event) -> None:
+        async def follow(event: ev.AnyEvent) -> None:
+            nonlocal kept
             if not event.path and new:
                 self._known += new
                 new.clear()
-            if event.path and event.seq:
-                added.apply(event)
-            elif isinstance(event, ev.RunEnded):
+            if isinstance(event, ev.ToolResult) and event.final:
+                ended.add(event.path)
+            if isinstance(event, ev.RunEnded):
                 added.settle()
-            while added.entries:
-                if (entry := added.entries.pop(0)).role != "user":
+            elif (
+                event.seq
+                and event.path
+                and not (isinstance(event, ev.AgentMessage) and (event.interrupted or event.path in ended))
+            ):
+                added.apply(event)
+            for entry in added.entries[kept:] if event.seq else ():
+                kept += 1
+                if entry.role != "user":
                     self._known.append(content := to_content(entry))
                     await keep(content)
             await on_event(event)
 
         result = await self.session.run(list(new), on_event=follow)
         if result.reason in ("budget", "awaiting_approval"):
-            error = AgentError(f"{result.detail}. To set limits or approve calls, use a session of a Team.")
+            error = AgentError(
+                f"{result.detail}. To set limits or approve calls, use a session of a Team.", code=result.reason
+            )
             error.result = result
             raise error
 
 
+_syncs: WeakKeyDictionary[AgentThread, dict[str, HistorySync]] = WeakKeyDictionary()
+"""For each thread, by agent."""
+
+
 def talk_in_thread(
-    mirror: Mirror, team: Team, thread: AgentThread, given: Input | None, on_step: Keep | None
-) -> AsyncGenerator[ev.Event, None]:
-    if not isinstance(thread, StockThread):
+    team: Team, thread: AgentThread, given: Input | None, on_step: Keep | None
+) -> AsyncGenerator[ev.AnyEvent, None]:
+    if not isinstance(thread, SkThread):
         raise ConfigError(f"the thread must be a ChatHistoryAgentThread, not {type(thread).__name__}")
     from_contents(contents := as_contents(given))
     team.reducer = reducer_in(getattr(thread, "history", None))
+    sync = _syncs.setdefault(thread, {}).setdefault(team.root.id, HistorySync())
 
     async def keep(content: ChatMessageContent) -> None:
         await thread.on_new_message(content)
@@ -92,42 +107,64 @@ def talk_in_thread(
             await on_step(content)
 
     async def work(on_event: OnEvent) -> None:
-        async with mirror.relay.exclusive():
+        async with sync.streams.exclusive():
             earlier = [message async for message in thread.get_messages()]
-            # After a failed call, the thread already ends in the request that is now sent again.
-            retried = len(contents) == 1 and earlier[-1:] == contents and contents[0].role == AuthorRole.USER
-            new = [] if retried else contents
+            # After a failed call the thread already ends in this message. So it does in Semantic Kernel's group chat.
+            repeated = len(contents) == 1 and any(_same(it, contents[0]) for it in earlier[-1:])
+            new = [] if repeated else contents
             for content in new:
                 await thread.on_new_message(content)
-            await mirror.run(team, earlier + new, keep, on_event)
+            await sync.run(team, earlier + new, keep, on_event)
 
-    return mirror.relay.stream(work)
+    return sync.streams.stream(work)
 
 
-async def replies(events: AsyncGenerator[ev.Event, None], *, streaming: bool) -> AsyncIterator[Any]:
-    """The replies among the events, whole or in pieces."""
+def _same(first: ChatMessageContent, second: ChatMessageContent) -> bool:
+    return first.name == second.name and from_contents([first]) == from_contents([second])
+
+
+async def replies(
+    events: AsyncGenerator[ev.Event, None], team: TeamLike, *, streaming: bool
+) -> AsyncGenerator[Any, None]:
+    """The replies among the events, whole or in pieces. A turn that a filter ended gives its function's result."""
     streamed: set[ev.Path] = set()
+    last: dict[ev.Path, ev.ModelCalled | ev.ToolResult] = {}
+
+    @cache
+    def model_of(name: str) -> str | None:
+        """Pieces can be added up only if all name one model, and the first is sent before it is known who answers."""
+        agent = team.agents.get(name)
+        return agent.service_in(team).ai_model_id if isinstance(agent, ChatCompletionAgent) else None
+
     async with aclosing(events):
         async for event in events:
             if isinstance(event, ev.TextDelta) and streaming and not in_call(event.path):
                 streamed.add(event.path)
-                yield _piece(event.agent, event.text)
+                yield as_piece(event.agent, event.text, model_of(event.agent))
+            elif isinstance(event, ev.ModelCalled) or (isinstance(event, ev.ToolResult) and event.final):
+                last[event.path] = event
             elif isinstance(event, ev.AgentMessage):
-                if is_reply(event) and event.path not in streamed:
-                    yield _piece(event.agent, event.text) if streaming else reply_content(event)
+                shown, source = event.path in streamed, last.get(event.path)
                 streamed.discard(event.path)
+                if event.interrupted:
+                    if shown:
+                        yield as_piece(event.agent, f"\n{CUT_OFF}\n", model_of(event.agent))
+                elif isinstance(source, ev.ToolResult):
+                    call = Call(source.id, source.function.replace(".", "-", 1), "")
+                    if is_reply(event) and not streaming:
+                        yield to_content(Message("tool", event.text, event.agent, answers=call))
+                elif is_reply(event):
+                    content = reply_content(event, source)
+                    if not streaming:
+                        yield content
+                    elif source or not shown:
+                        yield as_piece(event.agent, "" if shown else event.text, model_of(event.agent), content)
 
 
 def is_tool_traffic(content: ChatMessageContent) -> bool:
     return any(item.content_type in ("function_call", "function_result") for item in content.items)
 
 
-def reducer_in(history: ChatHistory | None) -> Any:
+def reducer_in(history: ChatHistory | None) -> Reducer | None:
     """The history as a reducer of views, if it is one that Semantic Kernel would apply unasked."""
-    from kernel_app.sk_agents.strategies import as_reducer
-
     return as_reducer(history) if getattr(history, "auto_reduce", False) else None
-
-
-def _piece(agent: str, text: str) -> StreamingChatMessageContent:
-    return StreamingChatMessageContent(AuthorRole.ASSISTANT, choice_index=0, content=text, name=agent)

@@ -1,1 +1,1 @@
-"""Session logs in SQLite or PostgreSQL. Nothing here imports Semantic Kernel."""
+"""Session logs in SQLite or PostgreSQL."""

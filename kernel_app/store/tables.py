@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from kernel_app.errors import StoreError
 
-FORMAT = 1
+FORMAT = 2
 """The id of the last migration. It covers the tables and the fields of the events in them."""
 
 _metadata = sa.MetaData()

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from kernel_app.agents.agent import Agent
 from kernel_app.agents.fan_out import conflict
 from kernel_app.errors import ConfigError
-from kernel_app.team.inherited import Heritage
+from kernel_app.run.scope import Inherited
 
 _ANYTHING = "*"
 
@@ -30,8 +30,8 @@ class EarlyRead:
 
 
 class DataFlow:
-    def __init__(self, root: Agent, heritages: Mapping[str, Heritage]) -> None:
-        self._heritages = heritages
+    def __init__(self, root: Agent, inherited: Mapping[str, Inherited]) -> None:
+        self._inherited = inherited
         self._writes: dict[str, dict[str, str]] = {}
         self._early: list[EarlyRead] = []
         self._visited: set[str] = set()
@@ -54,15 +54,15 @@ class DataFlow:
         if agent.name in self._visited:
             return
         self._visited.add(agent.name)
-        self._read(agent, agent.reads(self._heritages[agent.name].instructions), before)
+        self._read(agent, agent.reads("\n\n".join(self._inherited[agent.name].instructions)), before)
         self._read(agent, agent.reads_at_end(), before | self._written_by(agent).keys())
-        if agent.at_once:
+        if agent.traits.at_once:
             self._refuse_conflicts(agent)
         known = before | ({_ANYTHING} if agent.writes_freely else set())
         for child in agent.children:
-            if agent.in_order or agent.at_once:
+            if agent.traits.in_order or agent.traits.at_once:
                 self._visit(child, known)
-                known = known if agent.at_once else known | self._written_by(child).keys()
+                known = known if agent.traits.at_once else known | self._written_by(child).keys()
             else:  # Any of the others may have spoken first, if only in an earlier request.
                 own = self._written_by(child)
                 self._visit(child, known | {key for key, by in self._written_by(agent).items() if own.get(key) != by})

@@ -1,41 +1,32 @@
-"""What an agent gets from the agents above it."""
-
-from __future__ import annotations
-
-from dataclasses import dataclass
-
-from semantic_kernel import Kernel
+"""What each agent gets from the agents above it."""
 
 from kernel_app.agents.agent import Agent
+from kernel_app.run.scope import Inherited
 
 
-@dataclass(frozen=True, slots=True)
-class Heritage:
-    kernels: tuple[Kernel, ...]
-    """Nearest first. The filters of all of them run."""
-    instructions: str
+def within(above: Inherited, agent: Agent) -> Inherited:
+    known = any(kernel is agent.kernel for kernel in above.kernels)
+    own = agent.global_instructions
+    repeated = not own.strip() or any(
+        f"\n\n{own.strip()}\n\n" in f"\n\n{text.strip()}\n\n" for text in above.instructions
+    )
+    return Inherited(
+        above.kernels if known else (agent.kernel, *above.kernels),
+        above.instructions if repeated else (*above.instructions, own),
+    )
 
-    def within(self, agent: Agent) -> Heritage:
-        known = any(kernel is agent.kernel for kernel in self.kernels)
-        instructions = "\n\n".join(filter(None, (self.instructions, agent.global_instructions)))
-        return Heritage(self.kernels if known else (agent.kernel, *self.kernels), instructions)
 
+def inherited_by_name(root: Agent, given: Inherited) -> dict[str, Inherited]:
+    """One that several agents call inherits from the first."""
+    found: dict[str, Inherited] = {}
 
-def heritages(root: Agent, given: Heritage) -> dict[str, Heritage]:
-    """Each agent's, by name. One that several agents call has that of the first."""
-    found: dict[str, Heritage] = {}
-
-    def visit(agent: Agent, above: Heritage) -> None:
+    def visit(agent: Agent, above: Inherited) -> None:
         if agent.name not in found:
-            found[agent.name] = own = above.within(agent)
+            found[agent.name] = own = within(above, agent)
             # A kernel that nobody gave it has nothing to hand down, and would only lengthen every look-up below.
-            below = (
-                own
-                if agent is root or "kernel" in agent.model_fields_set
-                else Heritage(above.kernels, own.instructions)
-            )
+            hands_down = agent is root or "kernel" in agent.model_fields_set
             for child in agent.children:
-                visit(child, below)
+                visit(child, own if hands_down else Inherited(above.kernels, own.instructions))
 
     visit(root, given)
     return found

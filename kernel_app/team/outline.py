@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from kernel_app.agents.agent import Agent
 from kernel_app.agents.chat.agent_tool import AgentTool
+from kernel_app.agents.traits import Traits
 from kernel_app.sk.functions import plugin_name
 
 
@@ -18,6 +19,7 @@ class Node:
 
     name: str
     kind: str
+    traits: Traits
     description: str
     link: str
     facts: list[str]
@@ -29,9 +31,9 @@ def outline(agent: Agent, link: str = "member", seen: set[str] | None = None) ->
     seen = set() if seen is None else seen
     below = () if agent.name in seen else agent.children
     seen.add(agent.name)
-    own = "transfer" if agent.kind == "chat" else "member"
+    own = "transfer" if agent.traits.transfers else "member"
     children = [outline(it, own if n < len(agent.sub_agents) else "tool", seen) for n, it in enumerate(below)]
-    return Node(agent.name, agent.kind, agent.description or "", link, list(_facts(agent)), children)
+    return Node(agent.name, agent.kind, agent.traits, agent.description or "", link, list(_facts(agent)), children)
 
 
 def _facts(agent: Agent) -> Iterator[str]:
@@ -41,7 +43,7 @@ def _facts(agent: Agent) -> Iterator[str]:
     if until := getattr(agent, "until", None):
         yield f"until {until}"
     if limit := getattr(agent, "max_iterations", None):
-        yield f"at most {limit} {'passes' if agent.kind == 'loop' else 'turns'}"
+        yield f"at most {limit} {'passes' if agent.traits.repeats else 'turns'}"
     if agent.output_key:
         yield f"writes {agent.output_key}"
 
@@ -63,12 +65,12 @@ def as_mermaid(root: Node) -> str:
         if node.name in ids:
             return ids[node.name]
         ids[node.name] = id = f"a{len(ids)}"
-        label = "<br>".join(map(_escaped, [node.name, *([] if node.kind == "chat" else [node.kind]), *node.facts]))
-        lines.append(f'    {id}["{label}"]' if node.kind == "chat" else f'    {id}(["{label}"])')
+        label = "<br>".join(map(_escaped, [node.name, *([] if node.traits.transfers else [node.kind]), *node.facts]))
+        lines.append(f'    {id}["{label}"]' if node.traits.transfers else f'    {id}(["{label}"])')
         below = [draw(child) for child in node.children]
-        if node.kind in ("sequential", "loop"):
+        if node.traits.in_order:
             lines.extend(f"    {a} --> {b}" for a, b in pairwise([id, *below]))
-            lines.extend([f"    {below[-1]} -. again .-> {below[0]}"] * (node.kind == "loop"))
+            lines.extend([f"    {below[-1]} -. again .-> {below[0]}"] * node.traits.repeats)
         else:
             arrows = ["-->" if it.link == "member" else f"-. {it.link} .->" for it in node.children]
             lines.extend(f"    {id} {arrow} {child}" for arrow, child in zip(arrows, below, strict=True))

@@ -4,39 +4,48 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, Self
 
-from semantic_kernel import Kernel as StockKernel
-from semantic_kernel.agents import Agent as StockAgent
-from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
-
-from kernel_app.agents.agent import Agent, adopt, walk
-from kernel_app.agents.strategy import Reducer
+from kernel_app.agents.agent import Agent, adopt
+from kernel_app.agents.reducer import Reducer
+from kernel_app.agents.tree import walk
 from kernel_app.errors import ConfigError, unknown
-from kernel_app.kernel import Kernel, chat_services
+from kernel_app.kernel import Kernel
 from kernel_app.log.store import Store
+from kernel_app.run.guardrails import Guardrail
 from kernel_app.run.limits import Limits
+from kernel_app.run.scope import Inherited, Scope
 from kernel_app.session.inputs import Input
 from kernel_app.session.result import RunResult
 from kernel_app.session.session import Data, Session
+from kernel_app.sk.connectors import as_service
+from kernel_app.sk.service import ChatService, Connector, chat_services
 from kernel_app.team.data_flow import DataFlow
-from kernel_app.team.inherited import Heritage, heritages
+from kernel_app.team.inherited import inherited_by_name, within
 from kernel_app.tools.tool import Tool
+from kernel_app.wiring import wired
 
-if TYPE_CHECKING:
-    from kernel_app.store.sql import SqlStore
+
+class OwnStore(Store, Protocol):
+    async def aclose(self) -> None: ...
+
+
+class Tracer(Protocol):
+    def __call__(self, scope: Scope, *, resumed: bool) -> AbstractContextManager[None]: ...
 
 
 class Team:
     """Holds no conversation, so any number of sessions can share it. Closing it closes its kernels and stores.
 
     `kernel` serves the agents that have no model or plugins of their own; its filters run around all of them.
-    `state` holds the values that each session starts with.
+    `state` holds the values that each session starts with. `on_input` is put around each message of the user's, and
+    `on_output` around each line that an agent or its model writes, before anything is stored, shown or sent.
     """
 
     def __init__(
         self,
-        root: StockAgent,
+        root: Any,
         *,
         kernel: Kernel | None = None,
         name: str | None = None,
@@ -44,25 +53,32 @@ class Team:
         limits: Limits | None = None,
         global_instructions: str = "",
         state: Data | None = None,
+        on_input: Guardrail | None = None,
+        on_output: Guardrail | None = None,
     ) -> None:
         self.root = adopt(root)
         self.agents: Mapping[str, Agent] = walk(self.root)
         self.kernel = kernel or Kernel.around(self.root.kernel)
         self.name, self.description = name or self.root.name, description or self.root.description or ""
         self.limits, self.global_instructions, self.state = limits or Limits(), global_instructions, state or {}
-        self._heritages = heritages(self.root, Heritage((self.kernel,), global_instructions))
+        self.on_input, self.on_output = on_input, on_output
+        given = Inherited((self.kernel,), (global_instructions,) if global_instructions else ())
+        self._inherited = inherited_by_name(self.root, given)
         self.source = ""
         """What `load_team` needs to load it again: a file's full path, or a sample's name."""
+        self.model_choice: dict[str, Any] | None = None
+        """The default model that `load_team` settled on, for its sessions to remember."""
         self.inputs: Sequence[str] = ()
         """State keys that the host has said it will supply."""
         self.places: Mapping[str, str] = {}
         """Each agent's `file:line`."""
         self.reducer: Reducer | None = None
         """For the chat agents that have none of their own."""
-        self.data_flow = DataFlow(self.root, self._heritages)
+        self.data_flow = DataFlow(self.root, self._inherited)
         tree = [(it.name, it.kind, [member.name for member in it.children]) for it in self.agents.values()]
         self.shape = hashlib.sha256(repr(tree).encode()).hexdigest()[:12]
-        self._stores: dict[str, SqlStore] = {}
+        self._stores: dict[str, OwnStore] = {}
+        self._models: dict[int, tuple[object, ChatService]] = {}
         self._prepared = False
         self.tools: dict[tuple[int, int], tuple[object, list[Tool]]] = {}
         """Each plugin object's tools, by its id, so that agents that share it describe it once."""
@@ -77,9 +93,7 @@ class Team:
     ) -> Session:
         """A conversation: in memory, or durable in `store`, which may be a SQLAlchemy URL."""
         if isinstance(store, str):
-            from kernel_app.store.sql import SqlStore
-
-            store = self._stores[store] = self._stores.get(store) or SqlStore(store)
+            store = self._stores.get(store) or self._stores.setdefault(store, wired("store")(store))
         return Session(self, id, store, state or {}, values or {})
 
     async def run(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult:
@@ -90,11 +104,11 @@ class Team:
         """`run`, for scripts and notebooks."""
         return self.session().run_sync(message, state=state, values=values)
 
-    def heritage(self, agent: Agent) -> Heritage:
+    def inherited(self, agent: Agent) -> Inherited:
         """An agent from outside the tree, which a custom agent lets speak, counts as being just below the root."""
-        return self._heritages.get(agent.name) or self._heritages[self.root.name].within(agent)
+        return self._inherited.get(agent.name) or within(self._inherited[self.root.name], agent)
 
-    def model(self, name: str | None = None, kernels: Sequence[StockKernel] = ()) -> ChatCompletionClientBase:
+    def model(self, name: str | None = None, kernels: Sequence[Any] = ()) -> Connector:
         """The service with that id or else the default: that of `kernels`, the team, any agent or the environment."""
         offered = [services for kernel in (*kernels, self.kernel) if (services := chat_services(kernel))]
         if name and name != "default":
@@ -105,11 +119,27 @@ class Team:
             return offered[0].get("default") or next(iter(offered[0].values()))
         return next(filter(None, (agent.own_model() for agent in self.agents.values())), None) or self.kernel.model()
 
+    def as_model(self, service: Any) -> ChatService:
+        """The service, or a Semantic Kernel connector behind our interface."""
+        if isinstance(service, ChatService):
+            return service
+        return (self._models.get(id(service)) or self._models.setdefault(id(service), (service, as_service(service))))[
+            1
+        ]
+
+    def traced(self, scope: Scope, *, resumed: bool) -> AbstractContextManager[None]:
+        tracer: Tracer = wired("tracer")
+        return tracer(scope, resumed=resumed)
+
     def as_agent(self) -> Agent:
         """The root, carrying this team's kernel and global instructions, to be part of another team."""
-        own = self.heritage(self.root)
+        if self.on_input or self.on_output:
+            raise ConfigError(
+                f'team "{self.name}" has guardrails, which hold only at the top. Give them to the outer team.'
+            )
+        own = self.inherited(self.root)
         kernel = self.root.kernel if "kernel" in self.root.model_fields_set else self.kernel
-        return self.root.model_copy(update={"kernel": kernel, "global_instructions": own.instructions})
+        return self.root.model_copy(update={"kernel": kernel, "global_instructions": "\n\n".join(own.instructions)})
 
     def require(self, known: Iterable[str]) -> None:
         """Refuse to start if an agent would read a state key that is not known and that nothing can have written."""
@@ -135,6 +165,7 @@ class Team:
         self._prepared = False
         kernels = {id(it): it for it in (self.kernel, *(agent.kernel for agent in self.agents.values()))}
         services = [agent.own_model() for agent in self.agents.values()]
+        services += [it for service in services for it in getattr(service, "fallback", ())]
         for owner in (*kernels.values(), *services, *self._stores.values()):
             if close := getattr(owner, "aclose", None):
                 await close()

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from semantic_kernel.agents import Agent as StockAgent
 
-from kernel_app.agents.agent import MAX_DEPTH, Agent, adopt
+from kernel_app.agents.agent import Agent, adopt, is_agent
 from kernel_app.agents.chat.tools import pick
 from kernel_app.agents.custom import FunctionAgent
+from kernel_app.agents.tree import check_nesting
 from kernel_app.errors import ConfigError, unknown
-from kernel_app.kernel import Kernel, chat_services
+from kernel_app.kernel import Kernel
 from kernel_app.registry.factories import SettingError, accepts, call_factory, setting_error, takes
 from kernel_app.registry.registry import is_reference
+from kernel_app.sk.service import chat_services
 from kernel_app.teamfile.spec import AgentSpec, Component, TeamSpec
 from kernel_app.teamfile.yaml_file import Where, YamlFile
 
 _COMPONENTS = {"selection": "selection", "otherwise": "selection", "termination": "termination", "reducer": "reducer"}
-_TURNS = 10
 
 
 class Builder:
@@ -49,12 +49,7 @@ class Builder:
             raise self.file.error((*where, *getattr(fault, "where", ())), fault) from error.__cause__
 
     def agent(self, name: str) -> Agent:
-        if name in self._building:
-            raise ConfigError(
-                f"agents form a cycle: {' -> '.join([*self._building[self._building.index(name) :], name])}"
-            )
-        if len(self._building) > MAX_DEPTH:
-            raise ConfigError(f"agents are nested deeper than the limit of {MAX_DEPTH}")
+        check_nesting(self._building, name)
         if name not in self.spec.agents:
             hint = f" Write a list in brackets: [{name}]" if "," in name else ""
             raise ConfigError(unknown("agent", name, self.spec.agents) + hint)
@@ -77,17 +72,13 @@ class Builder:
         given = {key: value for key, value in spec.given().items() if key != "type"}
         with self.at(*where, "type"):
             factory = self.kernel.registry.find("agent", spec.type, self.folder)
-            if not (inspect.iscoroutinefunction(factory) or isinstance(factory, StockAgent) or takes(factory, "name")):
+            if not (inspect.iscoroutinefunction(factory) or _is_made(factory) or takes(factory, "name")):
                 raise ConfigError(
                     f'"{spec.type}" is not an agent. Name an Agent or an "async def", as in file.py:Name.'
                 )
-        if spec.type == "group_chat":
-            capped = isinstance(spec.termination, Component) and "maximum_iterations" in spec.termination.given()
-            given = {"selection": "moderator", **({} if capped else {"max_iterations": _TURNS}), **given}
-        if spec.type in ("group_chat", "sequential", "parallel", "loop") and not (spec.members or spec.sub_agents):
-            raise ConfigError('"members" is missing')
-        if spec.type == "chat":
-            _check_chat(spec, factory)
+        if inspect.isclass(factory) and issubclass(factory, Agent):
+            given = factory.file_settings(given)
+            _check_keys(spec, factory)
         settings = {"name": name, **self._resolved(given, where, spec.members or spec.sub_agents or ())}
         for key, field in (
             ("members", "sub_agents"),
@@ -98,11 +89,9 @@ class Builder:
                 settings[field] = settings.pop(key)
         if inspect.iscoroutinefunction(factory):
             factory, settings = FunctionAgent, {"function": factory, "description": inspect.getdoc(factory), **settings}
-        elif isinstance(factory, StockAgent):
+        elif _is_made(factory):
             made = adopt(factory)
             factory, settings = type(made), {**{it: getattr(made, it) for it in made.model_fields_set}, **settings}
-        if spec.type == "chat":
-            settings.setdefault("plugins", [])
         return adopt(call_factory(factory, settings, self.folder))
 
     def _resolved(self, settings: dict[str, Any], where: Where, members: Sequence[str]) -> dict[str, Any]:
@@ -163,13 +152,14 @@ class Builder:
         return reference
 
 
-def _check_chat(spec: AgentSpec, factory: Any) -> None:
-    if spec.members:
-        raise SettingError('a chat agent has no members. Did you mean "type: group_chat"?', ["members"])
+def _is_made(factory: Any) -> bool:
+    return is_agent(factory) and not inspect.isclass(factory)
+
+
+def _check_keys(spec: AgentSpec, factory: type[Agent]) -> None:
+    """So that a misspelt key is matched against the file's keys, and not the class's fields."""
     for key in spec.model_extra or ():
-        if key in ("temperature", "top_p", "max_tokens"):
-            raise SettingError(f'"{key}" goes under "settings"', [key])
-        if not accepts(factory, key):
+        if factory.traits.transfers and not accepts(factory, key):
             known = ["type", "plugins", *(name for name in AgentSpec.model_fields if accepts(factory, name))]
             raise SettingError(unknown("setting", key, known), [key])
 

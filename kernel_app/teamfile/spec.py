@@ -1,8 +1,17 @@
 """The keys of a team file. `docs/team.schema.json` is generated from these classes."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from kernel_app.errors import unknown
 from kernel_app.registry.factories import SettingError
@@ -35,19 +44,39 @@ class Component(_Keys):
     """A built-in or installed name, `module:Class` or `file.py:Class`."""
 
 
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+class PriceSpec(_Keys):
+    """US dollars for a million tokens, in place of the listed price."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached: NonNegativeFloat | None = None
+    """For input that was read from the cache. By default as `input`."""
+
+
 class ModelSpec(_Keys):
     """A model. Other keys are settings of its service."""
 
     model_config = ConfigDict(extra="allow")
 
     name: str = ""
-    """`gpt-4.1-mini`, `local`, `local:REPO` or `local:FILE.gguf`."""
+    """The server's name for it, `anthropic:NAME`, `local`, `local:REPO` or `local:FILE.gguf`."""
     type: str | None = None
-    """`openai` (the default), `local`, or one that a package adds."""
+    """`openai` (the default), `anthropic`, `google`, `bedrock`, `local`, or one that a package adds."""
     base_url: str | None = None
     api_key: str | None = None
     settings: dict[str, Any] | None = None
     """Sent with every request, such as `temperature`."""
+    api: Literal["responses", "chat"] | None = None
+    """For `openai`: by default `responses` at OpenAI and Azure, and `chat` elsewhere."""
+    context: PositiveInt | None = None
+    """How many tokens a request and its reply may take."""
+    price: PriceSpec | None = None
+    fallback: Annotated[list[str], BeforeValidator(_as_list)] | None = None
+    """Other keys of `models`, asked in order when this one is down."""
 
 
 class LimitsSpec(_Keys):
@@ -56,6 +85,8 @@ class LimitsSpec(_Keys):
     model_calls: PositiveInt | None = None
     tokens: PositiveInt | None = None
     seconds: PositiveFloat | None = None
+    cost: PositiveFloat | None = None
+    """In US dollars."""
 
 
 class AgentSpec(_Keys):
@@ -113,7 +144,7 @@ class AgentSpec(_Keys):
         lists = ("members", "plugins", "tools", "sub_agents", "approve", "examples")
         if not isinstance(data, dict):
             return data
-        return {key: [value] if key in lists and isinstance(value, str) else value for key, value in data.items()}
+        return {key: _as_list(value) if key in lists else value for key, value in data.items()}
 
 
 class TeamSpec(_Keys):

@@ -46,7 +46,8 @@ class Recording:
 
     def load_team(self, team: str | Path, model: str | None = None, base_url: str | None = None, **more: Any) -> Team:
         """`load_team` and `attach`. On replay the file's models are not built, so their `${KEY}`s need not be set."""
-        from kernel_app.kernel import Kernel, chat_services
+        from kernel_app.kernel import Kernel
+        from kernel_app.sk.service import chat_services
         from kernel_app.teamfile.loader import load_team
         from kernel_app.testing.taped_service import TapedService
 

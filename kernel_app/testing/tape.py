@@ -13,6 +13,7 @@ from kernel_app.errors import ConfigError, KernelAppError
 from kernel_app.secrets import Secrets
 
 _SECRET_NAME = re.compile(r"(?i)(key|token|secret|password|authorization)$|^extra_(headers|query)$")
+_FORMAT = 2
 _MAX_DIFF = 80
 _AGAIN = "If that is meant, record again: delete the file, or run pytest --kernel-app-record=all."
 
@@ -37,10 +38,12 @@ class Tape:
         self._path, self._exchanges = path, list[Exchange]()
         self._ignored: list[re.Pattern[str]] = []
         self._diverged: ReplayError | None = None
+        self._format = _FORMAT
         if replaying:
             try:
                 saved = json.loads(path.read_bytes())
                 self.models, self._exchanges = saved["models"], [Exchange(**it) for it in saved["calls"]]
+                self._format = saved.get("format", 1)
             except (ValueError, KeyError, TypeError) as error:
                 raise ConfigError(f"{path}: it is not a recording ({error}). Delete it to record again.") from None
 
@@ -75,7 +78,9 @@ class Tape:
             raise ReplayError(f"{self._path}: recorded calls were not made, by: {agents}. {_AGAIN}")
         if not self.replaying and not self.spoiled:
             calls = [asdict(it) for it in self._exchanges if it.reply is not None]
-            saved = _each_text({"models": self.models, "calls": calls}, Secrets.from_environment().hide)
+            saved = _each_text(
+                {"format": _FORMAT, "models": self.models, "calls": calls}, Secrets.from_environment().hide
+            )
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._path.write_text(json.dumps(saved, ensure_ascii=False, indent=1) + "\n", "utf-8")
 
@@ -88,6 +93,13 @@ class Tape:
                 text = pattern.sub("[ignored]", text)
             return text
 
+        if self._format == 1 and "tools" in request:  # Some types of parameter were described in other words then.
+            request = {
+                **request,
+                "tools": [
+                    {**it, "parameters": list(it["parameters"].get("properties", ()))} for it in request["tools"]
+                ],
+            }
         if settings := request.get("settings"):
             request = {**request, "settings": _without_secrets(settings)}
         cleaned: dict[str, Any] = _each_text(request, clean)

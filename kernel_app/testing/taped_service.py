@@ -5,12 +5,12 @@ from dataclasses import fields
 from typing import Any
 
 from pydantic_core import to_jsonable_python
-from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 
 from kernel_app.messages import Call, Message
 from kernel_app.models.request import ModelReply, ModelRequest, OnText
-from kernel_app.run.model_calls import ModelCallContext, ModelFilter, ignore
-from kernel_app.sk.connectors import complete
+from kernel_app.run.model_calls import ModelFilter
+from kernel_app.run.run import ModelCallContext
+from kernel_app.sk.connectors import as_service
 from kernel_app.sk.service import ChatService
 from kernel_app.testing.tape import Tape
 
@@ -22,10 +22,10 @@ class TapedService(ChatService):
 
     tape: Tape
     agent: str = ""
-    real: ChatCompletionClientBase | None = None
+    real: ChatService | None = None
 
     async def prepare(self) -> None:
-        if isinstance(self.real, ChatService):
+        if self.real:
             await self.real.prepare()
 
     async def complete(self, request: ModelRequest, on_text: OnText | None = None) -> ModelReply:
@@ -38,7 +38,7 @@ class TapedService(ChatService):
             return reply
         exchange = self.tape.begin(self.agent, asked)
         try:
-            reply = await complete(self.real, request, on_text or ignore)
+            reply = await self.real.complete(request, on_text)
         except Exception:
             self.tape.spoiled = True
             raise
@@ -52,9 +52,9 @@ def taping_filter(tape: Tape) -> ModelFilter:
 
     async def taping(context: ModelCallContext, next: Callable[[ModelCallContext], Awaitable[None]]) -> None:
         real, agent = context.service, context.run.agent.name
-        taped = TapedService(
-            ai_model_id=real.ai_model_id, tape=tape, agent=agent, real=None if tape.replaying else real
-        )
+        model = as_service(real)  # type: ignore[arg-type]
+        kept = {name: getattr(model, name) for name in ("ai_model_id", "max_retries", "context", "price")}
+        taped = TapedService(tape=tape, agent=agent, real=None if tape.replaying else model, **kept)
         context.service = services.setdefault((id(real), agent), taped)
         try:
             await next(context)

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 import json_repair
@@ -22,6 +23,7 @@ _FENCE = re.compile(r"```\w*(.*)```", re.DOTALL)
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.DOTALL)
 _STRUCTURE = re.compile(r"""(?:[\s{}\[\],:]|-?\d[\d.eE+-]*+|true|false|null|True|False|None|\w++(?=\s*:))*+""")
 _FRACTION = re.compile(r"-?(?<!\w)\d++(?=[.eE])(?:\.\d+)?(?:[eE][+-]?\d+)?")
+_OPENING = re.compile(r"(?=[\[{])")
 _MAX_REPAIR_CHARS = 100_000
 _MAX_DEPTH = 100
 
@@ -36,6 +38,21 @@ class _Number:
 def parse_json(text: str, schema: JsonSchema | None = None) -> Any:
     """The value, also from fenced or sloppy JSON. Raises `ValueError` for text that is cut off or is not JSON."""
     return _fitted(_read(text), Expected(schema))
+
+
+def json_in(reply: str, schema: JsonSchema | None = None) -> Any:
+    """The JSON that a reply is or, after a remark such as "Here it is:", ends in. Raises `ValueError` if neither."""
+    with suppress(ValueError):
+        return parse_json(reply, schema)
+    if fenced := _FENCE.findall(reply):
+        return parse_json(fenced[0], schema)
+    for start in islice(_OPENING.finditer(reply), 20):
+        try:
+            return parse_json(reply[start.end() :], schema)
+        except ValueError:
+            if re.match(r"""[\[{]\s*["'\[{]""", reply[start.end() :]):
+                break  # A value that is cut off. What is nested in it must not pass for the whole.
+    raise ValueError("the reply is not JSON")
 
 
 def parse_arguments(text: str, schema: JsonSchema | None = None) -> dict[str, Any] | None:

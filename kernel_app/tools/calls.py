@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
 
 from kernel_app import events as ev
 from kernel_app.concurrency import together
@@ -11,125 +12,185 @@ from kernel_app.errors import ResumeError, StoreError, ToolError
 from kernel_app.log.paths import CALL
 from kernel_app.log.transcript import INTERRUPTED
 from kernel_app.messages import Call
-from kernel_app.run.limits import Stop
+from kernel_app.run.place import Place
 from kernel_app.run.run import Run
-from kernel_app.sk.execution import Place, execute
 from kernel_app.tools.arguments import parse_arguments
 from kernel_app.tools.marks import Policy
 from kernel_app.tools.tool import legal_name
-from kernel_app.tools.toolbox import MAX_NAME, Toolbox
+from kernel_app.tools.toolbox import MAX_NAME, Offered, Toolbox
 from kernel_app.values import as_text, well_formed
 
+T = TypeVar("T")
 logger = logging.getLogger("kernel_app")
 
 MAX_CALLS = 128
 """The most calls of one reply that are run."""
 
 
-async def run_calls(run: Run, toolbox: Toolbox, text: str, calls: Sequence[Call], step: int) -> list[ev.ToolResult]:
-    """Log one reply's text and calls together, then run the calls at once."""
-    pending = [_Call(run, toolbox, call, Place(step, index, len(calls))) for index, call in enumerate(calls)]
-    said = [ev.AgentMessage(run.agent.name, text, interim=True)] if text.strip() else []
-    logged = await run.emit(*said, *(call.event for call in pending))
-    return await together([call.result(event) for call, event in zip(pending, logged[len(said) :], strict=True)])
+@dataclass(frozen=True, slots=True)
+class Position:
+    """Which call this is: the `index` among the `calls` of the turn's reply number `round`."""
+
+    round: int
+    index: int
+    calls: int
+
+
+Execute: TypeAlias = Callable[[Offered, Mapping[str, Any], Run, ev.ToolCall, Position], Awaitable[tuple[Any, bool]]]
+"""Runs a function inside its filters. Gives its result as JSON data, and whether that is to end the turn."""
+
+
+async def run_calls(
+    place: Place, toolbox: Toolbox, text: str, calls: Sequence[Call], round: int, execute: Execute
+) -> list[ev.ToolResult]:
+    """Log one reply's text and calls, then run the calls at once.
+
+    The same commit says which calls are refused and which wait, so any other call in the log may have started.
+    """
+    if text.strip():
+        place.queue([ev.AgentMessage(place.agent.name, text, interim=True)])
+    made = [_Call(place, toolbox, call, Position(round, index, len(calls))) for index, call in enumerate(calls)]
+    for call in made:
+        call.begin()
+    await place.commit()
+    return await together([call.result(execute) for call in made])
+
+
+async def within_timeout(policy: Policy, work: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(policy.timeout) as clock:
+            return await work
+    except TimeoutError:
+        if not clock.expired():
+            raise
+        raise ToolError(f"No result within {policy.timeout:g} s; it may still take effect.") from None
 
 
 class _Call:
-    def __init__(self, run: Run, toolbox: Toolbox, call: Call, place: Place) -> None:
-        self._run, self._toolbox, self._place = run, toolbox, place
-        self._inside = run.at(CALL + call.id)
+    def __init__(self, place: Place, toolbox: Toolbox, call: Call, position: Position) -> None:
+        self._place, self._toolbox, self._position = place, toolbox, position
         self._offered = offered = toolbox.find(call.name)
         arguments = parse_arguments(call.arguments, offered.tool.input_schema if offered else None)
-        self._readable = arguments is not None
-        hosted = offered.tool.hosted if offered else ()
-        self.event = ev.ToolCall(
-            run.agent.name,
+        self._readable, hosted = arguments is not None, offered.tool.hosted if offered else ()
+        asked = ev.ToolCall(
+            place.agent.name,
             call.id,
             offered.label if offered else call.name,
             {name: value for name, value in (arguments or {}).items() if name not in hosted},
             offered.name if offered else legal_name(call.name)[:MAX_NAME],
+            idempotent=bool(offered and offered.tool.policy.idempotent),
         )
+        [self._call] = place.queue([asked])
+        self._about = self._call.agent, self._call.id, self._call.function, self._call.arguments
+        self._resumed = self._call is not asked
+        # An agent is played again on a resume, so it must find the state as it was, whatever its siblings did since.
+        self._inside = (place.fork if offered and offered.tool.nested else place.at)(CALL + call.id)
+        self._result: ev.ToolResult | None = None
+        self._arguments: dict[str, Any] | None = None
+        self._needs_approval = False
 
-    async def result(self, logged: ev.Event) -> ev.ToolResult:
-        assert isinstance(logged, ev.ToolCall)
-        if done := self._run.recall(ev.ToolResult, logged.id):
-            self._inside.replay()
-            return done
-        if logged.function != self.event.function:
-            raise ResumeError(f'the log no longer fits the team: "{logged.agent}" has lost "{logged.function}"')
-        resumed, self.event = logged is not self.event, logged
+    def begin(self) -> None:
+        """Find out what is to become of the call. What the log says of it outranks today's policy."""
+        place, call = self._place, self._call
+        if done := place.scope.journal.peek(place.path, ev.ToolResult, call.id):
+            place.at(CALL + call.id).replay()
+            [self._result] = place.queue([done])
+            return
+        asked = place.scope.journal.peek(place.path, ev.ApprovalNeeded, call.id)
+        decided = place.scope.journal.peek(place.path, ev.ApprovalDecided, call.id)
+        started = self._resumed and (decided.approved if decided else not asked)
+        gone = self._offered is None and not started
+        if self._resumed and (gone or self._offered is not self._toolbox.find(call.function)):
+            raise ResumeError(f'the log no longer fits the team: "{call.agent}" has lost "{call.function}"')
+        if started and not (call.idempotent and self._offered and self._offered.tool.policy.idempotent):
+            self._end(error=INTERRUPTED)
+            return
         try:
-            arguments = self._checked()
+            self._arguments = self._checked()
         except ToolError as error:
-            return await self._finish(error=str(error), rejected=True)
-        try:
-            return await self._finish(**await self._attempt(arguments, resumed))
-        except ToolError as error:
-            return await self._finish(error=str(error))
-
-    async def _attempt(self, arguments: dict[str, Any], resumed: bool) -> dict[str, Any]:
+            self._end(error=str(error), rejected=True)
+            return
         assert self._offered
-        tool = self._offered.tool
-        if self._offered.needs_approval:
-            resumed = await self._approval()
-        if resumed and not tool.policy.idempotent:
-            raise ToolError(INTERRUPTED)
+        if asked or self._offered.needs_approval:
+            self._needs_approval = True
+            place.queue([ev.ApprovalNeeded(*self._about)])
+
+    async def result(self, execute: Execute) -> ev.ToolResult:
+        if self._result is None:
+            try:
+                if self._needs_approval:
+                    await self._approval()
+                value, final = await self._run(execute)
+                self._end(result=value, final=final)
+            except ToolError as error:
+                self._end(error=str(error))
+            finally:
+                self._inside.state.close()
+                await self._place.commit()
+        assert self._result
+        return self._result
+
+    async def _run(self, execute: Execute) -> tuple[Any, bool]:
+        offered, arguments, inside = self._offered, self._arguments, self._inside
+        assert offered and arguments is not None
+
+        async def work() -> tuple[Any, bool]:
+            async with inside.steps:
+                return await execute(offered, arguments, Run(inside), self._call, self._position)
+
         try:
-            async with asyncio.timeout(tool.policy.timeout) as clock:
-                value, final = await execute(self._offered, arguments, self._inside, self.event, self._place)
+            value, final = await within_timeout(offered.tool.policy, work())
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and not task.cancelling():  # Its own work was cancelled, not the run.
                 raise ToolError("The function failed (CancelledError).") from None
-            if not tool.policy.idempotent:
-                await self._finish(error=INTERRUPTED)
+            if not offered.tool.policy.idempotent:
+                self._end(error=INTERRUPTED)
             raise
-        except (ToolError, StoreError):
+        except (ToolError, StoreError, ResumeError):
             raise
-        except Exception as error:
-            if clock.expired():
-                raise ToolError(f"No result within {tool.policy.timeout:g} s; it may still take effect.") from None
-            if tool.nested:
+        except (Exception, SystemExit) as error:
+            if offered.tool.nested:
                 raise
-            logger.exception("%s failed", self.event.function)
+            logger.exception("%s failed", self._call.function)
             raise ToolError(f"The function failed ({type(error).__name__}).") from None
-        return {"result": _capped(value, tool.policy.max_chars), "final": final}
+        return _capped(value, offered.tool.policy.max_chars), final
 
     def _checked(self) -> dict[str, Any]:
-        if self._place.index >= MAX_CALLS:
+        if self._position.index >= MAX_CALLS:
             raise ToolError(f"Not run: at most {MAX_CALLS} calls can be made at once.")
         if self._offered is None:
             names = ", ".join(spec.name for spec in self._toolbox.specs) or "none"
-            raise ToolError(f'There is no function "{self.event.function}". You can call: {names}.')
+            raise ToolError(f'There is no function "{self._call.function}". You can call: {names}.')
         if not self._readable:
             raise ToolError("The arguments were cut off, or are not one JSON object. Send the whole call again.")
         try:
-            checked: dict[str, Any] = self._offered.tool.check(self.event.arguments)
+            checked: dict[str, Any] = self._offered.tool.check(self._call.arguments)
         except ToolError as error:
             raise ToolError(f"Invalid arguments. {error}. Correct them and call again.") from None
         return checked
 
-    async def _approval(self) -> bool:
-        """Stop the run unless a person has answered. True if the yes is from before an interruption."""
-        run, call = self._run, self.event
-        about = call.agent, call.id, call.function, call.arguments
-        await run.emit(ev.ApprovalNeeded(*about))
-        decided = earlier = run.recall(ev.ApprovalDecided, call.id)
+    async def _approval(self) -> None:
+        place, call = self._place, self._call
+        decided = place.scope.journal.peek(place.path, ev.ApprovalDecided, call.id)
         if decided is None:
-            if (decision := run.scope.decisions.get(call.id)) is None:
-                raise Stop("awaiting_approval", f"{call.function} needs approval")
-            await run.emit(decided := ev.ApprovalDecided(*about, decision.approved, decision.reason))
+            decision = place.answer(call.id, f"{call.function} needs approval")
+            await place.commit(decided := ev.ApprovalDecided(*self._about, decision.approved, decision.reason))
         if not decided.approved:
             raise ToolError(f"The user did not approve this call, so it was not run. {decided.reason}".strip())
-        return earlier is not None
 
-    async def _finish(self, **outcome: Any) -> ev.ToolResult:
+    def _end(self, **outcome: Any) -> None:
         """The call's state changes are committed with its result, so a crash leaves both or neither."""
-        call = self.event
         if "error" in outcome:
             outcome["error"] = _capped(well_formed(outcome["error"]), Policy().max_chars)
-        result = ev.ToolResult(call.agent, call.id, call.function, call.arguments, **outcome)
-        await self._run.emit(*self._inside.pending(), result)
-        return result
+        self._result = ev.ToolResult(*self._about, **outcome)
+        self._place.queue([*self._inside.changes(), *self._joined(), self._result])
+
+    def _joined(self) -> list[ev.StateChanged]:
+        inside, values = self._inside.branch, self._place.branch.values
+        changes = [] if inside is self._place.branch else values.join(inside.start, inside.events)
+        for change in changes:
+            change.path = self._inside.path
+        return changes
 
 
 def _capped(value: Any, limit: int) -> Any:

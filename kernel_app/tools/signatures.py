@@ -1,7 +1,6 @@
 """A Python function as a tool: which parameters are the model's, and how it is called."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from inspect import Parameter
 from typing import Annotated, Any, TypeAlias, get_args
 
@@ -46,6 +45,7 @@ class Signature:
             cause = str(error).split(". ")[0]
             fix = "Mark a host's parameter with Host()"
             raise ConfigError(f'"{name_of(function)}" cannot be a tool: {cause}. {fix}.') from None
+        self.takes_kernel = Kernel in self._provided.values()
         self.shape = Shape(described.schema, lambda data: values_in(described.check(data)))
 
     async def call(self, arguments: Mapping[str, Any], run: Run | None, kernel: Kernel) -> Any:
@@ -57,9 +57,9 @@ class Signature:
             if kind is KernelArguments:
                 given[name] = KernelArguments() | dict(run.values if run else {}) | dict(arguments)
             else:
-                given[name] = run if kind is Run else _with_model(kernel, run)
+                given[name] = run if kind is Run else kernel
         positional = [given.pop(name, default) for name, default in self._positional.items()]
-        return await call_off_loop(partial(self._function, *positional) if positional else self._function, **given)
+        return await call_off_loop(self._function, *positional, **given)
 
     def _sort(self, parameter: Parameter) -> Parameter | None:
         """A model's parameter, as it is offered. Any other is noted, to be filled in at the call."""
@@ -114,12 +114,3 @@ def _checked_by(schema: JsonSchema) -> tuple[BeforeValidator, WithJsonSchema]:
 def _marks_host(note: Any) -> bool:
     hidden = isinstance(note, Mapping) and not note.get("include_in_function_choices", True)
     return hidden or note is Host or isinstance(note, Host)
-
-
-def _with_model(kernel: Kernel, run: Run | None) -> Kernel:
-    """A Semantic Kernel plugin runs prompts on the kernel that it is given, and an agent's own may hold no service."""
-    if kernel.services or run is None:
-        return kernel
-    own = run.agent.own_model()
-    services = {own.service_id: own} if own else next((it.services for it in run.kernels if it.services), None)
-    return kernel.model_copy(update={"services": services}) if services else kernel

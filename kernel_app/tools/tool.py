@@ -16,12 +16,12 @@ from semantic_kernel.functions import (
     KernelFunction,
     KernelFunctionFromMethod,
     KernelFunctionMetadata,
+    KernelParameterMetadata,
     kernel_function,
 )
 
 from kernel_app.models.request import JsonSchema
 from kernel_app.run.run import Run
-from kernel_app.sk.connectors import parameters_of
 from kernel_app.tools.hints import evaluated
 from kernel_app.tools.marks import Policy, declared_parameters, declared_policy, description_of, is_marked, name_of
 from kernel_app.tools.schemas import shape_of
@@ -42,6 +42,7 @@ class Tool(KernelFunction):
     body: Body
     policy: Policy = Policy()
     hosted: tuple[str, ...] = ()
+    takes_kernel: bool = False
     nested: bool = False
     """True if it runs agents or prompts, whose failure is the run's and is not told to the model."""
 
@@ -62,6 +63,7 @@ class Tool(KernelFunction):
             body=signature.call,
             policy=declared_policy(function),
             hosted=tuple(signature.hosted),
+            takes_kernel=signature.takes_kernel,
         )
 
     @classmethod
@@ -176,6 +178,19 @@ def policy_of(function: Callable[..., Any] | KernelFunction) -> Policy:
     if isinstance(function, KernelFunction):
         return function.policy if isinstance(function, Tool) else Policy()
     return declared_policy(function)
+
+
+def parameters_of(schema: JsonSchema) -> list[KernelParameterMetadata]:
+    """A schema's properties as Semantic Kernel's parameters, whose names are otherwise too restricted."""
+    return [
+        KernelParameterMetadata.model_construct(
+            name=name,
+            description=field.get("description") if isinstance(field, dict) else None,
+            schema_data=field,
+            is_required=name in schema.get("required", ()),
+        )
+        for name, field in schema.get("properties", {}).items()
+    ]
 
 
 def legal_name(name: str) -> str:

@@ -1,22 +1,20 @@
-"""Each stretch of a run in the words of OpenTelemetry's GenAI conventions."""
+"""Each span of a run in the words of OpenTelemetry's GenAI conventions."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from kernel_app import events as ev
-from kernel_app.kernel import chat_services
+from kernel_app.log.runs import is_reply
 from kernel_app.messages import Call
-from kernel_app.session.result import is_reply
+from kernel_app.run.scope import TeamLike
+from kernel_app.sk.service import chat_services
 from kernel_app.tools.arguments import parse_arguments
-from kernel_app.tracing.tree import Stretch
+from kernel_app.tracing.tree import SpanNode
 from kernel_app.values import as_text
-
-if TYPE_CHECKING:
-    from kernel_app.team.team import Team
 
 E = TypeVar("E", bound=ev.Event)
 OPERATION = "gen_ai.operation.name"
@@ -43,48 +41,50 @@ class Description:
 
 
 class Describer:
-    def __init__(self, team: Team, run: Stretch) -> None:
+    def __init__(self, team: TeamLike, run: SpanNode) -> None:
         self._team, end = team, _last(run, ev.RunEnded)
         self._stopped = end is not None and end.reason in ("cancelled", "budget")
         kernels = [team.kernel, *(agent.kernel for agent in team.agents.values())]
         services = [it for kernel in kernels for it in chat_services(kernel).values()]
         services += filter(None, (agent.own_model() for agent in team.agents.values()))
+        services += [it for service in services for it in getattr(service, "fallback", ())]
         self._services = {service.ai_model_id: service for service in reversed(services)}
 
-    def __call__(self, stretch: Stretch) -> Description:
+    def __call__(self, node: SpanNode) -> Description:
         kinds = {"run": self._run, "agent": self._agent, "strategy": _strategy, "model": self._model, "tool": _tool}
-        about = kinds[stretch.kind](stretch)
-        if stretch.kind not in ("run", "tool") and not self._stopped and _ends_in_failed_call(stretch):
+        about = kinds[node.kind](node)
+        if node.kind not in ("run", "tool") and not self._stopped and _ends_in_failed_call(node):
             about.error = "ModelError"
         return about
 
-    def _run(self, stretch: Stretch) -> Description:
-        end, asked = _last(stretch, ev.RunEnded), _last(stretch, ev.UserMessage)
+    def _run(self, node: SpanNode) -> Description:
+        end, asked = _last(node, ev.RunEnded), _last(node, ev.UserMessage)
         attributes = {
             OPERATION: "invoke_workflow",
             "gen_ai.workflow.name": self._team.name,
             "kernel_app.run.reason": end and end.reason,
+            "kernel_app.usage.cost": end and end.usage.cost,
             "kernel_app.run.detail": (end and end.detail) or None,
         }
         content = {
             "gen_ai.input.messages": asked and [{"role": "user", "parts": _parts(asked.text)}],
-            "gen_ai.output.messages": [_said(it) for it in _replies(stretch)] or None,
+            "gen_ai.output.messages": [_said(it) for it in _replies(node)] or None,
         }
         error = "budget" if end and end.reason == "budget" else None
         return Description(f"invoke_workflow {self._team.name}", attributes, content, error, end.error if end else None)
 
-    def _agent(self, stretch: Stretch) -> Description:
-        agent, said = self._team.agents.get(stretch.agent), _last(stretch, ev.AgentMessage)
+    def _agent(self, node: SpanNode) -> Description:
+        agent, said = self._team.agents.get(node.agent), _last(node, ev.AgentMessage)
         attributes = {
             OPERATION: "invoke_agent",
             "gen_ai.agent.description": agent and agent.description,
             "kernel_app.agent.type": agent and agent.kind,
         }
         content = {"gen_ai.output.messages": said and [_said(said)]}
-        return Description(f"invoke_agent {stretch.agent}", attributes, content)
+        return Description(f"invoke_agent {node.agent}", attributes, content)
 
-    def _model(self, stretch: Stretch) -> Description:
-        call = _last(stretch, ev.ModelCalled)
+    def _model(self, node: SpanNode) -> Description:
+        call = _last(node, ev.ModelCalled)
         assert call
         finish = {"complete": "tool_calls" if call.calls else "stop", "incomplete": "length"}.get(call.outcome)
         attributes = {
@@ -93,6 +93,9 @@ class Describer:
             "gen_ai.response.finish_reasons": finish and [finish],
             "gen_ai.usage.input_tokens": call.usage.input_tokens or None,
             "gen_ai.usage.output_tokens": call.usage.output_tokens or None,
+            "gen_ai.usage.cache_read.input_tokens": call.usage.cached_tokens or None,
+            "gen_ai.usage.reasoning.output_tokens": call.usage.reasoning_tokens or None,
+            "kernel_app.usage.cost": call.usage.cost,
             "kernel_app.call.purpose": call.purpose,
             "kernel_app.call.outcome": call.outcome,
             **self._server(call.model),
@@ -112,9 +115,9 @@ class Describer:
         }
 
 
-def _strategy(stretch: Stretch) -> Description:
-    selected, judged = _last(stretch, ev.Selected), _last(stretch, ev.Judged)
-    calls = [call for child in stretch.children if (call := _last(child, ev.ModelCalled))]
+def _strategy(node: SpanNode) -> Description:
+    selected, judged = _last(node, ev.Selected), _last(node, ev.Judged)
+    calls = [call for child in node.children if (call := _last(child, ev.ModelCalled))]
     purposes = {call.purpose for call in calls}
     judges = "selection" not in purposes and bool(judged or "termination" in purposes)
     decision = selected or judged
@@ -125,13 +128,13 @@ def _strategy(stretch: Stretch) -> Description:
     }
     content = {"kernel_app.strategy.reason": decision and decision.reason}
     name = "termination" if judges else "selection"
-    return Description(f"{name} {stretch.agent}", attributes, content)
+    return Description(f"{name} {node.agent}", attributes, content)
 
 
-def _tool(stretch: Stretch) -> Description:
-    call, result = _last(stretch, ev.ToolEvent), _last(stretch, ev.ToolResult)
-    decided = _last(stretch, ev.ApprovalDecided)
-    waiting = "needed" if _last(stretch, ev.ApprovalNeeded) else None
+def _tool(node: SpanNode) -> Description:
+    call, result = _last(node, ev.ToolEvent), _last(node, ev.ToolResult)
+    decided = _last(node, ev.ApprovalDecided)
+    waiting = "needed" if _last(node, ev.ApprovalNeeded) else None
     attributes = {
         OPERATION: "execute_tool",
         "gen_ai.tool.name": call and call.function,
@@ -149,21 +152,21 @@ def _tool(stretch: Stretch) -> Description:
     return about
 
 
-def _ends_in_failed_call(stretch: Stretch) -> bool:
+def _ends_in_failed_call(node: SpanNode) -> bool:
     """A call that the run's own end cut short is logged as failed too."""
-    if stretch.children:
-        return _ends_in_failed_call(stretch.children[-1])
-    return any(isinstance(event, ev.ModelCalled) and event.outcome == "failed" for event in stretch.events)
+    if node.children:
+        return _ends_in_failed_call(node.children[-1])
+    return any(isinstance(event, ev.ModelCalled) and event.outcome == "failed" for event in node.events)
 
 
-def _last(stretch: Stretch, kind: type[E]) -> E | None:
-    return next((event for event in reversed(stretch.events) if isinstance(event, kind)), None)
+def _last(node: SpanNode, kind: type[E]) -> E | None:
+    return next((event for event in reversed(node.events) if isinstance(event, kind)), None)
 
 
-def _replies(stretch: Stretch) -> Iterator[ev.AgentMessage]:
-    for child in stretch.children:
+def _replies(node: SpanNode) -> Iterator[ev.AgentMessage]:
+    for child in node.children:
         yield from _replies(child)
-    yield from (event for event in stretch.events if isinstance(event, ev.AgentMessage) and is_reply(event))
+    yield from (event for event in node.events if isinstance(event, ev.AgentMessage) and is_reply(event))
 
 
 def _said(message: ev.AgentMessage) -> dict[str, Any]:

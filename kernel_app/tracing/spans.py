@@ -9,7 +9,7 @@ from opentelemetry import trace
 
 from kernel_app.run.scope import Scope
 from kernel_app.tracing.conventions import OPERATION, Describer, Description, attributes_of
-from kernel_app.tracing.tree import Stretch, tree_of
+from kernel_app.tracing.tree import SpanNode, tree_of
 
 _CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
@@ -60,20 +60,20 @@ class _Trace:
         for child in root.children:
             self._emit(child, span, describe)
 
-    def _emit(self, stretch: Stretch, parent: trace.Span, describe: Describer) -> None:
-        about = describe(stretch)
+    def _emit(self, node: SpanNode, parent: trace.Span, describe: Describer) -> None:
+        about = describe(node)
         attributes = attributes_of(about, with_content=self._with_content)
         span = self._tracer.start_span(
             about.name,
             trace.set_span_in_context(parent),
-            trace.SpanKind.CLIENT if stretch.kind == "model" else trace.SpanKind.INTERNAL,
-            {**self._shared, "gen_ai.agent.name": stretch.agent, **attributes},
-            start_time=self._nanoseconds(stretch.start),
+            trace.SpanKind.CLIENT if node.kind == "model" else trace.SpanKind.INTERNAL,
+            {**self._shared, "gen_ai.agent.name": node.agent, **attributes},
+            start_time=self._nanoseconds(node.start),
         )
         self._set_status(span, about)
-        for child in stretch.children:
+        for child in node.children:
             self._emit(child, span, describe)
-        span.end(self._nanoseconds(stretch.end))
+        span.end(self._nanoseconds(node.end))
 
     def _set_status(self, span: trace.Span, about: Description) -> None:
         if about.error:

@@ -1,4 +1,4 @@
-"""A run's events as nested stretches of time. Nesting comes from their paths, and the times from their order."""
+"""A run's events as nested spans. Nesting comes from their paths, and the times from their order."""
 
 from __future__ import annotations
 
@@ -13,45 +13,45 @@ Kind: TypeAlias = Literal["run", "agent", "strategy", "model", "tool"]
 
 
 @dataclass(slots=True, eq=False)
-class Stretch:
+class SpanNode:
     """What becomes one span. `agent` is whose it is, and `events` are those logged directly in it."""
 
     kind: Kind
     agent: str
     start: float
     end: float
-    parent: Stretch | None = None
+    parent: SpanNode | None = None
     events: list[ev.Event] = field(default_factory=list)
-    children: list[Stretch] = field(default_factory=list)
+    children: list[SpanNode] = field(default_factory=list)
 
-    def child(self, kind: Kind, agent: str, start: float) -> Stretch:
-        self.children.append(child := Stretch(kind, agent, start, start, self))
+    def child(self, kind: Kind, agent: str, start: float) -> SpanNode:
+        self.children.append(child := SpanNode(kind, agent, start, start, self))
         return child
 
     def take(self, event: ev.Event) -> None:
         self.events.append(event)
-        stretch: Stretch | None = self
-        while stretch:
-            stretch.start, stretch.end = min(stretch.start, self.start), max(stretch.end, event.time)
-            stretch = stretch.parent
+        node: SpanNode | None = self
+        while node:
+            node.start, node.end = min(node.start, self.start), max(node.end, event.time)
+            node = node.parent
 
 
-def tree_of(events: Iterable[ev.Event], start: float) -> Stretch:
-    tree = _Tree(Stretch("run", "", start, start))
+def tree_of(events: Iterable[ev.Event], start: float) -> SpanNode:
+    tree = _Tree(SpanNode("run", "", start, start))
     for event in events:
         tree.home_of(event).take(event)
     return tree.root
 
 
 class _Tree:
-    """No event marks a beginning. A stretch begins when the last thing before it, in the one around it, ended."""
+    """No event marks a beginning. A span begins when the last thing before it, in the one around it, ended."""
 
-    def __init__(self, root: Stretch) -> None:
+    def __init__(self, root: SpanNode) -> None:
         self.root = root
-        self._places: dict[ev.Path, Stretch] = {(): root}
-        self._deciding: dict[ev.Path, Stretch] = {}
+        self._places: dict[ev.Path, SpanNode] = {(): root}
+        self._deciding: dict[ev.Path, SpanNode] = {}
 
-    def home_of(self, event: ev.Event) -> Stretch:
+    def home_of(self, event: ev.Event) -> SpanNode:
         path = event.path
         if isinstance(event, ev.ToolEvent) and path:
             return self._at((*path, CALL + event.id))
@@ -65,7 +65,7 @@ class _Tree:
             home = self._deciding[path] = self._deciding.get(path) or home.child("strategy", home.agent, home.end)
         return home.child("model", event.agent, event.time - event.seconds)
 
-    def _at(self, path: ev.Path) -> Stretch:
+    def _at(self, path: ev.Path) -> SpanNode:
         if path not in self._places:
             around, step = self._at(path[:-1]), path[-1]
             if step.startswith(CALL):

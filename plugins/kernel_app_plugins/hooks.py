@@ -18,8 +18,12 @@ def register_plugin_types(register: Register) -> None:
 
 @hookimpl
 def register_models(register: Register) -> None:
-    register("kernel_app_plugins.local:LocalChatService", "local")
-    register("kernel_app_plugins.local:LocalEmbedder", "local_embedding")
+    register("kernel_app_plugins.local:LocalChatService", "local", default=True)
     register("kernel_app_plugins.providers:AnthropicChatService", "anthropic")
     register("kernel_app_plugins.providers:GoogleChatService", "google")
     register("kernel_app_plugins.providers:BedrockChatService", "bedrock")
+
+
+@hookimpl
+def register_embedders(register: Register) -> None:
+    register("kernel_app_plugins.local:LocalEmbedder", "local", default=True)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kernel_app import Floor, Message, Termination, Verdict, as_lines
+from kernel_app import Floor, Message, Termination, Verdict
 from kernel_app_strategies.parsing import bare, verdict_in
-from kernel_app_strategies.prompted import Prompted, quoted
+from kernel_app_strategies.prompted import Prompted, lines, quoted
 
 _JUDGE = "Has the user's latest request been answered, so that no agent needs to add anything? Answer yes or no."
 _EXAMPLES = (
@@ -34,11 +34,11 @@ class KernelFunctionTerminationStrategy(Prompted, Termination):
         return ("yes", "no")
 
     def agent_variable(self, floor: Floor) -> str:
-        return floor.turns[-1].agent.name
+        return str(floor.turns[-1].agent.name)
 
     def built_in(self, floor: Floor, history: Sequence[Message]) -> list[Message]:
         turns = [it for said, verdict in _EXAMPLES for it in (Message("user", said), Message("assistant", verdict))]
-        return [Message("system", _JUDGE), *turns, Message("user", as_lines(history))]
+        return [Message("system", _JUDGE), *turns, Message("user", lines(floor, history))]
 
     @staticmethod
     def _read(parsed: Any) -> bool | None:

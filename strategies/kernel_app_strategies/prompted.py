@@ -19,18 +19,22 @@ from semantic_kernel.functions import (
 from kernel_app import (
     Floor,
     Message,
+    ModelContextError,
     ModelRequest,
     Prompt,
     Question,
     as_lines,
     as_reducer,
+    is_filtered,
     settings_of,
+    shortened,
     to_content,
 )
 
 T = TypeVar("T")
 
 _VARIABLES = ("agents", "agent", "history", "request", "lastmessage")
+_LEAST_TOKENS = 100
 _RECENT = 20
 """How many messages a built-in prompt shows when the strategy has no reducer."""
 
@@ -77,16 +81,26 @@ class Prompted(BaseModel):
     def foreseeable(self) -> bool:
         """True if making the question has no effects, and no filter of the strategy's own kernel would see it."""
         runs_code = self._template.calls_functions if self._template else self.function is not None
-        watched = self.kernel and (
-            self.kernel.prompt_rendering_filters or getattr(self.kernel, "model_call_filters", None)
+        return not (
+            runs_code or (self.kernel and is_filtered([self.kernel])) or (self.reducer and not self.reducer.pure)
         )
-        return not (runs_code or watched or (self.reducer and not self.reducer.pure))
 
-    async def decide(self, floor: Floor, read: Callable[[Any], T | None]) -> tuple[T | None, str]:
-        """What `read` makes of the model's answer, and that answer. An unreadable one is asked for once more."""
-        question = await self.question(floor)
+    async def decide(
+        self, floor: Floor, read: Callable[[Any], T | None], tokens: int | None = None
+    ) -> tuple[T | None, str]:
+        """What `read` makes of the model's answer, and that answer. An unreadable one is asked for once more.
+
+        If the question is too long for the model, it is asked again with fewer `tokens` of the conversation.
+        """
+        question = await self.question(floor, tokens)
         for _ in range(2):
-            given = (await floor.run.ask(question)).text if isinstance(question, Question) else question
+            try:
+                given = (await floor.run.ask(question)).text if isinstance(question, Question) else question
+            except ModelContextError as error:
+                size = sum(it.size for it in question.request.messages) // 3 if isinstance(question, Question) else 0
+                if (smaller := min(size, error.limit or size, tokens or size) // 2) < _LEAST_TOKENS:
+                    raise
+                return await self.decide(floor, read, smaller)
             decision, answer = read(await self._parsed(given)), str(given)
             if decision is not None or not isinstance(question, Question):
                 break
@@ -97,19 +111,22 @@ class Prompted(BaseModel):
             question = replace(question, request=replace(question.request, messages=messages))
         return decision, answer
 
-    async def question(self, floor: Floor) -> Question | FunctionResult | str:
+    async def question(self, floor: Floor, tokens: int | None = None) -> Question | FunctionResult | str:
         """The request to send, or the answer itself where a filter or a native function gave it."""
         run, template = floor.run, self._template
         history: Sequence[Message] = floor.history
         if self.reducer:
             history = await self.reducer.apply(history, run, f"{run.agent.name} {self.purpose}")
+        history = history if template or self.function else self._recent(floor, history)
+        if tokens:
+            history = _within(history, tokens, run.transcript.request)
         kernels = [self.kernel, *(it for it in run.kernels if it is not self.kernel)] if self.kernel else run.kernels
         if template:
             messages = await template.render(kernels, self._variables(floor, history))
         elif self.function:
             return await self.function.invoke(kernels[0], KernelArguments() | self._variables(floor, history)) or ""
         else:
-            messages = await Prompt.filter(kernels, self.built_in(floor, self._recent(floor, history)))
+            messages = await Prompt.filter(kernels, self.built_in(floor, history))
         if isinstance(messages, str):
             return messages
         model, settings = self._model_and_settings(kernels)
@@ -122,8 +139,14 @@ class Prompted(BaseModel):
         return recent if request is None or request in recent else [request, *recent]
 
     def _variables(self, floor: Floor, history: Sequence[Message]) -> dict[str, Any]:
-        said, last = as_lines(history), floor.last
-        values = (describe(floor), last.agent.name if last else "", said, floor.run.request, history[-1].text)
+        said, last = lines(floor, history), floor.last
+        values = (
+            describe(floor),
+            last.agent.name if last else "",
+            said,
+            floor.run.request,
+            history[-1].text if history else "",
+        )
         variables = {
             **dict(zip(_VARIABLES, values, strict=True)),
             self.agent_variable_name or self.DEFAULT_AGENT_VARIABLE_NAME: self.agent_variable(floor),
@@ -156,6 +179,16 @@ class Prompted(BaseModel):
         source = self.function if isinstance(self.function, KernelFunctionFromPrompt) else self.prompt
         self._template = Prompt(source) if source else None
         return self
+
+
+def _within(history: Sequence[Message], tokens: int, request: Message | None) -> Sequence[Message]:
+    """A decision needs only the gist, so a long request is clipped too."""
+    kept = shortened(history, tokens // 2)
+    return kept if request is None or any(it.from_user for it in kept) else [*shortened([request], tokens // 2), *kept]
+
+
+def lines(floor: Floor, history: Sequence[Message]) -> str:
+    return as_lines(history, (member.name for member in floor.members))
 
 
 def describe(floor: Floor) -> str:

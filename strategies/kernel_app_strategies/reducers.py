@@ -7,14 +7,21 @@ from dataclasses import dataclass
 
 from pydantic import PositiveInt
 
-from kernel_app import ConfigError, Message, ModelError, ModelRequest, Question, Reducer, Run, as_lines, events
+from kernel_app import (
+    SUMMARIZE,
+    ConfigError,
+    Message,
+    ModelError,
+    Reducer,
+    Run,
+    as_lines,
+    events,
+    recap,
+    shortened,
+    summarize,
+)
 
 logger = logging.getLogger("kernel_app")
-
-_SUMMARIZE = (
-    "Summarize this conversation for someone who must carry it on. Keep every name, number, date, decision and "
-    "open question, and the facts that functions returned. Write only the summary."
-)
 
 
 @dataclass(frozen=True)
@@ -34,16 +41,20 @@ class Truncate(Reducer):
 
 @dataclass(frozen=True)
 class Tokens(Reducer):
-    """Keeps the latest messages that fit in `max_tokens`, counting a cautious three bytes of UTF-8 a token."""
+    """Keeps the latest messages that fit in `max_tokens`, counting a cautious three bytes of UTF-8 a token.
+
+    If the current turn alone is longer, its results are clipped.
+    """
 
     max_tokens: PositiveInt = 4000
     pure = True
 
     async def reduce(self, messages: Sequence[Message], run: Run, view: str) -> Sequence[Message]:
         start, room = len(messages), self.max_tokens
-        while start and (room := room - _tokens(messages[start - 1])) >= 0:
+        while start and (room := room - messages[start - 1].size // 3) >= 0:
             start -= 1
-        return messages[_cut(messages, min(start, len(messages) - 1)) :]
+        kept = messages[_cut(messages, min(start, len(messages) - 1)) :]
+        return shortened(kept, self.max_tokens, next((it for it in reversed(messages) if it.from_user), None))
 
 
 @dataclass(frozen=True)
@@ -58,10 +69,10 @@ class Summarize(Reducer):
     threshold: PositiveInt | None = None
     """By default as many as `keep`."""
     model: str | None = None
-    prompt: str = _SUMMARIZE
+    prompt: str = SUMMARIZE
 
     async def reduce(self, messages: Sequence[Message], run: Run, view: str) -> Sequence[Message]:
-        known = run.transcript.summaries.get(view)
+        known = run.transcript.latest(events.Summarized, view)
         if known and (known.covers > len(messages) or known.digest != _digest(messages[known.covers - 1])):
             known = None  # Made in a parallel branch, of a view that has since changed.
         start = known.covers if known else 0
@@ -72,18 +83,15 @@ class Summarize(Reducer):
             except ModelError as error:
                 logger.warning("the summary failed, so the oldest messages are left out of this request: %s", error)
             start = cut
-        return [*_recap(known), *messages[start:]]
+        return [*recap(known.summary if known else ""), *messages[start:]]
 
     async def _summary(
         self, run: Run, view: str, known: events.Summarized | None, old: Sequence[Message], covers: int
     ) -> events.Summarized | None:
-        messages = [Message("system", self.prompt), Message("user", as_lines([*_recap(known), *old]))]
         service = run.model(self.model) if self.model else run.agent.own_model() or run.model()
-        reply = await run.ask(Question(service, ModelRequest(messages, purpose="summary")))
-        if not reply.text.strip() or reply.incomplete:
-            raise ModelError("the model's summary was empty or cut off")
-        await run.emit(events.Summarized(view, covers, _digest(old[-1]), reply.text.strip()))
-        return run.transcript.summaries[view]
+        summary = await summarize(run, service, as_lines(old), known.summary if known else "", prompt=self.prompt)
+        await run.emit(events.Summarized(view, covers, _digest(old[-1]), summary))
+        return run.transcript.latest(events.Summarized, view)
 
 
 def _cut(messages: Sequence[Message], at: int) -> int:
@@ -99,15 +107,6 @@ def _cut(messages: Sequence[Message], at: int) -> int:
     if not (messages[-1].answers or messages[-1].calls):
         return next((index for index in range(at, len(messages)) if not messages[index].answers), at)
     return next((index for index in range(at, 0, -1) if messages[index].role == "user"), 0)
-
-
-def _recap(summary: events.Summarized | None) -> list[Message]:
-    return [Message("user", f"[Summary of the conversation so far] {summary.summary}", "summary")] if summary else []
-
-
-def _tokens(message: Message) -> int:
-    size = len(message.text.encode()) + sum(len(call.name) + len(call.arguments.encode()) for call in message.calls)
-    return 4 + size // 3 + 1000 * len(message.images)
 
 
 def _digest(message: Message) -> int:

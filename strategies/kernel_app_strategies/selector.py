@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from semantic_kernel.agents import Agent
 
-from kernel_app import Choice, Floor, Forecast, Message, Question, Selection, as_lines
+from kernel_app import Choice, Floor, Forecast, Message, Question, Selection
 from kernel_app_strategies.parsing import bare, name_in, verdict_in
-from kernel_app_strategies.prompted import Prompted, describe, quoted
+from kernel_app_strategies.prompted import Prompted, describe, lines, quoted
 
 DONE = "DONE"
 _MAX_EXAMPLES = 8
@@ -57,7 +57,7 @@ class KernelFunctionSelectionStrategy(Prompted, Selection):
             for message in (Message("user", f"User: {text}"), Message("assistant", name))
         ]
         system = _ROUTE.format(describe(floor)) + (_OR_DONE if self.finishes else "")
-        return [Message("system", system), *turns, Message("user", as_lines(history))]
+        return [Message("system", system), *turns, Message("user", lines(floor, history))]
 
     def _may_finish(self, floor: Floor) -> bool:
         return self.finishes and bool(floor.turns)

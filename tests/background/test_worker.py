@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from kernel_app import SqlStore, load_team
-from kernel_app.testing import Reply
+from kernel_app.testing import Reply, ScriptedServer
 from tests.store.fixtures import stored, until
 
 pytest.importorskip("temporalio")
@@ -66,6 +66,19 @@ async def test_only_errors_that_may_pass_are_retried(submitted, scripted, code, 
     assert raised.value.non_retryable == final
 
 
+@pytest.mark.parametrize("asked", [{"base_url": "OTHER/${OPENAI_API_KEY}"}, {"base_url": "OTHER"}, {"model": "dearer"}])
+async def test_a_worker_uses_only_the_model_that_it_was_set_up_with(sqlite_url, teams, scripted, asked):
+    with ScriptedServer() as other:
+        asked = {key: value.replace("OTHER", other.url) for key, value in asked.items()}
+        async with load_team(teams.plain, **asked) as team, SqlStore(sqlite_url) as store:
+            run, resume = await team.session("s", store=store).submit("first"), Resumer(store).resume
+            with pytest.raises(ApplicationError, match="not started with") as raised:
+                await ActivityEnvironment().run(resume, Job("s", run, **asked))
+            assert (raised.value.non_retryable, scripted.requests) == (True, [])
+            assert await ActivityEnvironment().run(resume, Job("s", run)) == "completed"
+        assert (other.requests, scripted.requests[0].body["model"]) == ([], "scripted")
+
+
 def test_nothing_is_stored_when_temporal_cannot_be_reached(command, teams):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -84,7 +97,7 @@ def test_a_detached_turn_waits_for_a_worker_then_for_approval(temporal, sqlite_u
     assert command("run", teams.payer, "pay", "--session", "s", "--model", "chosen", *flags).out == "s\n"
     assert "is busy" in command("run", teams.payer, "again", "--session", "s", *flags).err
     assert not scripted.requests
-    worker = spawn("worker", "--store", sqlite_url)
+    worker = spawn("worker", "--store", sqlite_url, "--model", "chosen")
     until(lambda: "awaiting_approval" in worker.err)
     assert scripted.requests[0].body["model"] == "chosen"
     assert command("sessions", "approve", "s", *flags).code == 0

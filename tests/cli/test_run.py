@@ -41,7 +41,10 @@ def test_json_prints_one_event_a_line_and_nothing_else(scripted, run):
     assert all({"type", "session", "run", "path"} <= event.keys() for event in events)
     assert all(("seq" in event) == (event["type"] != "text_delta") for event in events)
     assert next(it["result"]["date"] for it in events if it["type"] == "tool_result") == "2027-01-04"
-    assert events[-1]["usage"] == {"model_calls": 4, "input_tokens": 40, "output_tokens": 20}
+    assert events[-1]["usage"] == {
+        **{"model_calls": 4, "input_tokens": 40, "output_tokens": 20},
+        **{"cached_tokens": 0, "reasoning_tokens": 0, "cost": None},
+    }
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])

@@ -9,10 +9,12 @@ import pytest
 from kernel_app import (
     ChatCompletionAgent,
     ConfigError,
+    Message,
     ModelAuthError,
     ModelConnectionError,
     ModelError,
     ModelRateLimitError,
+    ModelRequest,
     OpenAIChatService,
 )
 from kernel_app.testing import Reply
@@ -136,7 +138,8 @@ async def test_a_reply_that_breaks_the_protocol_is_named(scripted, body, cause):
 async def test_a_server_that_does_not_stream_is_understood(scripted, content, text):
     choice = {"message": {"content": content}, "finish_reason": "stop"}
     scripted.play(Reply(body=json.dumps({"choices": [choice]}, indent=1, ensure_ascii=False)))
-    assert (await run(scripted.service())).text == text
+    request = ModelRequest([Message("user", "go")])
+    assert (await scripted.service().complete(request)).text == text
 
 
 async def test_reasoning_models_get_the_parameters_that_they_take(scripted):

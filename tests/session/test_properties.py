@@ -1,12 +1,11 @@
 """Seeded random teams on a misbehaving model, whose answer depends on the request alone."""
 
 import asyncio
-import copy
 import itertools
 import json
 import random
 from collections import Counter
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 import pytest
 
@@ -25,7 +24,6 @@ from kernel_app import (
     SequentialAgent,
     Team,
     agent,
-    events,
     tool,
 )
 from kernel_app.models.chat_completions import body_of
@@ -141,22 +139,6 @@ def random_team(seed, *, speculate=False, fails=False, limits=None):
     return Team(root, limits=limits or Limits(model_calls=5000)), service, effects
 
 
-class ListStore:
-    def __init__(self, stored=()):
-        self.events = list(stored)
-        self.snapshots = []
-
-    def lock(self, session):
-        return nullcontext()
-
-    async def load(self, session, after=0):
-        return [events.event_from_dict(copy.deepcopy(it)) for it in self.events if it["seq"] > after]
-
-    async def append(self, session, new, *, team, source, erase=()):
-        self.events = [it for it in self.events if it["seq"] not in erase] + [it.to_dict() for it in new]
-        self.snapshots.append(self.events)
-
-
 async def finish(session, result):
     while result.reason == "awaiting_approval":
         result = await session.approve()
@@ -196,13 +178,13 @@ async def test_speculation_never_changes_the_transcript(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(6, 30))
-async def test_a_crash_after_any_commit_resumes_to_the_same_end(seed):
-    whole = random_team(seed)[0].session("s", store=(store := ListStore()))
+async def test_a_crash_after_any_commit_resumes_to_the_same_end(seed, list_store):
+    whole = random_team(seed)[0].session("s", store=(store := list_store()))
     await converse(whole)
     answered = sum(it.type == "model_call" for it in whole.events)
     for kept in store.snapshots[:150]:
         team, service, effects = random_team(seed)
-        session = team.session("s", store=ListStore(kept))
+        session = team.session("s", store=list_store(kept))
         await session.refresh()
         if session.resumable:
             await finish(session, await session.resume())

@@ -18,7 +18,7 @@ from kernel_app.testing import Reply, call
 
 DATA = Path(__file__).parent / "data"
 _PRELOADED = """
-    pytest kernel_app.cli kernel_app.teamfile.stored kernel_app.builtins kernel_app.sk.openai_service
+    pytest kernel_app.cli kernel_app.store.teams kernel_app.builtins kernel_app.sk.openai_service
     openai.resources.chat aiohttp httpcore2 anyio._backends._asyncio alembic.command asyncpg
     sqlalchemy.dialects.sqlite sqlalchemy.dialects.postgresql
 """  # For speed alone: one that is missing is skipped.

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from kernel_app.log.paths import standing
+from kernel_app.log.paths import effective_events
 from kernel_app.log.transcript import INTERRUPTED
 from tests.store.fixtures import stored, until
 
@@ -13,8 +13,8 @@ SLOW = pytest.mark.slow
 
 
 def transcript(events):
-    said = [(it.agent, it.text) for it in standing(events) if it.type == "message"]
-    calls = [(it.agent, it.function, it.arguments) for it in standing(events) if it.type == "tool_call"]
+    said = [(it.agent, it.text) for it in effective_events(events) if it.type == "message"]
+    calls = [(it.agent, it.function, it.arguments) for it in effective_events(events) if it.type == "tool_call"]
     state = {it.key: it.value for it in events if it.type == "state"}
     return said, calls, state, Counter(it.type for it in events if it.type != "run_ended")
 

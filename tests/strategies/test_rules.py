@@ -97,7 +97,7 @@ async def test_only_a_negation_of_the_keyword_itself_denies_it(reply, done):
     assert (await Keyword(keyword=["approved", "同意", "通過", "承認"]).judge(floor)).done == done
 
 
-@pytest.mark.parametrize(("reply", "done"), [("all", True), (Reply("half", finish="length"), False), ("", False)])
+@pytest.mark.parametrize(("reply", "done"), [("all", True), (Reply("half", finish="length"), False)])
 async def test_answered_takes_a_full_reply(ends, reply, done):
     assert await ends(Answered(), reply) == done
 

@@ -5,48 +5,48 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jsonschema import Draft202012Validator
-from pydantic import BaseModel, Field, PositiveInt, PrivateAttr, field_validator
-from semantic_kernel.agents import Agent as StockAgent
+from pydantic import BaseModel, Field, PositiveInt, PrivateAttr, ValidationInfo, field_validator
 from semantic_kernel.connectors.ai import FunctionChoiceBehavior, PromptExecutionSettings
-from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 from semantic_kernel.functions import KernelFunctionFromPrompt
 from semantic_kernel.prompt_template import PromptTemplateConfig
 
-from kernel_app.agents.agent import Agent
-from kernel_app.agents.chat.agent_tool import AgentTool
+from kernel_app.agents.agent import Agent, is_agent
+from kernel_app.agents.chat.agent_tool import AgentPlugin, AgentTool
 from kernel_app.agents.chat.instructions import render, required_keys
-from kernel_app.agents.chat.tools import Equipment
+from kernel_app.agents.chat.tools import ChatTools
 from kernel_app.agents.chat.transfer import converse_by_transfer
 from kernel_app.agents.chat.turn import ChatTurn
+from kernel_app.agents.reducer import as_reducer
 from kernel_app.agents.speculation.guesser import Guesser
+from kernel_app.agents.traits import Traits
 from kernel_app.errors import ConfigError, ToolError
 from kernel_app.kernel import Kernel
 from kernel_app.messages import Message
-from kernel_app.models.request import ToolChoice
-from kernel_app.run.model_calls import Question
-from kernel_app.run.run import Around, Run
+from kernel_app.models.request import Question, Service, ToolChoice
+from kernel_app.registry.factories import SettingError
+from kernel_app.run.place import ParentContext
+from kernel_app.run.run import Run
+from kernel_app.run.scope import TeamLike
 from kernel_app.sk.contents import settings_of
 from kernel_app.sk.prompts import Prompt
-from kernel_app.sk_agents.strategies import as_reducer
+from kernel_app.sk.service import Connector
 from kernel_app.tools.arguments import parse_json
 from kernel_app.tools.schemas import Shape, shape_of
 from kernel_app.tools.toolbox import Toolbox
 from kernel_app.values import as_text
-
-if TYPE_CHECKING:
-    from kernel_app.team.team import Team
 
 
 class ChatCompletionAgent(Agent):
     """Answers with a model, calling functions as it needs. With `sub_agents`, it can transfer the request to them."""
 
     kind = "chat"
+    traits = Traits(transfers=True)
     replays = True
 
-    service: ChatCompletionClientBase | None = Field(default=None, exclude=True, repr=False)
+    service: Connector | None = Field(default=None, exclude=True, repr=False)
     model: str | None = None
     """The id of one of the kernel's services or, where it has none, a model's name such as `gpt-4.1-mini`."""
     settings: dict[str, Any] | PromptExecutionSettings = Field(default_factory=dict)
@@ -72,8 +72,16 @@ class ChatCompletionAgent(Agent):
     """As a sub-agent, it may transfer back to its parent."""
     speculate: bool = False
 
-    _equipment: Equipment = PrivateAttr(default_factory=Equipment)
+    _tools: ChatTools = PrivateAttr(default_factory=ChatTools)
     _guesser: Guesser = PrivateAttr(default_factory=Guesser)
+
+    @classmethod
+    def file_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if "members" in given:
+            raise SettingError('a chat agent has no members. Did you mean "type: group_chat"?', ["members"])
+        for key in given.keys() & {"temperature", "top_p", "max_tokens"} - cls.model_fields.keys():
+            raise SettingError(f'"{key}" goes under "settings"', [key])
+        return {"plugins": [], **given}
 
     @property
     def plugins(self) -> list[Any] | dict[str, Any] | None:
@@ -91,41 +99,47 @@ class ChatCompletionAgent(Agent):
     def reads(self, global_instructions: str) -> Collection[str]:
         own = "" if self._foreign_template else self._instructions
         given = self._arguments
-        keys = required_keys(global_instructions) + required_keys(own, stock=self.origin is not None)
+        keys = required_keys(global_instructions) + required_keys(own, sk=self.origin is not None)
         return [key for key in keys if key.split(".")[0] not in given]
 
-    def own_model(self) -> ChatCompletionClientBase | None:
+    def own_model(self) -> Connector | None:
         return self.service or super().own_model()
 
     async def speak(self, run: Run) -> None:
-        if self.sub_agents and self.name not in run.around.targets:
-            await converse_by_transfer(self, run, self._guesser if self.speculate else None)
+        if self.sub_agents and self.name not in run.place.parents.targets:
+            await converse_by_transfer(self, run, self._guesser if self.speculate else None, sticky=self.sticky)
         else:
             await (await self._turn(run)).take()
 
     async def first_question(self, run: Run) -> Question | None:
         turn = await self._turn(run)
-        starts_transfers = bool(self.sub_agents) and self.name not in run.around.targets
-        plain = type(self).speak is ChatCompletionAgent.speak and not starts_transfers and not self._foreign_template
+        starts_transfers = bool(self.sub_agents) and self.name not in run.place.parents.targets
+        plain = self.replays and not starts_transfers and not self._foreign_template
         return await turn.question() if plain and (turn.reducer is None or turn.reducer.pure) else None
 
-    async def prepare(self, team: Team) -> None:
+    async def prepare(self, team: TeamLike) -> None:
         try:
-            kernels = team.heritage(self).kernels
+            kernels = team.inherited(self).kernels
             if self.model and not self.service:
                 if not any(kernel.services for kernel in kernels):
                     self.service = Kernel().add_model(self.model)
                 else:
                     team.model(self.model, kernels)
-            toolbox = await self.toolbox(team, Around())
-            steers = self.sub_agents or (self.parent_agent and self.parent_agent.kind in ("chat", "loop"))
+            toolbox = await self.toolbox(team, ParentContext())
+            above = self.parent_agent.traits if self.parent_agent else Traits()
+            steers = self.sub_agents or above.transfers or above.repeats
             if self.tool_choice == "required" and not (toolbox.specs or steers):
                 raise ConfigError("tool_choice is required, but it has no function to call. Give it plugins or tools.")
         except ConfigError as error:
             raise ConfigError(f'agent "{self.name}": {error}', agent=self.name) from error
 
-    async def toolbox(self, team: Team, around: Around) -> Toolbox:
-        return await self._equipment.toolbox(self, team, around)
+    def service_in(self, team: TeamLike) -> Service:
+        chosen = self._execution_settings()
+        named = chosen.service_id if chosen and chosen.service_id in self.kernel.services else None
+        return self.service or team.model(self.model or named, team.inherited(self).kernels)
+
+    async def toolbox(self, team: TeamLike, parents: ParentContext) -> Toolbox:
+        return await self._tools.toolbox(self, team, parents)
 
     def choice_behavior(self) -> FunctionChoiceBehavior | None:
         chosen = self._execution_settings()
@@ -133,7 +147,7 @@ class ChatCompletionAgent(Agent):
 
     def output_of(self, text: str) -> Any:
         try:
-            return self.output_shape.check(parse_json(text)) if self.output_shape else text
+            return self.output_shape.check(parse_json(text, self.output_shape.schema)) if self.output_shape else text
         except (ValueError, ToolError):
             return text  # A reply that was cut off, or that a filter gave.
 
@@ -147,9 +161,9 @@ class ChatCompletionAgent(Agent):
             rendered = await prompt.render([self.kernel], values)
             own = rendered if isinstance(rendered, str) else "\n".join(message.text for message in rendered)
         else:
-            own = render(self._instructions, values, self.name, stock=self.origin is not None)
+            own = render(self._instructions, values, self.name, sk=self.origin is not None)
         parts = [
-            render(run.scope.team.heritage(self).instructions, values, self.name),
+            *(render(text, values, self.name) for text in run.place.scope.team.inherited(self).instructions),
             own,
             *run.transcript.instructions,
         ]
@@ -161,17 +175,17 @@ class ChatCompletionAgent(Agent):
         return [Message("system", text)] if text else []
 
     async def _turn(self, run: Run) -> ChatTurn:
-        team, behavior, chosen = run.scope.team, self.choice_behavior(), self._execution_settings()
-        named = chosen.service_id if chosen and chosen.service_id in self.kernel.services else None
+        team, behavior, chosen = run.place.scope.team, self.choice_behavior(), self._execution_settings()
         return ChatTurn(
-            self,
             run,
-            service=self.service or run.model(self.model or named),
+            self.system_message,
+            service=self.service_in(team),
             settings=(self.settings if isinstance(self.settings, dict) else {}) | settings_of(chosen),
-            toolbox=await self.toolbox(team, run.around),
+            toolbox=await self.toolbox(team, run.place.parents),
             tool_choice=self.tool_choice or (behavior.type_.value if behavior and behavior.type_ else "auto"),
             max_rounds=self.max_tool_rounds or (behavior.maximum_auto_invoke_attempts if behavior else 0) or 10,
             reducer=self.reducer or team.reducer,
+            shape=self.output_shape,
         )
 
     def _execution_settings(self) -> PromptExecutionSettings | None:
@@ -215,9 +229,9 @@ class ChatCompletionAgent(Agent):
 
     @field_validator("own_plugins", "tools")
     @classmethod
-    def _agents_as_tools(cls, given: Any) -> Any:
+    def _agents_as_tools(cls, given: Any, about: ValidationInfo) -> Any:
         def wrapped(item: Any) -> Any:
-            return AgentTool(item) if isinstance(item, StockAgent) or hasattr(item, "as_agent") else item
+            return (AgentTool if about.field_name == "tools" else AgentPlugin)(item) if is_agent(item) else item
 
         return (
             {name: wrapped(it) for name, it in given.items()}

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernel_app.errors import ConfigError
-from kernel_app.log.state import MISSING, lookup
+from kernel_app.log.merge import MISSING
+from kernel_app.log.state import lookup
 from kernel_app.values import as_text, jsonable
 
 _KEY = r"(?:temp:)?[^\W\d]\w*(?:\.\w+)*"
@@ -16,15 +17,15 @@ _PLACEHOLDER = re.compile(
 )
 
 
-def required_keys(template: str, *, stock: bool = False) -> list[str]:
-    return [match["key"] for match in _PLACEHOLDER.finditer(template) if _is_required(match, stock)]
+def required_keys(template: str, *, sk: bool = False) -> list[str]:
+    return [match["key"] for match in _PLACEHOLDER.finditer(template) if _is_required(match, sk)]
 
 
-def render(template: str, values: Mapping[str, Any], agent: str, *, stock: bool = False) -> str:
+def render(template: str, values: Mapping[str, Any], agent: str, *, sk: bool = False) -> str:
     """In one pass, so that an inserted value is never read as a template.
 
     `${price}` is a dollar sign and a value if the key is set, and otherwise text, as a shell's `${HOME}` is.
-    So is any `{key}` that is not set in a `stock` agent's instructions, since to Semantic Kernel that is text.
+    So is any `{key}` that is not set in the instructions of an `sk` agent, since to Semantic Kernel that is text.
     """
 
     def insert(match: re.Match[str]) -> str:
@@ -33,12 +34,12 @@ def render(template: str, values: Mapping[str, Any], agent: str, *, stock: bool 
             return match[0][1:]
         if (value := lookup(values, key)) is not MISSING:
             return before + as_text(jsonable(value))
-        if _is_required(match, stock):
+        if _is_required(match, sk):
             raise ConfigError(f'"{agent}" reads the state key "{key}", which is not set. Set it, or write {{{key}?}}.')
         return before if match["optional"] else match[0]
 
     return _PLACEHOLDER.sub(insert, template) if "{" in template else template
 
 
-def _is_required(match: re.Match[str], stock: bool) -> bool:
-    return not (match["before"] or match["optional"] or (stock and not match["long"]))
+def _is_required(match: re.Match[str], sk: bool) -> bool:
+    return not (match["before"] or match["optional"] or (sk and not match["long"]))

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from inspect import getclosurevars
+from typing import Any, Protocol
 
-from semantic_kernel.connectors.ai import FunctionChoiceBehavior
-
-from kernel_app.agents.chat.agent_tool import AgentTool
+from kernel_app.agents.chat.agent_tool import AgentPlugin, AgentTool
 from kernel_app.agents.chat.transfer import transfer_tool
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.kernel import Kernel
-from kernel_app.run.run import Around, Run
+from kernel_app.run.place import ParentContext
+from kernel_app.run.run import Run
+from kernel_app.run.scope import TeamLike
 from kernel_app.sk.functions import plugin_name, tools_of
 from kernel_app.tools.tool import Tool, tool
 from kernel_app.tools.toolbox import Toolbox, label_of
-
-if TYPE_CHECKING:
-    from kernel_app.agents.chat.agent import ChatCompletionAgent
-    from kernel_app.team.team import Team
 
 Source = tuple[str, Any, str]
 """A plugin's name, the plugin, and the one function wanted from it, if only one is."""
@@ -31,7 +28,24 @@ async def exit_loop(run: Run) -> str:
     return "The loop ends."
 
 
-class Equipment:
+class ToolOwner(Protocol):
+    """A `ChatCompletionAgent`."""
+
+    name: str
+    kernel: Any
+    tools: list[Any]
+    approve: list[str]
+
+    @property
+    def plugins(self) -> list[Any] | dict[str, Any] | None: ...
+
+    @property
+    def model_fields_set(self) -> set[str]: ...
+
+    def choice_behavior(self) -> Any: ...
+
+
+class ChatTools:
     """Keeps an agent's toolbox, and builds it again when a plugin or the agent's place changes."""
 
     def __init__(self) -> None:
@@ -39,13 +53,13 @@ class Equipment:
         self._held: object = None
         self._toolbox = Toolbox(())
 
-    async def toolbox(self, agent: ChatCompletionAgent, team: Team, around: Around) -> Toolbox:
+    async def toolbox(self, agent: ToolOwner, team: TeamLike, parents: ParentContext) -> Toolbox:
         sources, behavior = await _sources(agent, team), agent.choice_behavior()
-        targets = around.targets.get(agent.name, ())
+        targets = parents.targets.get(agent.name, ())
         key = (
             [(name, id(plugin), len(getattr(plugin, "functions", ())), wanted) for name, plugin, wanted in sources],
             [(target.name, target.description) for target in targets],
-            (around.exit_loop, tuple(agent.approve), behavior and repr(behavior)),
+            (parents.exit_loop, tuple(agent.approve), behavior and repr(behavior)),
         )
         if key != self._key:
             tools = [it for it in _tools(sources, team) if _allowed(*it, behavior)]
@@ -53,10 +67,20 @@ class Equipment:
             if behavior and not behavior.auto_invoke_kernel_functions:
                 approve += [label_of(*it) for it in tools]  # The host asked that nothing run on the model's word.
             tools += [("", transfer_tool(targets))] if targets else []
-            tools += [("", Tool.from_function(exit_loop))] if around.exit_loop else []
+            tools += [("", Tool.from_function(exit_loop))] if parents.exit_loop else []
             self._toolbox = Toolbox(tools, approve)
             self._key, self._held = key, sources  # Holding the plugins keeps their ids from being used again.
         return self._toolbox
+
+
+def agent_behind(function: Any) -> Any:
+    """The agent that `kernel.add_plugin(agent)` made this function of, if it is such a function."""
+    method: Any = getattr(function, "method", None)
+    return (
+        getclosurevars(method).nonlocals.get("self")
+        if getattr(method, "__name__", "") == "_as_kernel_function"
+        else None
+    )
 
 
 def pick(tools: Sequence[Tool], plugin: str, wanted: str) -> Sequence[Tool]:
@@ -66,7 +90,7 @@ def pick(tools: Sequence[Tool], plugin: str, wanted: str) -> Sequence[Tool]:
     return picked
 
 
-async def _sources(agent: ChatCompletionAgent, team: Team) -> list[Source]:
+async def _sources(agent: ToolOwner, team: TeamLike) -> list[Source]:
     """As in Semantic Kernel, an agent has its kernel's plugins, unless `plugins` is empty or names the ones to have."""
     given = agent.plugins
     named = list(given.items()) if isinstance(given, Mapping) else [(None, it) for it in given or ()]
@@ -77,8 +101,8 @@ async def _sources(agent: ChatCompletionAgent, team: Team) -> list[Source]:
     return sources
 
 
-async def _by_name(reference: str, agent: ChatCompletionAgent, team: Team) -> Source:
-    kernels = team.heritage(agent).kernels
+async def _by_name(reference: str, agent: ToolOwner, team: TeamLike) -> Source:
+    kernels = team.inherited(agent).kernels
     unset = None if "kernel" in agent.model_fields_set else agent.kernel
     ours = [it for it in kernels if isinstance(it, Kernel) and (it is not unset or it is team.kernel)]
     kernel = next((it for it in ours if it.declares(it.split_function(reference)[0])), ours[0])
@@ -87,19 +111,22 @@ async def _by_name(reference: str, agent: ChatCompletionAgent, team: Team) -> So
     return name, await kernel.named_plugin(name).open() if plugin is None else plugin, wanted
 
 
-def _tools(sources: Sequence[Source], team: Team) -> Iterator[tuple[str, Tool]]:
+def _tools(sources: Sequence[Source], team: TeamLike) -> Iterator[tuple[str, Tool]]:
     for name, plugin, wanted in sources:
         if isinstance(plugin, AgentTool):
-            yield "", plugin.tool
+            yield (name or plugin.plugin) if plugin.plugin else "", plugin.tool
             continue
         key = id(plugin), len(getattr(plugin, "functions", ()))
         if key not in team.tools:
-            team.tools[key] = plugin, tools_of(plugin)
+            agent = (
+                agent_behind(*plugin.functions.values()) if key[1] == 1 and isinstance(plugin.functions, dict) else None
+            )
+            team.tools[key] = plugin, tools_of(plugin) if agent is None else [AgentPlugin(agent).tool]
         name = name or plugin_name(plugin)
         yield from ((name, it) for it in pick(team.tools[key][1], name, wanted))
 
 
-def _allowed(plugin: str, function: Tool, behavior: FunctionChoiceBehavior | None) -> bool:
+def _allowed(plugin: str, function: Tool, behavior: Any) -> bool:
     """Semantic Kernel's filters, except that an empty list of what to include means nothing."""
     if behavior is None:
         return True

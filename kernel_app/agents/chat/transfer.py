@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kernel_app import events as ev
 from kernel_app.agents.agent import Agent
@@ -15,34 +15,31 @@ from kernel_app.errors import ToolError
 from kernel_app.run.run import Run
 from kernel_app.tools.tool import Tool
 
-if TYPE_CHECKING:
-    from kernel_app.agents.chat.agent import ChatCompletionAgent
-
 TRANSFER = "transfer_to_agent"
 _EXAMPLES = 2
 _SPARE_HOPS = 4
 """Transfers allowed beyond those that it takes to reach the deepest agent."""
 
 
-async def converse_by_transfer(root: ChatCompletionAgent, run: Run, guesser: Guesser | None) -> None:
+async def converse_by_transfer(root: Agent, run: Run, guesser: Guesser | None, *, sticky: bool) -> None:
     """Whoever holds the request speaks, until one answers it without handing it on."""
     members: list[Agent] = []
     targets: dict[str, Sequence[Agent]] = {}
 
     def gather(agent: Agent, parent: Agent | None) -> int:
         members.append(agent)
-        if agent.kind != "chat":
+        if not agent.traits.transfers:
             return 0
         targets[agent.name] = [*agent.sub_agents, *([parent] if parent and getattr(agent, "hand_back", True) else [])]
         return max((1 + gather(child, agent) for child in agent.sub_agents), default=0)
 
     hops = gather(root, None) + _SPARE_HOPS
-    run.around = replace(run.around, targets=targets)
-    holder = run.transcript.speakers.get(root.name) if root.sticky else None
+    run.place.parents = replace(run.place.parents, targets=targets)
+    holder = run.transcript.speakers.get(root.name) if sticky else None
     first = holder if holder in targets else root.name  # An agent that cannot hand back does not keep the floor.
     at_limit = f'"{root.name}" stopped after {hops} transfers with no answer'
     floor = await Conversation(members, _Holder(first=first), None, hops + 1, at_limit, guesser=guesser).converse(run)
-    run.capped = run.capped or floor.turns[-1].capped
+    run.place.capped = run.place.capped or floor.turns[-1].capped
 
 
 class _Holder(Selection):
@@ -58,9 +55,9 @@ class _Holder(Selection):
     async def foresee(self, floor: Floor) -> Forecast | None:
         """It is the holder's own model call that decides who comes after it."""
         holder = (await self.choose(floor)).agent
-        if holder is None or holder.kind != "chat" or not holder.sub_agents:
+        if holder is None or not holder.traits.transfers or not holder.sub_agents:
             return None
-        question = await holder.first_question(floor.run.at(holder.name, holder))
+        question = await holder.first_question(Run(floor.run.place.at(holder.name, holder)))
         return Forecast(question.service, holder.sub_agents, distance=1) if question else None
 
 
@@ -88,5 +85,5 @@ async def _transfer(arguments: Mapping[str, Any], run: Run | None) -> str:
     if chosen := run.transcript.transfers.get(turn):
         raise ToolError(f"The request has already gone to {chosen}.")
     run.transcript.transfers[turn] = target
-    await run.emit(ev.Transfer(run.agent.name, target))
+    run.place.signal(ev.Transfer(run.agent.name, target))
     return f"Transferred to {target}."

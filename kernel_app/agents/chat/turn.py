@@ -1,76 +1,83 @@
 """One turn of a chat agent: ask the model, run its calls, and ask again until it answers."""
 
-from __future__ import annotations
-
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
-
-from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
+from functools import partial
+from typing import Any
 
 from kernel_app import events as ev
-from kernel_app.agents.chat.written_transfer import Gate, written_transfer
-from kernel_app.agents.strategy import Reducer
-from kernel_app.errors import ModelError, StoreError, ToolError
+from kernel_app.agents.chat.context import Context
+from kernel_app.agents.chat.written_calls import Gate, may_be_call, written_calls
+from kernel_app.agents.reducer import Reducer
+from kernel_app.errors import ModelError, ToolError
 from kernel_app.messages import Message
-from kernel_app.models.request import ModelReply, ModelRequest, OnText, ToolChoice
-from kernel_app.run.model_calls import Question, ignore
-from kernel_app.run.run import Run
-from kernel_app.tools.arguments import parse_json
+from kernel_app.models.request import ModelReply, ModelRequest, Question, Service, ToolChoice, ignore
+from kernel_app.run.guardrails import Lines
+from kernel_app.run.model_calls import ModelCall, reply_in
+from kernel_app.run.run import ModelCallContext, Run
+from kernel_app.sk.filters import execute
+from kernel_app.tools.arguments import json_in
 from kernel_app.tools.calls import run_calls
+from kernel_app.tools.schemas import Shape
 from kernel_app.tools.toolbox import Toolbox
 from kernel_app.values import as_text
 
-if TYPE_CHECKING:
-    from kernel_app.agents.chat.agent import ChatCompletionAgent
-
-_MAX_CORRECTIONS = 2
+_TRIES = 3
+_PREAMBLE_CHARS = 400
+"""How much prose may come ahead of a required call, at the first try. It is doubled at each further one."""
+_WRITTEN = "It writes a call as text. To call a function, use the tool-calling interface; otherwise say it again."
 
 
 @dataclass(slots=True)
 class ChatTurn:
-    agent: ChatCompletionAgent
     run: Run
-    service: ChatCompletionClientBase
+    system_message: Callable[[Run], Awaitable[list[Message]]]
+    service: Service
     settings: dict[str, Any]
     toolbox: Toolbox
     tool_choice: ToolChoice
     max_rounds: int
     reducer: Reducer | None
+    shape: Shape | None
     _rounds: int = 0
     _called: bool = False
     _corrections: list[Message] = field(default_factory=list)
+    _faults: int = 0
+    _counts: bool = True
+    """False for a reply from before the run last failed, so that resuming gives the model its tries again."""
 
     async def take(self) -> None:
-        run = self.run
+        place, name = self.run.place, self.run.agent.name
         while True:
-            reply = await self._ask(await self.question())
-            if reply.calls and self._choice != "none":
-                if await self._call(reply):
-                    return
-            elif fault := self._fault_in(reply):
-                self._correct(reply, fault)
-            else:
+            # What the log says became of a reply stands, whatever would be made of it today.
+            logged = place.recall(ev.ModelCalled, "reply")
+            then = place.scope.journal.upcoming(place.path) if logged else None
+            reply, fault = await self._next_reply(logged)
+            if isinstance(then, ev.AgentMessage) and not (then.interim or then.interrupted):
+                place.queue([then])
                 break
-        if reply.text or not reply.calls:
-            text = as_text(parse_json(reply.text)) if self.agent.output_shape and not reply.calls else reply.text
-            await run.emit(ev.AgentMessage(self.agent.name, text, reply.incomplete))
+            if isinstance(then, ev.ModelCalled):
+                await self._correct(reply, fault or self._fault_in(reply) or _WRITTEN)
+            elif reply.calls and self._choice != "none":
+                if await self._call(replace(reply, text="") if isinstance(then, ev.ToolCall) else reply):
+                    return
+            elif fault := fault or self._fault_in(reply):
+                await self._correct(reply, fault)
+            else:
+                await self._say(reply)
+                break
         if self._rounds >= self.max_rounds and (reply.calls or self.max_rounds > 1):
-            run.capped = f'"{self.agent.name}" reached its limit of {self.max_rounds} rounds of calls'
-            await run.emit(ev.Judged(self.agent.name, True, "max_tool_rounds", run.capped))
+            place.capped = f'"{name}" reached its limit of {self.max_rounds} rounds of calls'
+            await place.emit(ev.Judged(name, True, "max_tool_rounds", place.capped))
 
-    async def question(self) -> Question:
+    async def question(self, context: Context | None = None) -> Question:
         """The next request."""
-        agent, run = self.agent, self.run
-        view: Any = run.transcript.view(agent.name)
-        if self.reducer:
-            view = await self.reducer.apply(view, run, agent.name)
-        messages = [*await agent.system_message(run), *view, *self._corrections]
+        context = context or await self._context()
+        messages = [*await self.system_message(self.run), *context.messages, *self._corrections]
         # A server that enforces a schema leaves the model no way to call a function.
-        constrained = (
-            agent.output_shape and (not self.toolbox.specs or self._corrections) and self._choice != "required"
-        )
-        schema = agent.output_shape.schema if constrained and agent.output_shape else None
-        settings = {**run.scope.settings, **self.settings}
+        constrained = (not self.toolbox.specs or self._corrections) and self._choice != "required"
+        schema = self.shape.schema if self.shape and constrained else None
+        settings = {**self.run.place.scope.settings, **self.settings}
         return Question(self.service, ModelRequest(messages, self.toolbox.specs, self._choice, settings, schema=schema))
 
     @property
@@ -79,66 +86,119 @@ class ChatTurn:
             return "required"
         return "none" if self._rounds >= self.max_rounds or self.tool_choice == "none" else "auto"
 
-    async def _ask(self, question: Question) -> ModelReply:
-        """Text that may still be refused is not streamed. Text that was shown is kept, even if the call then fails."""
-        run, shown, blank = self.run, list[str](), list[str]()
+    async def _context(self) -> Context:
+        name = self.run.agent.name
+        view: Sequence[Message] = self.run.transcript.view(name)
+        return Context(
+            self.run, await self.reducer.apply(view, self.run, name) if self.reducer else view, bool(self.reducer)
+        )
 
-        async def show(text: str) -> None:
-            if not shown:  # Many models put blank lines ahead of a call, and no message would follow them.
-                blank.append(text)
-                if not text.strip():
-                    return
-                text = "".join(blank)
-            shown.append(text)
-            await run.show(text)
-
-        on_text: OnText = ignore if self._choice == "required" or self.agent.output_shape else show
-        gate = Gate(on_text) if run.around.targets.get(self.agent.name) else None
+    async def _next_reply(self, logged: ev.ModelCalled | None) -> tuple[ModelReply, str | None]:
+        """The reply, with written calls taken as calls, and what is already known to be wrong with it."""
+        place, gate = self.run.place, Gate(self.run.place.show, self.toolbox)
+        self._counts = logged is None or (logged.seq or 0) > place.scope.journal.failed_at
         try:
-            reply = await run.ask(question, gate or on_text)
-        except StoreError:
-            raise
-        except BaseException:
-            if shown:
-                await run.record(ev.AgentMessage(self.agent.name, "".join(shown), incomplete=True, interrupted=True))
-            raise
-        if gate and (call := written_transfer(reply.text)):
-            return replace(reply, text="", calls=reply.calls or (replace(call, id=run.call_id(f"text{self._rounds}")),))
-        if gate:
-            await gate.open()
-        return reply
+            reply = reply_in(logged) if logged else await self._ask(gate)
+        except ModelError as error:
+            if error.code != "invalid_call":
+                raise
+            return ModelReply(), f"Its function call was not valid: {error.reason[:500]}"
+        written = None if reply.calls or self._fits_schema(reply) else written_calls(reply.text, self.toolbox)
+        if written and written.calls:
+            ids = (place.call_id(f"text{self._rounds}{index or ''}") for index in range(len(written.calls)))
+            calls = [replace(call, id=id) for call, id in zip(written.calls, ids, strict=True)]
+            return replace(reply, text=written.prose, calls=tuple(calls)), None
+        if written and not (written.prose and any(_WRITTEN in it.text for it in self._corrections)):
+            return reply, _WRITTEN
+        await gate.open()
+        return reply, None
+
+    async def _ask(self, gate: Gate) -> ModelReply:
+        """Text that may still be refused is not streamed."""
+        run, context, required = self.run, await self._context(), self._choice == "required"
+        question = await self.question(context)
+        if await context.make_room(question):
+            question = await self.question(context)
+        while True:
+            call = ModelCall(
+                run.place, run.place.steps.claim("ask", "reply"), question, partial(ModelCallContext, run=run)
+            )
+            call.on_text, call.on_restart = ignore if required or self.shape else gate, gate.reset
+            call.is_useless = self._rambles if required else None
+            try:
+                return await call.make()
+            except ModelError as error:
+                if not await context.recover(question, error):
+                    raise
+            question = await self.question(context)
+
+    def _rambles(self, pieces: Sequence[str]) -> bool:
+        text = "".join(pieces[: _PREAMBLE_CHARS << _TRIES])
+        return len(text) > _PREAMBLE_CHARS << self._faults and not may_be_call(text, self.toolbox)
+
+    async def _say(self, reply: ModelReply) -> None:
+        if reply.text.strip() or not reply.calls:
+            text = as_text(json_in(reply.text, self.shape.schema)) if self.shape and not reply.calls else reply.text
+            await self.run.place.emit(ev.AgentMessage(self.run.agent.name, text, reply.incomplete))
 
     async def _call(self, reply: ModelReply) -> bool:
         """Run the calls. True if that ends the turn."""
-        run = self.run
+        place = self.run.place
         text = "" if self._choice == "required" else reply.text
+        if not text.strip():
+            await place.interrupt()
         *calls, last = reply.calls
         if reply.incomplete and not last.arguments.strip():
             last = replace(last, arguments="{")  # Cut off before its arguments, which is not the same as having none.
-        results = await run_calls(run, self.toolbox, text, [*calls, last], self._rounds)
+        results = await run_calls(place, self.toolbox, text, [*calls, last], self._rounds, execute)
         self._rounds += 1
         self._called = self._called or any(not result.rejected for result in results)
         self._corrections.clear()
-        if self._choice == "required" and self._rounds > _MAX_CORRECTIONS:
-            raise ModelError(f'"{self.agent.name}" made no valid call in {self._rounds} tries: {results[0].error}')
+        if self._choice == "required":
+            self._count_fault("made no valid call", results[0].error or "")
+        else:
+            self._faults = 0
         if final := next((result for result in results if result.final), None):
-            await run.say(final.result)
-        return bool(final) or run.escalated or run.path in run.transcript.transfers
+            said, guardrail = as_text(final.result), place.scope.team.on_output
+            await place.emit(
+                ev.AgentMessage(place.agent.name, await Lines(guardrail).finish(said) if guardrail else said)
+            )
+        return bool(final) or self.run.escalated or place.path in self.run.transcript.transfers
 
     def _fault_in(self, reply: ModelReply) -> str | None:
         if self._choice == "required":
             return f"It calls no function, and one must be called: {', '.join(it.name for it in self.toolbox.specs)}."
-        if (shape := self.agent.output_shape) and not reply.calls:
-            try:
-                shape.check(parse_json(reply.text))
-            except ValueError:
-                return "It was cut off." if reply.incomplete else "It is not JSON."
-            except ToolError as error:
-                return f"It does not fit the schema: {error}."
+        if reply.calls:
+            asks_anyway = self.tool_choice == "none" and not reply.text.strip()
+            return "It calls a function, and none may be called. Answer in words." if asks_anyway else None
+        if self.shape:
+            return self._misfit(reply, self.shape)
+        if not reply.text.strip() and (reply.incomplete or not self._rounds):
+            return "It reached max_tokens before it said anything." if reply.incomplete else "It is empty."
         return None
 
-    def _correct(self, reply: ModelReply, fault: str) -> None:
-        if len(self._corrections) >= 2 * _MAX_CORRECTIONS:
-            raise ModelError(f'"{self.agent.name}" gave no usable reply in {_MAX_CORRECTIONS + 1} tries. {fault}')
-        ask_again = Message("user", f"That reply cannot be used. {fault} Try again.", self.agent.name)
-        self._corrections += [Message("assistant", reply.text or "(nothing)", self.agent.name), ask_again]
+    def _fits_schema(self, reply: ModelReply) -> bool:
+        return self.shape is not None and self._choice != "required" and not self._misfit(reply, self.shape)
+
+    @staticmethod
+    def _misfit(reply: ModelReply, shape: Shape) -> str | None:
+        try:
+            shape.check(json_in(reply.text, shape.schema))
+        except ValueError:
+            return "It was cut off." if reply.incomplete else "It is not JSON."
+        except ToolError as error:
+            return f"It does not fit the schema: {error}."
+        return None
+
+    async def _correct(self, reply: ModelReply, fault: str) -> None:
+        name = self.run.agent.name
+        await self.run.place.interrupt()
+        self._count_fault("gave no usable reply", fault)
+        ask_again = Message("user", f"That reply cannot be used. {fault} Try again.", name)
+        said = Message("assistant", (reply.text.strip() and reply.text) or "(nothing)", name)
+        self._corrections[:] = [*self._corrections[-2:], said, ask_again]
+
+    def _count_fault(self, what: str, fault: str) -> None:
+        self._faults += self._counts
+        if self._faults >= _TRIES:
+            raise ModelError(f'"{self.run.agent.name}" {what} in {_TRIES} tries. {fault}', code="no_usable_reply")

@@ -1,16 +1,40 @@
 """`speculate`: send the requests that a conversation will probably make, while its strategies are still deciding."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
-from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
-
+from kernel_app import events as ev
 from kernel_app.agents.agent import Agent
 from kernel_app.agents.speculation.guesser import END, Guesser
 from kernel_app.agents.strategy import Floor, Selection
+from kernel_app.concurrency import Pipe
 from kernel_app.errors import KernelAppError
-from kernel_app.run.model_calls import EarlyCall, Question
+from kernel_app.models.request import ModelReply, Question, Service
+from kernel_app.run.model_calls import is_filtered, spend
 from kernel_app.run.run import Run
+
+
+class EarlyCall:
+    """A request sent on a guess. It is used only if the run goes on to ask the very same question."""
+
+    def __init__(self, run: Run, question: Question) -> None:
+        self._place, self._question, scope = run.place, question, run.place.scope
+        self._model = scope.team.as_model(question.service)
+        scope.meter.start_call()
+        self.pipe: Pipe[str, ModelReply] = Pipe(partial(self._model.complete, question.request))
+        scope.early[self.pipe] = question
+
+    async def discard(self) -> None:
+        """Cancel it and count it, unless it has been used."""
+        place, request, task = self._place, self._question.request, self.pipe.task
+        if place.scope.early.pop(self.pipe, None):
+            await self.pipe.aclose()
+            answered = not (task.cancelled() or task.exception())
+            usage = await spend(place.scope, self._model, request, task.result()) if answered else ev.Usage(1)
+            await place.commit(
+                ev.ModelCalled(place.agent.name, request.purpose, self._model.ai_model_id, "discarded", usage=usage)
+            )
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +58,7 @@ class Lookahead:
     async def look(self, floor: Floor, *, speaks: bool = True) -> None:
         """Start the next selection and the likely speaker's first request. Once between any two turns."""
         guesser, turn, run = self._guesser, len(floor.turns), floor.run
-        if guesser is None or not speaks or turn == self._looked or run.scope.journal or watched(run):
+        if guesser is None or not speaks or turn == self._looked or run.place.scope.journal or is_filtered(run.kernels):
             return
         self._looked = turn
         try:
@@ -64,22 +88,22 @@ class Lookahead:
         for guess in self._guesses if self._guesser and not failure else ():
             self._learn(guess, END)
         for _, call in self._sent:
-            call.cancel()
+            call.pipe.task.cancel()
         for _, call in self._sent:
             await call.discard()
 
     async def _speak_early(self, turn: int, floor: Floor, name: str, decider: Any) -> EarlyCall | None:
         agent = floor.member(name)
-        run = floor.run.at(name, agent)
+        run = Run(floor.run.place.at(name, agent))
         try:
-            question = None if watched(run) else await agent.first_question(run)
+            question = None if is_filtered(run.kernels) else await agent.first_question(run)
         except KernelAppError:
             return None
         return self._send(turn, run, question) if question and _same_endpoint(question.service, decider) else None
 
     def _send(self, turn: int, run: Run, question: Question | None) -> EarlyCall | None:
         # Room is left for a judge, a selection and a reply, so that a guess does not take a real call's place.
-        if question is None or not run.scope.meter.allows(4):
+        if question is None or run.place.scope.meter.reached(4):
             return None
         self._sent.append((turn, call := EarlyCall(run, question)))
         return call
@@ -99,11 +123,6 @@ class Lookahead:
         self._guesser.learn(guess.name, actual, guess.request, guess.last)
 
 
-def watched(run: Run) -> bool:
-    """A filter must see a request before it leaves, and only a real one."""
-    return bool(run.model_filters) or any(kernel.prompt_rendering_filters for kernel in run.kernels)
-
-
-def _same_endpoint(service: ChatCompletionClientBase, decider: ChatCompletionClientBase) -> bool:
+def _same_endpoint(service: Service, decider: Service) -> bool:
     """A wrong guess must not show the conversation to a server that would not have seen it."""
     return service is decider or (service.service_url() is not None and service.service_url() == decider.service_url())

@@ -16,6 +16,7 @@ export function parse(text) {
 
 export const shown = (value) => (typeof value === "string" ? value : json(value, 2));
 export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
+export const dollars = (cost) => (cost ? `$${cost.toFixed(cost < 0.001 ? 6 : 4)}` : "");
 export const duration = (seconds) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`);
 
 export function when(seconds) {

@@ -1,7 +1,7 @@
 // Each run step by step: who was chosen and why, calls and results, state, time and tokens.
 
 import { h } from "./dom.js";
-import { STATUS, count, duration, isControl, json, shown } from "./format.js";
+import { STATUS, count, dollars, duration, isControl, json, shown } from "./format.js";
 
 const PURPOSES = { selection: "asks who is next", termination: "asks if it is done", summary: "asks for a summary" };
 
@@ -125,7 +125,8 @@ export class Timeline {
     run.seconds += time - run.since;
     run.since = null; // A wait for approval or for a resume is not the run's time.
     const tokens = count(usage.input_tokens + usage.output_tokens, "token");
-    run.totals.textContent = `${duration(run.seconds)} · ${count(usage.model_calls, "model call")} · ${tokens}`;
+    const spent = [duration(run.seconds), count(usage.model_calls, "model call"), tokens, dollars(usage.cost)];
+    run.totals.textContent = spent.filter(Boolean).join(" · ");
     if (reason === "awaiting_approval") return;
     return step(
       { completed: "done", error: "failed" }[reason] ?? "wait",
@@ -144,7 +145,7 @@ function modelStep({ purpose, outcome, usage, seconds, model, calls }, name) {
   const did = { ...PURPOSES, reply: calls.length ? "picks a tool" : "replies" }[purpose] ?? "asks the model";
   const trouble = { failed: "does not finish", discarded: "starts early, on a wrong guess" }[outcome];
   const tokens = `${usage.input_tokens.toLocaleString()} → ${usage.output_tokens.toLocaleString()} tok`;
-  const cost = [h("span", duration(seconds)), !trouble && h("span", tokens)];
+  const cost = [h("span", duration(seconds)), !trouble && h("span", tokens), usage.cost > 0 && h("span", dollars(usage.cost))];
   const node = step("model", [name, h("span.did", ` ${trouble ?? did}`)], cost);
   node.title = `${model}: ${count(usage.input_tokens, "token")} in, ${usage.output_tokens.toLocaleString()} out`;
   return node;

@@ -4,8 +4,6 @@ import { h } from "./dom.js";
 import { agentsIn } from "./format.js";
 
 const COLOURS = 6;
-const IN_ORDER = ["sequential", "loop"];
-const SILENT = [...IN_ORDER, "parallel", "group_chat"];
 
 export class Tree {
   #agents = new Map();
@@ -47,9 +45,9 @@ export class Tree {
   #draw(node) {
     if (!this.#agents.has(node.name)) {
       this.#agents.set(node.name, node);
-      if (!SILENT.includes(node.kind)) this.#speakers.push(node.name);
+      if (node.traits.speaks) this.#speakers.push(node.name);
     }
-    const tags = [node.kind !== "chat" && node.kind.replace("_", " "), node.link !== "member" && node.link];
+    const tags = [!node.traits.transfers && node.kind.replace("_", " "), node.link !== "member" && node.link];
     const row = h(
       `div.node.${this.colour(node.name)}`,
       { title: [node.description, ...node.facts].filter(Boolean).join("\n") },
@@ -73,7 +71,7 @@ export class Tree {
   // No event marks the start of a turn in a sequence or a branch, so the tree's own order supplies it.
   #enter(chain) {
     const node = this.#agents.get(chain.at(-1));
-    const first = node?.kind === "parallel" ? node.children : IN_ORDER.includes(node?.kind) ? [node.children[0]] : [];
+    const first = node?.traits.at_once ? node.children : node?.traits.in_order ? [node.children[0]] : [];
     if (!first.length) this.#mark(chain);
     for (const child of first) this.#enter([...chain, child.name]);
   }
@@ -86,8 +84,8 @@ export class Tree {
       const parent = this.#agents.get(above.at(-1));
       if (!parent || [...this.#active.values()].some((other) => other.includes(parent.name))) return;
       const next = parent.children[parent.children.findIndex((it) => it.name === chain[depth]) + 1];
-      if (IN_ORDER.includes(parent.kind) && next) return this.#enter([...above, next.name]);
-      if (!["sequential", "parallel"].includes(parent.kind)) return this.#mark(above);
+      if (parent.traits.in_order && next) return this.#enter([...above, next.name]);
+      if (parent.traits.repeats || !(parent.traits.in_order || parent.traits.at_once)) return this.#mark(above);
     }
   }
 
@@ -95,7 +93,7 @@ export class Tree {
   #mark(chain) {
     for (const [name, other] of this.#active) {
       const fork = chain.findIndex((part, depth) => part !== other[depth]);
-      if (this.#agents.get(chain[fork - 1])?.kind !== "parallel" || fork >= other.length) this.#active.delete(name);
+      if (!this.#agents.get(chain[fork - 1])?.traits.at_once || fork >= other.length) this.#active.delete(name);
     }
     if (chain.length) this.#active.set(chain.at(-1), chain);
   }

@@ -16,6 +16,7 @@ from kernel_app import (
     ModelRequest,
     OnText,
     OpenAIChatService,
+    Price,
 )
 from kernel_app_plugins.local.coaxing import Coaxed
 from kernel_app_plugins.local.server import LocalServer
@@ -51,6 +52,7 @@ class LocalChatService(ChatService):
         super().__init__(ai_model_id=name or DEFAULT_MODEL, service_id=service_id)
         if context < 256:
             raise ConfigError(f"the embedded model's context must be at least 256 tokens, not {context}")
+        self.context, self.price = context, Price(0, 0)
         self._server = LocalServer(self.ai_model_id, base_dir, context)
         self._settings = {**_SETTINGS, **(settings or {})}
 
@@ -70,8 +72,7 @@ class LocalChatService(ChatService):
             elif isinstance(error, ModelContextError):
                 error.limit = error.limit or self._server.job.context
                 error.reason = (
-                    f"the conversation does not fit its context of {error.limit} tokens. "
-                    "Shorten it, give the agent a reducer, or raise the model's context."
+                    f"the request does not fit its context of {error.limit} tokens. Shorten it, or raise that."
                 )
             error.args = (f'embedded model "{self.ai_model_id}": {error.reason}',)
             raise

@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from kernel_app import ConfigError, ModelAuthError, needs_extra
+from pydantic import PositiveInt
+
+from kernel_app import ConfigError, ModelAuthError, Price, needs_extra
 from kernel_app_plugins.providers.service import NO_KEY, ProviderService
 
 if TYPE_CHECKING:
@@ -44,6 +46,9 @@ class BedrockChatService(ProviderService):
         settings: Mapping[str, Any] | None = None,
         timeout: float = 120,
         max_retries: int = 2,
+        context: PositiveInt | None = None,
+        price: Price | Mapping[str, float] | None = None,
+        fallback: Sequence[Any] = (),
     ) -> None:
         with needs_extra(self.provider, f'a model of type "{self.provider}"'):
             import boto3
@@ -61,6 +66,9 @@ class BedrockChatService(ProviderService):
             timeout,
             service_id=service_id,
             max_retries=max_retries,
+            context=context,
+            price=price,
+            fallback=fallback,
             region=named[1] if named else region or "us-east-1",
         )
 

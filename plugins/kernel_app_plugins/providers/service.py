@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 import os
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import httpx2
-from pydantic import PrivateAttr
+from pydantic import PositiveInt, PrivateAttr
 
 from kernel_app import (
     ChatService,
@@ -22,6 +22,7 @@ from kernel_app import (
     ModelReply,
     ModelRequest,
     OnText,
+    Price,
     Secrets,
     ThinkingHabit,
     needs_extra,
@@ -68,8 +69,12 @@ class ProviderService(ChatService):
         settings: Mapping[str, Any] | None = None,
         timeout: float = 120,
         max_retries: int = 2,
+        context: PositiveInt | None = None,
+        price: Price | Mapping[str, float] | None = None,
+        fallback: Sequence[Any] = (),
     ) -> None:
-        self._set_up(name, base_url, api_key, settings, timeout, service_id=service_id, max_retries=max_retries)
+        fields = {"max_retries": max_retries, "context": context, "price": price, "fallback": fallback}
+        self._set_up(name, base_url, api_key, settings, timeout, service_id=service_id, **fields)
 
     def _set_up(
         self,

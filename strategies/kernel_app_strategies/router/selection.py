@@ -81,7 +81,7 @@ class Router(Selection):
         if not learnt or not (learnt.classifier or learnt.loop is asyncio.get_running_loop()):
             learnt = self._learnt[examples] = _Learnt()
         if not learnt.classifier:
-            with floor.run.scope.clock.paused():  # A first download is not the run's doing.
+            with floor.run.untimed():  # A first download is not the run's doing.
                 async with learnt.lock:
                     learnt.classifier = learnt.classifier or await self._learn(floor, examples, learnt)
         return learnt.classifier.guess(request, await learnt.embedder.embed([request]) if learnt.embedder else None)
@@ -92,11 +92,12 @@ class Router(Selection):
         if self.embeddings:
             settings = {} if self.embeddings is True else {"name": self.embeddings}
             try:
-                embedder = floor.run.kernel.registry.build("model", "local_embedding", settings)
+                registry = floor.run.kernel.registry
+                embedder = registry.build("embedder", registry.default("embedder"), settings)
                 vectors, learnt.embedder = await embedder.embed(texts), embedder
             except KernelAppError as error:
                 if settings:
                     raise
-                if not isinstance(error.__cause__, ModuleNotFoundError):
+                if error.code != "missing_extra":
                     _log.warning("The router compares wording alone: %s", error)
         return await asyncio.to_thread(Classifier, texts, names, vectors, self.precision)

@@ -1,0 +1,45 @@
+"""Putting one writer's change onto a value that another has changed since."""
+
+from typing import Any
+
+MISSING: Any = object()
+"""In place of a key's value, where the key is not set."""
+
+
+def merged(base: Any, ours: Any, theirs: Any) -> Any:
+    """Both changes to `base`: amounts add up, and so do a list's items, a mapping's keys and text that was appended.
+
+    Where they cannot both hold, ours does.
+    """
+    if theirs == base:
+        return ours
+    if ours == base:
+        return theirs
+    kind = _kind(ours)
+    if kind is None or any(it is not MISSING and _kind(it) is not kind for it in (base, theirs)):
+        return ours
+    base, theirs = (kind() if it is MISSING else it for it in (base, theirs))
+    if kind is int:
+        return theirs + (ours - base)
+    if kind is str:
+        return theirs + ours[len(base) :] if base and ours.startswith(base) and theirs.startswith(base) else ours
+    if kind is list:
+        return _merged_list(base, ours, theirs)
+    both = {key: merged(*(it.get(key, MISSING) for it in (base, ours, theirs))) for key in theirs | ours}
+    return {key: value for key, value in both.items() if value is not MISSING}
+
+
+def _merged_list(base: list[Any], ours: list[Any], theirs: list[Any]) -> list[Any]:
+    if len(base) == len(ours) == len(theirs):  # Items were changed where they stand.
+        return [merged(*items) for items in zip(base, ours, theirs, strict=True)]
+    added, kept = list(ours), list(theirs)
+    for item in base:
+        if item in added:
+            added.remove(item)
+        elif item in kept:
+            kept.remove(item)
+    return kept + added
+
+
+def _kind(value: Any) -> type | None:
+    return int if type(value) in (int, float) else type(value) if type(value) in (str, list, dict) else None

@@ -1,0 +1,68 @@
+"""How large a request is, and making its messages smaller with no model's help."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kernel_app.messages import Message
+from kernel_app.models.request import ModelRequest
+from kernel_app.values import as_text
+
+BYTES_A_TOKEN = 3
+"""A cautious count: English has about four bytes of UTF-8 a token, and Chinese about three."""
+MOST_BYTES_A_TOKEN = 5
+CLIPPED_CHARS = 300
+
+
+def tokens_in(messages: Sequence[Message]) -> int:
+    return sum([message.size for message in messages]) // BYTES_A_TOKEN
+
+
+def tokens_of(request: ModelRequest) -> int:
+    tools = sum(len(it.name) + len(it.description) + len(as_text(it.parameters)) for it in request.tools)
+    return tokens_in(request.messages) + tools // BYTES_A_TOKEN
+
+
+def cannot_fit(tokens: int, context: int | None) -> bool:
+    """True if that many by our cautious count are too many by any."""
+    return context is not None and tokens * BYTES_A_TOKEN / MOST_BYTES_A_TOKEN > context
+
+
+def clipped(message: Message, chars: int) -> Message:
+    """The message with the middle of its text left out, and marked."""
+    text, tail = message.text, chars // 4
+    mark = f"\n[... {len(text) - chars:,} characters are left out ...]\n"
+    if len(text) <= chars + len(mark):
+        return message
+    return replace(message, text=text[: chars - tail] + mark + text[len(text) - tail :])
+
+
+def longest_that_fits(messages: Sequence[Message], tokens: int) -> int:
+    """How many characters each message may keep, for all to fit in `tokens`. Short ones leave room for the others."""
+    low, high = CLIPPED_CHARS // 3, max((len(message.text) for message in messages), default=0)
+    while low < high:
+        chars = (low + high + 1) // 2
+        size = sum(it.size if len(it.text) <= chars else 50 + it.size * chars // len(it.text) for it in messages)
+        low, high = (chars, high) if size // BYTES_A_TOKEN <= tokens else (low, chars - 1)
+    return low
+
+
+def start_within(messages: Sequence[Message], tokens: int) -> int:
+    """Where the latest messages that fit begin. No call is parted from its result, and the last of all is kept."""
+    start, room = len(messages), tokens * BYTES_A_TOKEN
+    for index in range(len(messages) - 1, -1, -1):
+        room -= messages[index].size
+        if room < 0 and start < len(messages):
+            break
+        start = start if messages[index].answers else index
+    return start if start < len(messages) else 0
+
+
+def shortened(messages: Sequence[Message], tokens: int, request: Message | None = None) -> Sequence[Message]:
+    """The latest messages that fit in `tokens`, clipped if need be. `request` is kept whole."""
+    if tokens_in(messages) <= tokens:
+        return messages
+    whole = [request] if request else []
+    kept = messages[start_within(messages, tokens - tokens_in([it for it in whole if it not in messages[-1:]])) :]
+    chars = longest_that_fits([it for it in kept if it is not request], tokens - tokens_in(whole))
+    kept = [it if it is request else clipped(it, chars) for it in kept]
+    return [*(it for it in whole if it not in kept), *kept]

@@ -1,0 +1,54 @@
+"""The kernel that a function is handed, whose model calls are the run's: limited, filtered and logged."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from kernel_app.models.request import ModelReply, ModelRequest, OnText, Question, ignore
+from kernel_app.run.run import Run
+from kernel_app.sk.service import ChatService, chat_services
+from kernel_app.tools.tool import policy_of
+
+_FILTERS = ("function_invocation_filters", "auto_function_invocation_filters", "prompt_rendering_filters")
+
+
+class _InRun(ChatService):
+    real: Any
+    run: Any
+    loop: Any
+
+    async def complete(self, request: ModelRequest, on_text: OnText | None = None) -> ModelReply:
+        async def ask(show: OnText) -> ModelReply:
+            reply: ModelReply = await self.run.ask(Question(self.real, replace(request, purpose="prompt")), show)
+            return reply
+
+        if asyncio.get_running_loop() is self.loop:
+            return await ask(on_text or ignore)
+        # A blocking function has run a loop of its own, in its thread.
+        reply = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(ask(ignore), self.loop))
+        await (on_text or ignore)(reply.text)
+        return reply
+
+
+def kernel_for(run: Run) -> Any:
+    """The agent's kernel, with the filters of those above it and, if it has no model, the agent's own."""
+    kernel, loop = run.kernels[0], asyncio.get_running_loop()
+    default: Any = run.agent.own_model() or run.model()
+    models = chat_services(kernel) or next(filter(None, map(chat_services, run.kernels)), {})
+    if not chat_services(kernel) and all(it is not default for it in models.values()):
+        models = {default.service_id: default}
+    services = {
+        id: _InRun(ai_model_id=it.ai_model_id, service_id=id, real=it, run=run, loop=loop) for id, it in models.items()
+    }
+    filters = {kind: [it for each in run.kernels for it in getattr(each, kind)] for kind in _FILTERS}
+    filters["auto_function_invocation_filters"].append((id(_refuse_unapproved), _refuse_unapproved))
+    return kernel.model_copy(update={"services": kernel.services | services, **filters})
+
+
+async def _refuse_unapproved(context: Any, next: Callable[[Any], Awaitable[None]]) -> None:
+    """Semantic Kernel's own loop of calls cannot wait for a person."""
+    if policy_of(context.function).approval:
+        context.function_result.value = "Not run: it needs a person's approval, which cannot be asked for from here."
+    else:
+        await next(context)

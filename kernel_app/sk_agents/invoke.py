@@ -1,0 +1,103 @@
+"""Semantic Kernel's `invoke`: on our agents, and as the turn of an agent that has its own."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+from kernel_app import events as ev
+from kernel_app.agents.agent import Agent
+from kernel_app.agents.chat.agent_tool import speak_apart
+from kernel_app.log.paths import CALL
+from kernel_app.run.run import Run
+from kernel_app.session.inputs import Input, as_contents
+from kernel_app.sk.connectors import sk_contents
+from kernel_app.sk.contents import from_contents, with_arguments
+from kernel_app.sk_agents.threads import (
+    AgentResponseItem,
+    AgentThread,
+    ChatHistoryAgentThread,
+    Keep,
+    replies,
+    talk_in_thread,
+)
+from kernel_app.team.team import Team
+
+
+@dataclass(frozen=True, slots=True)
+class _Turn:
+    """A turn that an overridden `invoke` is taking. Its calls of `super().invoke` are part of the same run."""
+
+    run: Run
+    numbers: Iterator[int]
+
+
+_turn: ContextVar[_Turn | None] = ContextVar("turn", default=None)
+
+
+async def speak_by_invoking(agent: Any, run: Run) -> None:
+    messages = sk_contents(run.transcript.view(agent.name))
+    token = _turn.set(_Turn(run, count(1)))
+    try:
+        if _streams_only(agent):
+            pieces = []
+            async for item in agent.invoke_stream(messages=messages):
+                pieces.append(item.message.content)
+                await run.show(item.message.content)
+            await run.say("".join(pieces))
+        else:
+            async for item in agent.invoke(messages=messages):
+                if item.message.role == "assistant" and item.message.content:
+                    await run.say(item.message.content)
+    finally:
+        _turn.reset(token)
+
+
+def _streams_only(agent: Any) -> bool:
+    """True if the class that last changed how it is invoked changed `invoke_stream` alone."""
+    own = next(vars(kind) for kind in type(agent).__mro__ if vars(kind).keys() & {"invoke", "invoke_stream"})
+    return "invoke" not in own
+
+
+async def invoke(
+    agent: Agent,
+    messages: Input | None,
+    thread: AgentThread | None,
+    *,
+    streaming: bool,
+    on_intermediate_message: Keep | None = None,
+    arguments: Any = None,
+    kernel: Any = None,
+    **values: Any,
+) -> AsyncIterator[AgentResponseItem[Any]]:
+    changed: dict[str, Any] = (
+        {"arguments": with_arguments(agent.arguments, arguments, values)} if arguments or values else {}
+    )
+    if kernel is not None:
+        changed["kernel"] = kernel
+        if getattr(agent, "plugins", None) is not None and hasattr(agent, "tools"):  # It may have named its own.
+            changed["tools"] = [
+                *agent.tools,
+                *(it for name, it in kernel.plugins.items() if name not in agent.kernel.plugins),
+            ]
+    speaker = agent.model_copy(update=changed) if changed or agent.overrides_invoke else agent
+    speaker._invoked = speaker is not agent
+    thread = ChatHistoryAgentThread() if thread is None else thread
+    turn = _turn.get()
+    if turn and turn.run.agent.id == agent.id:
+        team, events = turn.run.place.scope.team, _within(turn, speaker, messages)
+    else:
+        events = talk_in_thread(team := Team(speaker), thread, messages, on_intermediate_message)
+    async for message in replies(events, team, streaming=streaming):
+        yield AgentResponseItem(message=message, thread=thread)
+
+
+async def _within(turn: _Turn, agent: Agent, messages: Input | None) -> AsyncGenerator[ev.Event, None]:
+    """Its events are given paths as if it had run by itself."""
+    above = turn.run.place
+    place = above.fork(f"{CALL}invoke-{next(turn.numbers)}")
+    await speak_apart(place, agent, from_contents(as_contents(messages)))
+    above.queue(above.branch.values.join(place.branch.start, place.branch.events))
+    for event in place.events_in_branch():
+        yield replace(event, path=event.path[len(place.path) :])

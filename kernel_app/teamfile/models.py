@@ -1,0 +1,132 @@
+"""A team file's `models`, under the model and address that the caller, or a stored session, asks for."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernel_app.errors import ConfigError, unknown
+from kernel_app.kernel import Kernel
+from kernel_app.models.http import OPENAI
+from kernel_app.registry.factories import SettingError, accepts, takes
+from kernel_app.secrets import Secrets
+from kernel_app.sk.connectors import as_service
+from kernel_app.sk.service import ChatService, chat_services
+from kernel_app.teamfile.builder import Builder
+from kernel_app.teamfile.environment import expand
+from kernel_app.teamfile.spec import ModelSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """The default model's name and address, where the file does not decide them. No `${VAR}` in them is expanded."""
+
+    model: str | None = None
+    base_url: str | None = None
+    given: bool = False
+    """True if the caller named either, and they are not just the environment's."""
+    whole: bool = True
+    """False if the address had a key in it, which is not kept."""
+
+    def after(self, last: "Choice", kernel: Kernel) -> "Choice":
+        """This choice, with what it leaves open taken from the one that a session last ran with."""
+        keeps_address = not self.base_url and not (self.model and _type_of({"name": self.model}, kernel) != "openai")
+        address = last.base_url if keeps_address else self.base_url
+        if keeps_address and address and _bare(address) == _bare(_usual_address()):
+            address = _usual_address()
+        elif keeps_address and not last.whole:
+            raise ConfigError(f"the session ran at {address}, with a key in the address. Give --base-url again.")
+        return Choice(self.model or last.model, address, self.given or last.given)
+
+
+def add_models(build: Builder, choice: Choice) -> Choice | None:
+    """Give the kernel its services. Returns what a session needs to go on with the same default model."""
+    kernel, hosts, made = build.kernel, chat_services(build.kernel), None
+    models = {id: ModelSpec(name=it) if isinstance(it, str) else it for id, it in build.spec.models.items()}
+    default = "default" if "default" in models or not models else next(iter(models))
+    fallbacks: dict[str, list[str]] = {}
+    for id, spec in ({default: ModelSpec()} | models).items():
+        name = choice.model if id == default else None
+        if not name and (id in hosts or (hosts and id not in models)):
+            continue
+        with build.at("models", id, only_if=id in models):
+            written = expand(_under(name, spec.given(), kernel) if name else spec.given())
+            settings = {
+                **written,
+                "name": name or written.get("name") or ("" if "type" in written else kernel.default_model_name()),
+            }
+            if choice.base_url and (
+                id == default or ("base_url" not in settings and _type_of(settings, kernel) == "openai")
+            ):
+                settings = _at(choice.base_url, settings, kernel)
+            fallbacks[id], chosen = settings.pop("fallback", []), settings.pop("name")
+            factory = kernel.registry.find("model", _type_of({**settings, "name": chosen}, kernel), build.folder)
+            common = {
+                key: settings.pop(key) for key in ("context", "price") if key in settings and not accepts(factory, key)
+            }
+            service = kernel.add_model(chosen, service_id=id, base_dir=Path() if name else build.folder, **settings)
+            for key, value in common.items():
+                setattr(_as_ours(kernel, id), key, value)
+        if id == default:
+            from_environment = "base_url" not in written and _type_of({**settings, "name": chosen}, kernel) == "openai"
+            address = choice.base_url or (_usual_address() if from_environment and service.service_url() else None)
+            kept = address and _bare(address)
+            own = None if written.get("name") == chosen and not name else chosen or None
+            made = Choice(own, kept, choice.given, whole=kept == (address and address.strip().rstrip("/")))
+    for id, names in fallbacks.items():
+        with build.at("models", id, "fallback"):
+            _set_fallback(kernel, id, names)
+    return made if made and (made.model or made.base_url) else None
+
+
+def _under(name: str, settings: dict[str, Any], kernel: Kernel) -> dict[str, Any]:
+    """Another model on the file's server keeps that server's address and key. Another kind of model keeps nothing."""
+    old, new = _type_of(settings, kernel), _type_of({"name": name}, kernel)
+    if name == settings.get("name"):
+        return settings
+    if old == kernel.registry.default("model") or (new != old and (new != "openai" or "type" not in settings)):
+        return {"name": name}
+    dropped = ("context", "price", *(["type"] if new != "openai" else []))
+    return {key: value for key, value in settings.items() if key not in dropped} | {"name": name}
+
+
+def _at(base_url: str, settings: dict[str, Any], kernel: Kernel) -> dict[str, Any]:
+    """A key goes only to the address that it was given with."""
+    kind = _type_of(settings, kernel)
+    if kind in kernel.registry.names("model") and not takes(kernel.registry.find("model", kind), "base_url"):
+        raise ConfigError("a base URL needs a model's name too: give --model or OPENAI_CHAT_MODEL_ID")
+    own = settings.get("base_url") or (_usual_address() if kind == "openai" else "")
+    moved = _bare(own) != _bare(base_url)
+    return {key: it for key, it in settings.items() if not (moved and key in ("api_key", "headers"))} | {
+        "base_url": base_url
+    }
+
+
+def _set_fallback(kernel: Kernel, id: str, names: list[str]) -> None:
+    services = chat_services(kernel)
+    for index, name in enumerate(names):
+        if name == id or name not in services:
+            raise SettingError(unknown("other model", name, services.keys() - {id}), [index])
+    if names:
+        _as_ours(kernel, id).fallback = [services[name] for name in names]
+
+
+def _as_ours(kernel: Kernel, id: str) -> ChatService:
+    """A Semantic Kernel connector has no place for a context, a price or a fallback, so it is wrapped."""
+    service = kernel.services[id] = as_service(chat_services(kernel)[id])
+    return service
+
+
+def _type_of(settings: dict[str, Any], kernel: Kernel) -> str:
+    prefix = settings.get("name", "").partition(":")[0]
+    return settings.get("type") or (prefix if prefix in kernel.registry.names("model") else "openai")
+
+
+def _usual_address() -> str:
+    return os.environ.get("OPENAI_BASE_URL") or OPENAI
+
+
+def _bare(address: str) -> str:
+    """The address with no login, query or other key in it."""
+    scheme, _, rest = address.strip().partition("?")[0].rpartition("://")
+    return Secrets(url=address).hide_keys(f"{scheme}://{rest.rpartition('@')[2]}".rstrip("/"))
