@@ -72,25 +72,34 @@ Part: TypeAlias = Text | Reasoning | File | Call | Result
 
 
 class Content:
-    """A list of parts, and each kind of part on its own."""
+    """A list of parts, and each kind of part on its own. Those are worked out once, as every request reads them."""
 
     parts: tuple[Part, ...]
+    text: str
+    reasoning: str
+    images: tuple[str, ...]
+    calls: tuple[Call, ...]
+    answers: Call | None
+    """On a tool message, the call whose result this is."""
 
-    @cached_property
-    def text(self) -> str:
-        return "".join([part.text for part in self.parts if type(part) is Text])
-
-    @cached_property
-    def reasoning(self) -> str:
-        return "".join([part.text for part in self.parts if type(part) is Reasoning])
-
-    @cached_property
-    def images(self) -> tuple[str, ...]:
-        return tuple([part.url for part in self.parts if type(part) is File])
-
-    @cached_property
-    def calls(self) -> tuple[Call, ...]:
-        return tuple([part for part in self.parts if type(part) is Call])
+    def _fill(self, parts: tuple[Part, ...], **fields: Any) -> None:
+        text = reasoning = ""
+        images, calls, answers = [], [], None
+        for part in parts:
+            if type(part) is Text:
+                text += part.text
+            elif type(part) is Call:
+                calls.append(part)
+            elif type(part) is Result:
+                answers = part.call
+            elif type(part) is Reasoning:
+                reasoning += part.text
+            elif type(part) is File:
+                images.append(part.url)
+        fields.update(
+            parts=parts, text=text, reasoning=reasoning, images=tuple(images), calls=tuple(calls), answers=answers
+        )
+        object.__setattr__(self, "__dict__", fields)
 
 
 def with_parts(
@@ -138,6 +147,8 @@ class Message(Content):
         images: tuple[str, ...]
         calls: tuple[Call, ...]
         reasoning: str
+        encoded: dict[str, Any]
+        """Each provider's form of it, kept since every later request sends it again."""
 
     def __init__(
         self,
@@ -152,14 +163,9 @@ class Message(Content):
         parts: Sequence[Part] = (),
         incomplete: bool = False,
     ) -> None:
-        parts = _replaced(parts, Result, [Result(answers)]) if answers else parts
         parts = with_parts(parts, reasoning=reasoning, text=text, images=images, calls=calls)
-        vars(self).update(role=role, name=name, parts=parts, incomplete=incomplete)
-
-    @cached_property
-    def answers(self) -> Call | None:
-        """On a tool message, the call whose result this is."""
-        return next((part.call for part in self.parts if type(part) is Result), None)
+        parts = (Result(answers), *(it for it in parts if type(it) is not Result)) if answers else parts
+        self._fill(parts, role=role, name=name, incomplete=incomplete, encoded={})
 
     @cached_property
     def size(self) -> int:

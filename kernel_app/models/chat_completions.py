@@ -29,9 +29,11 @@ _NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought
 
 
 def body_of(request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
-    messages = [_message(it, dialect) for it in dialect.with_usable_ids(alternating(request.messages))]
-    if dialect.quirks:
-        _add_placeholders(messages, dialect.quirks)
+    key = f"{dialect.provider} {dialect.takes_reasoning}"
+    ordered = dialect.with_usable_ids(alternating(request.messages))
+    messages = [it.encoded.get(key) or it.encoded.setdefault(key, _message(it, dialect)) for it in ordered]
+    if dialect.quirks & {Quirk.NEEDS_REASONING, Quirk.NEEDS_SIGNATURE}:
+        _add_placeholders(messages := [dict(it) for it in messages], dialect.quirks)
     body: dict[str, Any] = {"model": dialect.model, "messages": messages}
     if request.tools:
         body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
@@ -71,8 +73,9 @@ def _add_placeholders(messages: list[dict[str, Any]], quirks: frozenset[Quirk]) 
         for reply in replies:
             reply["reasoning_content"] = reply.get("reasoning_content") or " "  # Kimi takes an empty one for none.
     if Quirk.NEEDS_SIGNATURE in quirks:
-        for calls in filter(None, (it.get("tool_calls") for it in replies)):
-            calls[0] = _NO_SIGNATURE | calls[0]  # Gemini signs only the first of several calls.
+        for reply in replies:
+            if calls := reply.get("tool_calls"):  # Gemini signs only the first of several.
+                reply["tool_calls"] = [_NO_SIGNATURE | calls[0], *calls[1:]]
 
 
 def _add_reasoning(wire: dict[str, Any], part: Reasoning, provider: str) -> None:

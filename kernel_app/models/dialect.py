@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from kernel_app.messages import Call, Message, Part, Result
 from kernel_app.values import digest
@@ -73,15 +73,18 @@ class Dialect:
 
     def with_usable_ids(self, messages: list[Message]) -> list[Message]:
         """With new call ids where the server would refuse the old. They are the same in every request."""
-        calls = [call for message in messages if message.role == "assistant" for call in message.calls]
+        calls = [call for message in messages if message.calls for call in message.calls]
         if Quirk.SHORT_IDS in self.quirks:
             ids = {it.id: digest(it.id)[:9] for it in calls if not _SHORT_ID.fullmatch(it.id)}
         else:
-            odd = [it for it in calls if not PLAIN_ID.fullmatch(it.id) and it.data_for(self.provider) is None]
+            odd = [it for it in calls if not _is_plain(it.id) and it.data_for(self.provider) is None]
             ids = {it.id: f"call_{digest(it.id)}" for it in odd}
         if not ids:
             return messages
         return [replace(it, parts=tuple(_renamed(part, ids) for part in it.parts)) for it in messages]
+
+
+_is_plain = lru_cache(4096)(PLAIN_ID.fullmatch)
 
 
 def _renamed(part: Part, ids: dict[str, str]) -> Part:

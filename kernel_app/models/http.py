@@ -69,6 +69,7 @@ class Endpoint:
             "params": dict(parse_qsl(parts.query)),
             "timeout": openai.Timeout(timeout, connect=10),
             "max_retries": retries,
+            "security": {},  # The key is among the headers already.
         }
         self._clients: dict[asyncio.AbstractEventLoop, _OnLoop] = {}
 

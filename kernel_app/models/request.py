@@ -71,8 +71,8 @@ class ModelReply(Content):
         *,
         parts: Sequence[Part] = (),
     ) -> None:
-        vars(self).update(
-            parts=with_parts(parts, reasoning=reasoning, text=text, calls=calls),
+        self._fill(
+            with_parts(parts, reasoning=reasoning, text=text, calls=calls),
             incomplete=incomplete,
             input_tokens=input_tokens,
             output_tokens=output_tokens,
@@ -105,6 +105,9 @@ class Model(Service, Protocol):
     context: int | None
     price: Price | None
     fallback: list[Any]
+
+    @property
+    def needs_preparing(self) -> bool: ...
 
     async def prepare(self) -> None: ...
 

@@ -258,8 +258,9 @@ class ModelCall:
 
 async def _prepare(scope: Scope, model: Model) -> None:
     if id(model) not in scope.prepared:
-        with scope.clock.paused():
-            await model.prepare()
+        if model.needs_preparing:
+            with scope.clock.paused():
+                await model.prepare()
         prefetch(model)
         if scope.team.limits.cost is not None and await tariff_of(model) is None:
             raise ConfigError(

@@ -44,6 +44,10 @@ class ChatService(ChatCompletionClientBase):
     async def prepare(self) -> None:
         """Do slow one-off work, such as a download. Called before a run's first request, with its clock stopped."""
 
+    @property
+    def needs_preparing(self) -> bool:
+        return type(self).prepare is not ChatService.prepare
+
     async def aclose(self) -> None:
         """Release connections and processes. The service may be used again afterwards."""
 
