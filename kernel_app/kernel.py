@@ -52,7 +52,7 @@ class Kernel(SkKernel):
     def add_model(
         self, name: str, *, service_id: str = "default", base_dir: Path = Path(), **settings: Any
     ) -> ChatCompletionClientBase:
-        """Add a service for `gpt-4.1-mini`, `local`, `local:FILE.gguf` or any registered `TYPE:NAME`."""
+        """Add a service for `gpt-5.6-luna`, `local`, `local:FILE.gguf` or any registered `TYPE:NAME`."""
         prefix, _, rest = name.partition(":")
         settings = {key: value for key, value in settings.items() if value is not None}
         kind = settings.pop("type", None)

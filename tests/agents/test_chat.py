@@ -167,8 +167,8 @@ async def test_a_model_that_never_makes_its_required_call_validly_may_not_answer
 async def test_with_no_services_a_model_is_taken_by_its_name(scripted, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
     scripted.play("ok")
-    await ChatCompletionAgent(model="gpt-4.1-mini").session().run("go")
-    assert scripted.requests[0].body["model"] == "gpt-4.1-mini"
+    await ChatCompletionAgent(model="gpt-5.6-luna").session().run("go")
+    assert scripted.requests[0].body["model"] == "gpt-5.6-luna"
 
 
 async def test_blank_lines_ahead_of_a_call_are_not_shown_as_the_start_of_a_reply(scripted, chat_agent):

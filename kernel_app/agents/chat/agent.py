@@ -48,7 +48,7 @@ class ChatCompletionAgent(Agent):
 
     service: Connector | None = Field(default=None, exclude=True, repr=False)
     model: str | None = None
-    """The id of one of the kernel's services or, where it has none, a model's name such as `gpt-4.1-mini`."""
+    """The id of one of the kernel's services or, where it has none, a model's name such as `gpt-5.6-luna`."""
     settings: dict[str, Any] | PromptExecutionSettings = Field(default_factory=dict)
     own_plugins: list[Any] | dict[str, Any] | None = Field(
         default=None, alias="plugins", validation_alias="own_plugins"
