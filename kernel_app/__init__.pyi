@@ -96,6 +96,7 @@ from .team.team import Team as Team
 from .teamfile.loader import load_team as load_team
 from .teamfile.yaml_file import YamlFile as YamlFile
 from .tools.marks import Host as Host
+from .tools.preparation import Prepared as Prepared
 from .tools.tool import Tool as Tool
 from .tools.tool import tool as tool
 from .values import as_text as as_text

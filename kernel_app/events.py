@@ -260,9 +260,13 @@ class ToolCall(ToolEvent):
 
 @dataclass(slots=True)
 class ApprovalNeeded(ToolEvent):
-    """The call waits for a person's yes."""
+    """The call waits for a person's yes. It will run with these `arguments`, which its function may have resolved.
+
+    `preview` is the function's own line about what the call will do, if it gives one.
+    """
 
     type: ClassVar[Literal["approval_needed"]] = "approval_needed"
+    preview: str = ""
 
 
 @dataclass(slots=True)

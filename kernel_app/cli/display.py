@@ -72,4 +72,6 @@ def dollars(cost: float) -> str:
 
 
 def call_text(call: ev.ToolEvent) -> str:
-    return inert(f"{call.function}({as_json(call.arguments)[1:-1]})")
+    """The call in full. A preview comes first, and never in its place, as it may leave something out."""
+    text = f"{call.function}({as_json(call.arguments)[1:-1]})"
+    return inert(f"{call.preview} · {text}" if isinstance(call, ev.ApprovalNeeded) and call.preview else text)

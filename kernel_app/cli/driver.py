@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from kernel_app.cli.display import Display, call_text, print_json
@@ -15,6 +16,7 @@ from kernel_app.errors import ConfigError, KernelAppError
 from kernel_app.run.pause import Decision
 
 if TYPE_CHECKING:
+    from kernel_app.events import ApprovalNeeded
     from kernel_app.run.scope import TeamLike
     from kernel_app.session.result import RunResult
     from kernel_app.session.session import Session
@@ -78,7 +80,7 @@ class Driver:
         try:
             result = self._runner.run(start(on_event=self._show))
             while result.reason == "awaiting_approval" and self._asks:
-                decisions = {call.id: _ask(call.agent, call_text(call)) for call in result.pending}
+                decisions = {call.id: _ask(call) for call in result.pending}
                 result = self._runner.run(self._session.resume(decisions, on_event=self._show))
         except (KeyboardInterrupt, EOFError):
             note(f"cancelled. To go on: {self._command('resume')}")
@@ -106,9 +108,11 @@ def repeated_flags(model: str | None, base_url: str | None, store: str | None) -
     return [word for flag, it in given.items() if it for word in (flag, "URL" if "@" in it or "?" in it else it)]
 
 
-def _ask(agent: str, call: str) -> Decision:
+def _ask(call: ApprovalNeeded) -> Decision:
     terminal = console(stderr=True)
-    terminal.print(f"{inert(agent)} wants to run {call}", style="bold yellow")
+    terminal.print(f"{inert(call.agent)} wants to run {call_text(replace(call, preview=''))}", style="bold yellow")
+    if call.preview:
+        terminal.print(f"  {inert(call.preview)}", style="bold")
     answer = terminal.input("Allow? y, n, or a reason to refuse: ").strip()
     return (
         Decision(True)

@@ -52,9 +52,10 @@ def public_event(event: ev.Event) -> ev.Event:
 
 
 def waiting_calls(calls: Sequence[ev.ApprovalNeeded]) -> str:
-    """Markdown that shows each call with its arguments, indented so that no argument can end the block."""
+    """Markdown that shows each call with its preview and arguments, indented so that neither can end the block."""
     blocks = []
     for call in calls:
         arguments = json.dumps(call.arguments, ensure_ascii=False, indent=2).replace("\n", "\n    ")
-        blocks.append(f"{call.agent} needs approval to run `{call.function}` with:\n\n    {arguments}")
+        preview = f"    {call.preview}\n\n" if call.preview else ""
+        blocks.append(f"{call.agent} needs approval to run `{call.function}` with:\n\n{preview}    {arguments}")
     return "\n\n".join(blocks)

@@ -67,6 +67,7 @@ class WaitingCall(BaseModel):
     agent: str
     function: str
     arguments: dict[str, Any]
+    preview: str = Field(description="One line of plain text about what the call will do, or empty.")
 
 
 class SessionView(SessionSummary):

@@ -4,7 +4,7 @@ import inspect
 import json
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import asdict
+from dataclasses import fields
 from functools import partial, partialmethod
 from typing import Any
 
@@ -111,7 +111,9 @@ def _from_kernel_function(function: KernelFunction) -> Tool:
         result = await function.invoke(Kernel(), KernelArguments() | arguments)
         return result.value if result else None
 
-    return Tool.from_schema(name, description, schema, call, **asdict(policy_of(function)))
+    policy = policy_of(function)
+    options = {it.name: getattr(policy, it.name) for it in fields(policy)}
+    return Tool.from_schema(name, description, schema, call, **options)
 
 
 def _stated(parameter: KernelParameterMetadata, method: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What a function can declare about itself, and reading that through its wrappers."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -25,6 +25,7 @@ class Policy:
     idempotent: bool = False
     timeout: float | None = 60
     max_chars: int = 20_000
+    prepare: Callable[..., Any] | None = None
 
 
 def is_marked(function: Any) -> bool:

@@ -24,6 +24,7 @@ from kernel_app.models.request import JsonSchema
 from kernel_app.run.run import Run
 from kernel_app.tools.hints import evaluated
 from kernel_app.tools.marks import Policy, declared_parameters, declared_policy, description_of, is_marked, name_of
+from kernel_app.tools.preparation import Preparer
 from kernel_app.tools.schemas import shape_of
 from kernel_app.tools.signatures import KNOWN_NAMES, Metadata, Signature
 from kernel_app.tools.wrappers import duplicate, unbound_parameters
@@ -41,6 +42,7 @@ class Tool(KernelFunction):
     check: Callable[[Any], Any]
     body: Body
     policy: Policy = Policy()
+    preparer: Preparer | None = None
     hosted: tuple[str, ...] = ()
     takes_kernel: bool = False
     nested: bool = False
@@ -59,6 +61,7 @@ class Tool(KernelFunction):
             name or name_of(function),
             inspect.cleandoc(description) or description_of(function),
             signature.shape.schema,
+            function,
             check=signature.shape.check,
             body=signature.call,
             policy=declared_policy(function),
@@ -87,7 +90,9 @@ class Tool(KernelFunction):
         return cls._assemble(name, description, shape.schema, **fields)
 
     @classmethod
-    def _assemble(cls, name: str, description: str, schema: JsonSchema, **fields: Any) -> Tool:
+    def _assemble(cls, name: str, description: str, schema: JsonSchema, function: Any = None, **fields: Any) -> Tool:
+        if prepare := fields["policy"].prepare:
+            fields["preparer"] = Preparer(prepare, name, schema["properties"], function, fields.get("hosted", ()))
         metadata = KernelFunctionMetadata(name=legal_name(name), description=description, is_prompt=False)
         metadata.parameters.extend(parameters_of(schema))
         return cls(metadata=metadata, title=name, input_schema=dict(schema), **fields)
@@ -110,6 +115,7 @@ def tool(
     name: str | None = ...,
     description: str | None = ...,
     approval: bool = ...,
+    prepare: Callable[..., Any] | None = ...,
     idempotent: bool = ...,
     timeout: float | None = ...,
     max_chars: int = ...,
@@ -119,6 +125,7 @@ def tool(function: Any = None, /, *, name: str | None = None, description: str |
 
     `approval`: a person must say yes first. `idempotent`: it is safe to run again if a crash interrupts it.
     `timeout`: the seconds it may take (60). `max_chars`: how much of its result a model is sent (20,000).
+    `prepare`: checks and resolves the arguments before a person is asked, and returns `Prepared` or a preview.
     A function that is marked already stays as it is: the result is a copy, with only the given options changed.
     """
 

@@ -15,7 +15,7 @@ __all__ = ["postgres_url", "spawn", "sqlite_url", "teams", "url"]
 def test_a_nested_call_is_approved_from_another_process_once_only(url, teams, spawn):
     asked = spawn("run", teams.payer, "pay", "--session", "s", "--store", url)
     assert (asked.wait(), teams.effects("s")) == (3, [])
-    assert 'Clerk waits for approval of Ledger.pay("amount": 2)' in asked.err
+    assert 'Clerk waits for approval of [b]Pay 2 · Ledger.pay("amount": 2)' in asked.err
     racers = [spawn("sessions", "approve", "s", "--store", url) for _ in range(2)]
     assert [it.wait() for it in racers].count(0) == 1
     assert teams.effects("s") == ["paid-2"]
@@ -63,6 +63,7 @@ def test_a_terminal_asks_at_once_and_only_a_yes_runs_the_call(sqlite_url, teams,
 
     until(asked)
     assert b'Clerk wants to run Ledger.pay("amount": 2)' in screen
+    assert b"[b]Pay 2" in screen
     if typed:
         os.write(keyboard, typed)
     else:

@@ -12,7 +12,7 @@ import openai
 import pytest
 import uvicorn
 
-from kernel_app import SequentialAgent, Team, create_app
+from kernel_app import SequentialAgent, Team, create_app, tool
 
 
 @dataclass
@@ -112,6 +112,7 @@ def payments():
 def payer(chat_agent, payments):
     """An agent whose one function, `pay`, needs approval."""
 
+    @tool(prepare=lambda to, amount: f"Pay <b>{amount}</b> to {to}")
     def pay(to: str, amount: int) -> str:
         """Send money."""
         payments.append((to, amount))

@@ -160,6 +160,7 @@ async def test_a_run_that_needs_approval_says_how_to_give_it(serve, scripted, pa
     text, chunks = await streamed(server.openai(), "A")
     session = f"/v1/sessions/{chunks[-1].kernel_app['session']}"
     assert '"to": "Bob"' in text
+    assert "\n\n    Pay <b>5</b> to Bob\n\n" in text
     assert f"POST {server.url}{session}/approve" in text
     assert payments == []
     done = (await server.http.post(f"{session}/approve?wait=true")).json()

@@ -79,6 +79,7 @@ async def test_approving_and_denying_on_a_phone(page, expect, serve, scripted, p
     await page.get_by_label("Reason to deny").fill("Not Eve.")
     await page.get_by_role("button", name="Deny").press("Enter")
     await expect(page.locator(".approval.waiting dd")).to_have_text(['"Bob"', "5"])
+    await expect(page.locator(".approval.waiting .preview")).to_have_text("Pay <b>5</b> to Bob")
     await page.get_by_role("button", name="Approve").click()
     await expect(page.locator(".reply .markdown")).to_have_text("Paid.")
     await expect(page.locator(".approval .tag")).to_have_text(["Denied", "Approved"])

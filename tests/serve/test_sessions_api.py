@@ -81,7 +81,7 @@ async def test_each_call_is_approved_or_denied_once(serve, scripted, payer, paym
     server = await serve(payer)
     session = await server.session()
     bob, eve = (await server.say(session)).json()["pending"]
-    assert eve["arguments"] == {"to": "Eve", "amount": 900}
+    assert (eve["arguments"], eve["preview"]) == ({"to": "Eve", "amount": 900}, "Pay <b>900</b> to Eve")
     assert (await server.http.post(f"{session}/approve", json={"call": "other"})).status_code == 409
     assert (await server.http.post(f"{session}/approve", json={"cal": bob["id"]})).status_code == 400
     twice = [server.http.post(f"{session}/approve?wait=true", json={"call": bob["id"]}) for _ in range(2)]

@@ -28,7 +28,7 @@ FORMAT_2 = {
     "selected": "agent by reason",
     "judged": "agent done by reason",
     "tool_call": f"{_CALL} name idempotent",
-    "approval_needed": _CALL,
+    "approval_needed": f"{_CALL} preview",
     "approval_decided": f"{_CALL} approved reason",
     "tool_result": f"{_CALL} result error rejected final",
     "transfer": "agent to",

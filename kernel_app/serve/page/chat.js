@@ -1,7 +1,7 @@
 // The conversation: what was said, by whom, and the calls that wait for a yes.
 
 import { h } from "./dom.js";
-import { STATUS, inCall, isControl, json, parse } from "./format.js";
+import { STATUS, inCall, isControl, json, parse, visible } from "./format.js";
 import { markdown } from "./markdown.js";
 
 export class Chat {
@@ -97,6 +97,7 @@ export class Chat {
         h("span", h("b", call.agent), " asks to run ", h("code", call.function)),
         h("span.tag", "Needs approval"),
       ),
+      call.preview ? h("p.preview", visible(call.preview)) : "",
       rows.length ? h("dl", rows) : h("p", "It takes no arguments."),
       h(
         "fieldset",

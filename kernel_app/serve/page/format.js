@@ -2,11 +2,9 @@
 
 const HIDDEN = /[\p{Cf}\u007f-\u009f\u2028\u2029]/gu;
 
-/** JSON in which invisible and direction-changing characters show, so that what is approved is what is seen. */
-export function json(value, indent) {
-  const escape = (found) => `\\u{${found.codePointAt(0).toString(16)}}`;
-  return JSON.stringify(value ?? null, null, indent).replace(HIDDEN, escape);
-}
+/** Text in which invisible and direction-changing characters show, so that what is approved is what is seen. */
+export const visible = (text) => text.replace(HIDDEN, (found) => `\\u{${found.codePointAt(0).toString(16)}}`);
+export const json = (value, indent) => visible(JSON.stringify(value ?? null, null, indent));
 
 /** JSON.parse, except that a whole number too long for JavaScript, such as an account's, keeps its digits. */
 export function parse(text) {

@@ -16,6 +16,6 @@ class Ledger:
     def write(self, entry: str, run: Run) -> str:
         return _record(run, entry)
 
-    @tool(approval=True)
+    @tool(approval=True, prepare=lambda amount: f"[b]Pay {amount}")
     def pay(self, amount: int, run: Run) -> str:
         return _record(run, f"paid-{amount}")
