@@ -68,7 +68,7 @@ from .models.think_tags import ThinkSplitter as ThinkSplitter
 from .registry.hooks import Register as Register
 from .registry.hooks import hookimpl as hookimpl
 from .run.limits import Limits as Limits
-from .run.model_calls import is_filtered as is_filtered
+from .run.model_filters import is_filtered as is_filtered
 from .run.pause import Decision as Decision
 from .run.run import ModelCallContext as ModelCallContext
 from .run.run import Run as Run

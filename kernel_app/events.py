@@ -161,6 +161,7 @@ class AgentMessage(Event):
     """What an agent said. It is `interim` if tool calls came with it, and `incomplete` if it was cut off.
 
     One cut off by a failure or a cancel is also `interrupted`: a retry, or resuming the run, replaces it.
+    One from a history that the host brought has `parts`, if any of them holds a provider's opaque data.
     """
 
     type: ClassVar[Literal["message"]] = "message"
@@ -169,6 +170,7 @@ class AgentMessage(Event):
     incomplete: bool = False
     interim: bool = False
     interrupted: bool = False
+    parts: tuple[Part, ...] | None = None
 
     @property
     def slot(self) -> str:
@@ -346,7 +348,8 @@ class ContextReduced(Event):
 
     `summary` stands for the first `covers` messages of its view, the last of which `digest` identifies. Results are
     clipped among the first `clipped`, images are left out of the first `without_images`, and none of the first
-    `capped` is longer than `max_chars`.
+    `capped` is longer than `max_chars`. `limit` is the context that the server has stated for `model`, if it has.
+    A strategy's shortened prompt has only `tokens`, and holds for that one decision.
     """
 
     type: ClassVar[Literal["context_reduced"]] = "context_reduced"
@@ -359,6 +362,8 @@ class ContextReduced(Event):
     without_images: int = 0
     capped: int = 0
     max_chars: int = 0
+    model: str | None = None
+    limit: int = 0
 
     @property
     def slot(self) -> str:

@@ -21,6 +21,7 @@ from kernel_app.kernel import Kernel
 from kernel_app.log.paths import MARKERS
 from kernel_app.models.request import Question
 from kernel_app.registry.factories import setting_error
+from kernel_app.run.guardrails import Guardrail
 from kernel_app.run.run import Run
 from kernel_app.run.scope import TeamLike
 from kernel_app.session.inputs import Input
@@ -76,6 +77,8 @@ class Agent(SkAgent):
     """Given to every chat agent from this one down, ahead of its own."""
     origin: SkAgent | None = Field(default=None, exclude=True, repr=False)
     """The Semantic Kernel agent that this one stands for."""
+    team_on_output: Guardrail | None = Field(default=None, exclude=True, repr=False)
+    """Set by `Team.as_agent`: the guardrail of the nested team whose root this is."""
 
     _parent: Agent | None = PrivateAttr(default=None)
     _invoked: bool = PrivateAttr(default=False)

@@ -14,7 +14,7 @@ from temporalio.worker import Worker
 from kernel_app.background.jobs import ACTIVITY, HEARTBEAT_TIMEOUT, Job, TurnWorkflow
 from kernel_app.errors import ConfigError, KernelAppError, ModelError, SessionBusyError, StoreError
 from kernel_app.events import RunEnded
-from kernel_app.run.model_calls import is_outage
+from kernel_app.models.failures import is_outage
 from kernel_app.store.sql import SqlStore
 from kernel_app.store.teams import team_for
 from kernel_app.team.team import Team

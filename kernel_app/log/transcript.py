@@ -122,10 +122,13 @@ class Transcript:
         match event:
             case ev.ModelCalled() if event.outcome != "discarded":
                 self._replies[event.path] = event
-            case ev.AgentMessage(interim=True):
-                self._rounds[event.path, event.agent] = _Round(event.text)
             case ev.AgentMessage():
-                self._apply_reply(event)
+                if event.parts:
+                    self._replies[event.path] = ev.ModelCalled(event.agent, "", "", reply=event.text, parts=event.parts)
+                if event.interim:
+                    self._rounds[event.path, event.agent] = _Round(event.text)
+                else:
+                    self._apply_reply(event)
             case ev.ToolCall():
                 round = self._rounds.setdefault((event.path, event.agent), _Round())
                 round.calls.append(Call(event.id, event.name, as_text(event.arguments)))

@@ -1,7 +1,8 @@
 """The chat completions protocol: our request as its JSON body, and its stream as our reply.
 
 Servers add fields of their own for reasoning. A reasoning part's opaque data has the `field` that its text came in,
-and the other fields of the `message` that must go back. A call's opaque data is such fields of the call.
+or says that it was `tagged`, and has the other fields of the `message` that must go back.
+A call's opaque data is such fields of the call.
 """
 
 from dataclasses import replace
@@ -87,6 +88,9 @@ def _add_reasoning(wire: dict[str, Any], part: Reasoning, provider: str) -> None
             wire["content"] = blocks + ([{"type": "text", "text": wire["content"]}] if wire["content"] else [])
         if field := data.get("field"):
             wire[field] = part.text
+        # A model needs the thought that led to its calls. Chat templates take any other out.
+        if data.get("tagged") and "tool_calls" in wire and not isinstance(wire["content"], list):
+            wire["content"] = f"<think>\n{part.text}\n</think>\n\n{wire['content'] or ''}".rstrip()
 
 
 class Reader(ReplyReader):
@@ -175,8 +179,8 @@ class Reader(ReplyReader):
             text = "".join(self._thought) or "".join(_words(it) for entries in lists.values() for it in entries)
             data = {"field": self._field, "blocks": lists.pop("blocks", None), "message": lists | self._signatures}
             parts.append(Reasoning(text, opaque=Opaque(self._provider, {k: v for k, v in data.items() if v})))
-        if self._splitter.reasoning:  # Chat templates take old thoughts out, so nothing of it goes back.
-            parts.append(Reasoning(self._splitter.reasoning, opaque=Opaque(self._provider, {})))
+        if self._splitter.reasoning:
+            parts.append(Reasoning(self._splitter.reasoning, opaque=Opaque(self._provider, {"tagged": True})))
         return parts
 
     def _marked(self, call: Call) -> Call:

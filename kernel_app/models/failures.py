@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from kernel_app.errors import ModelAuthError, ModelContextError, ModelError, ModelRateLimitError
+from kernel_app.errors import ModelAuthError, ModelConnectionError, ModelContextError, ModelError, ModelRateLimitError
 
 _WHOLE = {"stop", "tool_calls", "function_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token"}
 _AT_MAX_TOKENS = {"length", "max_tokens", "max_output_tokens"}
@@ -80,9 +80,22 @@ def error_in_stream(error: object) -> ModelError:
     given = [str(fields.get(name)) for name in ("status_code", "status", "code", "type")]
     statuses = (int(it) if re.fullmatch(r"[45]\d\d", it) else _STATUS_OF.get(it) for it in given)
     failure = error_for(status := next(filter(None, statuses), None), error)
-    passing = status is None or status in (408, 409, 429) or status >= 500
+    passing = status is None or _may_pass(status)
     failure.retry = passing and failure.code in ("model_failed", "rate_limited") and "insufficient_quota" not in given
     return failure
+
+
+def is_outage(error: ModelError) -> bool:
+    """True if the request was not at fault, so that another model or a later try may answer it."""
+    return error.retry or isinstance(error, ModelConnectionError) or _may_pass(error.status or 0)
+
+
+def too_long(model: str, context: int) -> ModelContextError:
+    """For a request that is not worth sending."""
+    cause = f"the request does not fit its context of {context:,} tokens"
+    error = ModelContextError(f'model "{model}": {cause}. Shorten it.')
+    error.limit = context
+    return error
 
 
 def reworded(error: ModelError, about: str, hide: Callable[[str], str] = str, hint: str = "") -> ModelError:
@@ -100,6 +113,10 @@ def message_of(error: object) -> str:
         if isinstance(more := fields.get("metadata"), dict) and more.get("raw"):  # A gateway's provider said this.
             error = f"{error}: {more['raw']}"
     return " ".join(str(error).split())
+
+
+def _may_pass(status: int) -> bool:
+    return status in (408, 409, 429) or status >= 500
 
 
 def _fields(error: object) -> dict[str, Any]:

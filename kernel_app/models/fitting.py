@@ -1,7 +1,8 @@
 """How large a request is, and making its messages smaller with no model's help."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from kernel_app.messages import Message
 from kernel_app.models.request import ModelRequest
@@ -18,8 +19,16 @@ def tokens_in(messages: Sequence[Message]) -> int:
 
 
 def tokens_of(request: ModelRequest) -> int:
-    tools = sum(len(it.name) + len(it.description) + len(as_text(it.parameters)) for it in request.tools)
+    tools = sum(
+        len(it.name) + len(it.description.encode()) + len(as_text(it.parameters).encode()) for it in request.tools
+    )
     return tokens_in(request.messages) + tools // BYTES_A_TOKEN
+
+
+def reply_tokens_in(settings: Mapping[str, Any]) -> int | None:
+    """The `max_tokens` among the settings, under any of its names."""
+    given = map(settings.get, ("max_tokens", "max_completion_tokens", "max_output_tokens"))
+    return next((it for it in given if isinstance(it, int) and it > 0), None)
 
 
 def cannot_fit(tokens: int, context: int | None) -> bool:

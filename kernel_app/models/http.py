@@ -4,6 +4,7 @@ import asyncio
 import os
 from base64 import b64encode
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
@@ -21,6 +22,7 @@ ApiKey: TypeAlias = str | Callable[[], str | Awaitable[str]]
 
 OPENAI = "https://api.openai.com/v1"
 _UNSENT = {"X-Stainless-Retry-Count": openai.omit, "X-Stainless-Read-Timeout": openai.omit}
+_KEY_HEADERS = {"authorization", "api-key", "x-api-key"}
 _STARTS_A_TICK = 8
 """Requests begun in one pass of the event loop. A burst then neither stalls the loop nor needs a connection each."""
 
@@ -71,11 +73,13 @@ class Endpoint:
             "max_retries": retries,
             "security": {},  # The key is among the headers already.
         }
+        secrets = Secrets(url=self._url)
+        self._key_in_query = secrets if parts.query and secrets.hide_keys(parts.query) != parts.query else None
         self._clients: dict[asyncio.AbstractEventLoop, _OnLoop] = {}
 
     @property
     def has_key(self) -> bool:
-        return bool(self._keys or self._get_key or self._given.keys() & {"authorization", "api-key", "x-api-key"})
+        return bool(self._keys or self._get_key or self._key_in_query or self._given.keys() & _KEY_HEADERS)
 
     def hide(self, text: str) -> str:
         return Secrets(*self._keys, os.environ.get("OPENAI_API_KEY", ""), self._given, url=self._url).hide(text)
@@ -93,7 +97,11 @@ class Endpoint:
         asyncio.get_running_loop().call_soon(starting.release)
         url = f"{self.address}/{path}"
         try:
-            response = await client.post(url, cast_to=httpx2.Response, content=content, options=options, stream=True)
+            # Both libraries log each request's address.
+            with self._key_in_query.hidden_in_logs("httpx2", "openai") if self._key_in_query else nullcontext():
+                response = await client.post(
+                    url, cast_to=httpx2.Response, content=content, options=options, stream=True
+                )
         except openai.APIConnectionError as error:
             raise _connection_error(error.__cause__) from None  # The cause may quote the address with its query.
         if response.headers.get("server") == "llama.cpp":

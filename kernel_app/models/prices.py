@@ -7,10 +7,9 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
-from kernel_app.events import Usage
-from kernel_app.models.request import Model, Price
+from kernel_app.models.request import Model, ModelReply, Price
 
-Tariff: TypeAlias = Callable[[Usage], float]
+Tariff: TypeAlias = Callable[[ModelReply], float]
 
 _SOLD_ONLY = re.compile(r"gpt-\d|o\d|claude-|gemini-|grok-|deepseek-(?:chat|reasoner)")
 """Models that cost the same behind any gateway. An open one on a server of one's own has no list price."""
@@ -38,7 +37,7 @@ def _to_look_up(model: Model) -> tuple[str, str | None] | None:
     return (name, url) if _SOLD_ONLY.match(name) or (url or "").startswith("https:") else None
 
 
-def _by_price(price: Price, usage: Usage) -> float:
+def _by_price(price: Price, usage: ModelReply) -> float:
     cached = usage.cached_tokens * (price.input if price.cached is None else price.cached)
     return (
         (usage.input_tokens - usage.cached_tokens) * price.input + cached + usage.output_tokens * price.output
@@ -55,10 +54,13 @@ def _from_table(name: str, url: str | None) -> Tariff | None:
     else:
         return None
 
-    def cost(usage: Usage) -> float:
+    def cost(usage: ModelReply) -> float:
         cached = min(usage.cached_tokens, usage.input_tokens)
         counts = genai_prices.Usage(
-            input_tokens=usage.input_tokens, cache_read_tokens=cached, output_tokens=usage.output_tokens
+            input_tokens=usage.input_tokens,
+            cache_read_tokens=cached,
+            cache_write_tokens=min(usage.cache_write_tokens, usage.input_tokens - cached),
+            output_tokens=usage.output_tokens,
         )
         return float(found.model.calc_price(counts, found.provider).total_price)
 

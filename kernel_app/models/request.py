@@ -44,7 +44,7 @@ class ModelReply(Content):
     """One reply. It is `incomplete` when it reached `max_tokens`; one that broke off otherwise is a `ModelError`.
 
     `text`, `calls` and `reasoning` are short for parts of those kinds, in `dataclasses.replace` too.
-    `input_tokens` includes `cached_tokens`, and `output_tokens` includes `reasoning_tokens`.
+    `input_tokens` includes `cached_tokens` and `cache_write_tokens`, and `output_tokens` includes `reasoning_tokens`.
     """
 
     parts: tuple[Part, ...]
@@ -53,6 +53,7 @@ class ModelReply(Content):
     output_tokens: int
     cached_tokens: int
     reasoning_tokens: int
+    cache_write_tokens: int
     if TYPE_CHECKING:  # So that a type checker lets `replace` take them.
         text: str
         calls: tuple[Call, ...]
@@ -70,6 +71,7 @@ class ModelReply(Content):
         reasoning_tokens: int = 0,
         *,
         parts: Sequence[Part] = (),
+        cache_write_tokens: int = 0,
     ) -> None:
         self._fill(
             with_parts(parts, reasoning=reasoning, text=text, calls=calls),
@@ -78,6 +80,7 @@ class ModelReply(Content):
             output_tokens=output_tokens,
             cached_tokens=cached_tokens,
             reasoning_tokens=reasoning_tokens,
+            cache_write_tokens=cache_write_tokens,
         )
 
 
@@ -103,6 +106,7 @@ class Model(Service, Protocol):
 
     max_retries: int
     context: int | None
+    reply_tokens: int | None
     price: Price | None
     fallback: list[Any]
 

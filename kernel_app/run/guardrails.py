@@ -1,11 +1,14 @@
 """A team's `on_input` and `on_output`."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from typing import TypeAlias
 
 from kernel_app.errors import AgentError, KernelAppError
-from kernel_app.models.request import OnText, ignore
+from kernel_app.messages import Opaque, Reasoning
+from kernel_app.models.request import ModelReply, OnText, ignore
 from kernel_app.values import well_formed
 
 Guardrail: TypeAlias = Callable[[str], str | Awaitable[str]]
@@ -24,6 +27,31 @@ async def guarded(guardrail: Guardrail | None, text: str) -> str:
     if not isinstance(checked, str):
         raise AgentError(f'the guardrail "{name}" must return text, not {type(checked).__name__}', code="guardrail")
     return well_formed(checked)
+
+
+def chained(first: Guardrail | None, second: Guardrail | None) -> Guardrail | None:
+    if first is None or second is None or first is second:
+        return first or second
+
+    async def both(text: str) -> str:
+        return await guarded(second, await guarded(first, text))
+
+    return both
+
+
+async def with_guarded_reasoning(guardrail: Guardrail, reply: ModelReply) -> ModelReply:
+    """A thought that is changed loses its opaque data, which signs or repeats the old words, and so is never sent."""
+    parts = list(reply.parts)
+    for index, part in enumerate(parts):
+        if isinstance(part, Reasoning) and (text := await Lines(guardrail).finish(part.text)) != part.text:
+            parts[index] = Reasoning(text, opaque=Opaque("guardrail", {}))
+    return replace(reply, parts=tuple(parts))
+
+
+def is_a_choice(answer: str, choices: Iterable[str]) -> bool:
+    """True for an answer with no words of the model's own, which a guardrail for prose could only spoil."""
+    known = re.findall(r"\w+", " ".join(["choice yes no", *choices]).casefold())
+    return set(re.findall(r"\w+", answer.casefold())) <= set(known)
 
 
 class Lines:

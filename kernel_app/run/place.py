@@ -12,6 +12,7 @@ from kernel_app import events as ev
 from kernel_app.log.paths import CALL, in_tree_order
 from kernel_app.log.state import State, Values
 from kernel_app.log.transcript import Transcript
+from kernel_app.run.guardrails import Guardrail
 from kernel_app.run.pause import Decision, Pause
 from kernel_app.run.scope import Scope, Speaker
 from kernel_app.run.steps import Steps
@@ -64,6 +65,10 @@ class Place:
     @property
     def kernels(self) -> Sequence[Any]:
         return self.scope.team.inherited(self.agent).kernels
+
+    @property
+    def on_output(self) -> Guardrail | None:
+        return self.scope.team.inherited(self.agent).on_output
 
     def at(self, part: str, agent: Speaker | None = None) -> Place:
         """The place one further down the tree."""

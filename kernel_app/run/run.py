@@ -19,7 +19,8 @@ from kernel_app.log.transcript import Transcript
 from kernel_app.messages import Message, marked_text
 from kernel_app.models.request import ModelReply, ModelRequest, OnText, Question, Service, ignore
 from kernel_app.run.guardrails import Lines
-from kernel_app.run.model_calls import CallContext, ModelCall
+from kernel_app.run.model_calls import ModelCall
+from kernel_app.run.model_filters import CallContext
 from kernel_app.run.once import once
 from kernel_app.run.place import Place
 from kernel_app.run.scope import Speaker
@@ -127,7 +128,7 @@ class Run:
 
     async def show(self, text: str) -> None:
         """Stream a piece of a reply that is still being written."""
-        if (guardrail := self.place.scope.team.on_output) and not self._lines:
+        if (guardrail := self.place.on_output) and not self._lines:
             self._lines = Lines(guardrail, self.place.show)
         await (self._lines or self.place.show)(text)
 
@@ -179,7 +180,7 @@ class Run:
         place = self.place
         async with place.steps.taking(step):
             if not (said := step.outcome):
-                if guardrail := place.scope.team.on_output:
+                if guardrail := place.on_output:
                     text = await (self._lines or Lines(guardrail)).finish(text)
                 await place.commit(said := ev.AgentMessage(self.agent.name, text, step=step.key))
             self._lines = None

@@ -36,6 +36,7 @@ class Inherited:
 
     kernels: tuple[Any, ...]
     instructions: tuple[str, ...] = ()
+    on_output: Guardrail | None = None
 
 
 class TeamLike(Protocol):
@@ -52,7 +53,6 @@ class TeamLike(Protocol):
     reducer: Any
     tools: dict[Any, Any]
     on_input: Guardrail | None
-    on_output: Guardrail | None
     model_choice: dict[str, Any] | None
 
     def inherited(self, agent: Any) -> Inherited: ...

@@ -55,6 +55,7 @@ def _events_of(message: Message) -> list[ev.Event]:
     if call := message.answers:
         return [ev.ToolResult(message.name, call.id, call.name, {}, message.text)]
     said = ev.AgentMessage(message.name, message.text, interim=bool(message.calls))
+    said.parts = message.parts if any(part.opaque for part in message.parts) else None
     calls = [
         ev.ToolCall(message.name, call.id, call.name, parse_arguments(call.arguments) or {}, call.name)
         for call in message.calls

@@ -22,6 +22,7 @@ from kernel_app.models.alternation import alternating
 from kernel_app.models.chat_completions import Reader, body_of
 from kernel_app.models.dialect import Dialect, Quirk, quirks_by_name, suspects
 from kernel_app.models.failures import reworded
+from kernel_app.models.fitting import reply_tokens_in
 from kernel_app.models.request import ModelReply, ModelRequest, OnText, ToolSpec
 from kernel_app.models.think_tags import ThinkingHabit
 from kernel_app.secrets import Secrets
@@ -54,6 +55,7 @@ class ConnectorService(ChatService):
     ) -> None:
         name = connector.ai_model_id
         fields: dict[str, Any] = {"connector": connector, "settings": settings or {}}
+        fields["reply_tokens"] = reply_tokens_in(settings or {})
         super().__init__(ai_model_id=name, service_id=connector.service_id, max_retries=max_retries, **fields)
         self._kind, self._habit = kinds.kind_of(connector), ThinkingHabit(name)
         provider = f"sk:{digest(f'{self._kind.class_name} {self.service_url()} {name}')}"

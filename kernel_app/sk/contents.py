@@ -1,8 +1,10 @@
 """Translation between our messages and Semantic Kernel's."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, TypeVar
 
+from pydantic import ConfigDict, TypeAdapter
 from semantic_kernel.connectors.ai import PromptExecutionSettings
 from semantic_kernel.connectors.ai.completion_usage import CompletionUsage
 from semantic_kernel.contents import (
@@ -20,13 +22,15 @@ from semantic_kernel.functions import KernelArguments
 
 from kernel_app import events as ev
 from kernel_app.errors import ConfigError
-from kernel_app.messages import Call, Message
+from kernel_app.messages import Call, Message, Part
 from kernel_app.models.request import ModelReply
 from kernel_app.values import as_text, jsonable, well_formed
 
 C = TypeVar("C", bound=ChatMessageContent)
 
 _CARRIED = (TextContent, ImageContent, FunctionCallContent, FunctionResultContent, ReasoningContent)
+_PARTS = "kernel_app_parts"
+_PARTS_FORMAT = TypeAdapter(tuple[Part, ...], config=ConfigDict(defer_build=True))
 
 
 def to_content(message: Message) -> ChatMessageContent:
@@ -41,6 +45,22 @@ def to_content(message: Message) -> ChatMessageContent:
     ]
     items += [FunctionCallContent(id=call.id, name=call.name, arguments=call.arguments) for call in message.calls]
     return ChatMessageContent(role=AuthorRole(message.role), items=items, name=message.name or None)
+
+
+def lasting_content(message: Message) -> ChatMessageContent:
+    """The same, for a history that may be saved. Its metadata holds what the provider wants back, as JSON."""
+    content = to_content(message)
+    if any(part.opaque for part in message.parts):
+        content.metadata[_PARTS] = _PARTS_FORMAT.dump_python(message.parts, mode="json")
+    return content
+
+
+def _as_written(message: Message, saved: object) -> Message:
+    """A reply with the reasoning and signatures that came with it, unless its calls have been edited since."""
+    written = replace(message, parts=_PARTS_FORMAT.validate_python(saved))
+    if [replace(it, opaque=None) for it in written.calls] != list(message.calls):
+        return message
+    return written if written.text == message.text else replace(written, text=message.text)
 
 
 def reply_content(reply: ev.AgentMessage, call: ev.ModelCalled | None) -> ChatMessageContent:
@@ -97,7 +117,8 @@ def from_contents(contents: Iterable[ChatMessageContent]) -> list[Message]:
         role: Any = "system" if content.role == AuthorRole.DEVELOPER else content.role.value
         text = well_formed("\n".join(item.text for item in items if isinstance(item, TextContent)))
         images = tuple(str(item.uri or item.data_uri) for item in items if isinstance(item, ImageContent))
-        messages.append(Message(role, text, name if role == "assistant" else "", images, calls))
+        message = Message(role, text, name if role == "assistant" else "", images, calls)
+        messages.append(_as_written(message, content.metadata[_PARTS]) if _PARTS in content.metadata else message)
     return messages
 
 

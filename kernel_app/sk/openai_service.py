@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import PositiveInt, PrivateAttr
 
+from kernel_app.models.fitting import reply_tokens_in
 from kernel_app.models.http import ApiKey, Endpoint
 from kernel_app.models.openai_model import Api, OpenAIModel
 from kernel_app.models.request import ModelReply, ModelRequest, OnText, Price
@@ -39,7 +40,9 @@ class OpenAIChatService(ChatService):
         fallback: Sequence[Connector] = (),
     ) -> None:
         fields: dict[str, Any] = {"max_retries": max_retries, "context": context, "price": price, "fallback": fallback}
-        super().__init__(ai_model_id=name, service_id=service_id, **fields)
+        super().__init__(
+            ai_model_id=name, service_id=service_id, reply_tokens=reply_tokens_in(settings or {}), **fields
+        )
         endpoint = Endpoint(name, base_url, api_key, headers or {}, timeout, max_retries)
         self._model = OpenAIModel(name, endpoint, api, dict(settings or {}))
 

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
@@ -16,7 +15,7 @@ from semantic_kernel.contents import ChatHistory, ChatMessageContent, StreamingC
 from kernel_app.concurrency import Pipe
 from kernel_app.messages import Message
 from kernel_app.models.request import ModelReply, ModelRequest, OnText, Price, ToolSpec
-from kernel_app.sk.contents import as_piece, described, from_contents, settings_of, to_content
+from kernel_app.sk.contents import as_piece, described, from_contents, lasting_content, settings_of
 
 Connector: TypeAlias = ChatCompletionClientBase
 
@@ -32,6 +31,8 @@ class ChatService(ChatCompletionClientBase):
     """How often a call is made again after a passing failure."""
     context: PositiveInt | None = None
     """How many tokens a request and its reply may take. If it is unset, the server's refusal tells."""
+    reply_tokens: int | None = None
+    """The `max_tokens` that the service's own settings send, for which room is left in the context."""
     price: Price | None = None
     """In place of the listed one."""
     fallback: list[Connector] = Field(default_factory=list, repr=False)
@@ -77,7 +78,8 @@ class ChatService(ChatCompletionClientBase):
             yield [as_piece(None, "", self.ai_model_id, self._content(pieces.result()))]
 
     def _content(self, reply: ModelReply) -> ChatMessageContent:
-        return described(to_content(Message("assistant", parts=reply.parts)), self.ai_model_id, reply, reply.incomplete)
+        content = lasting_content(Message("assistant", parts=reply.parts))
+        return described(content, self.ai_model_id, reply, reply.incomplete)
 
 
 def chat_services(kernel: Any) -> dict[str, Connector]:
@@ -86,5 +88,5 @@ def chat_services(kernel: Any) -> dict[str, Connector]:
 
 def _request(history: ChatHistory, settings: PromptExecutionSettings) -> ModelRequest:
     values = settings_of(settings)
-    request = ModelRequest(from_contents(history.messages), values.pop("tools", ()), values.pop("tool_choice", "auto"))
-    return replace(request, settings=values)
+    tools, choice = values.pop("tools", ()), values.pop("tool_choice", "auto")
+    return ModelRequest(from_contents(history.messages), tools, choice, values)

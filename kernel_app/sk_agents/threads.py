@@ -23,7 +23,7 @@ from kernel_app.run.scope import OnEvent, TeamLike
 from kernel_app.session.inputs import Input, as_contents
 from kernel_app.session.session import Session
 from kernel_app.session.stream import Streams
-from kernel_app.sk.contents import as_piece, from_contents, reply_content, to_content
+from kernel_app.sk.contents import as_piece, from_contents, lasting_content, reply_content, to_content
 from kernel_app.team.team import Team
 
 Keep = Callable[[ChatMessageContent], Awaitable[None]]
@@ -75,7 +75,7 @@ class HistorySync:
             for entry in added.entries[kept:] if event.seq else ():
                 kept += 1
                 if entry.role != "user":
-                    self._known.append(content := to_content(entry))
+                    self._known.append(content := lasting_content(entry))
                     await keep(content)
             await on_event(event)
 

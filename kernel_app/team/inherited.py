@@ -1,6 +1,7 @@
 """What each agent gets from the agents above it."""
 
 from kernel_app.agents.agent import Agent
+from kernel_app.run.guardrails import chained
 from kernel_app.run.scope import Inherited
 
 
@@ -13,6 +14,7 @@ def within(above: Inherited, agent: Agent) -> Inherited:
     return Inherited(
         above.kernels if known else (agent.kernel, *above.kernels),
         above.instructions if repeated else (*above.instructions, own),
+        chained(agent.team_on_output, above.on_output),
     )
 
 
@@ -26,7 +28,7 @@ def inherited_by_name(root: Agent, given: Inherited) -> dict[str, Inherited]:
             # A kernel that nobody gave it has nothing to hand down, and would only lengthen every look-up below.
             hands_down = agent is root or "kernel" in agent.model_fields_set
             for child in agent.children:
-                visit(child, own if hands_down else Inherited(above.kernels, own.instructions))
+                visit(child, own if hands_down else Inherited(above.kernels, own.instructions, own.on_output))
 
     visit(root, given)
     return found

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, Protocol, Self
 
 from kernel_app.agents.agent import Agent, adopt
@@ -61,9 +62,8 @@ class Team:
         self.kernel = kernel or Kernel.around(self.root.kernel)
         self.name, self.description = name or self.root.name, description or self.root.description or ""
         self.limits, self.global_instructions, self.state = limits or Limits(), global_instructions, state or {}
+        self._given = Inherited((self.kernel,), (global_instructions,) if global_instructions else ())
         self.on_input, self.on_output = on_input, on_output
-        given = Inherited((self.kernel,), (global_instructions,) if global_instructions else ())
-        self._inherited = inherited_by_name(self.root, given)
         self.source = ""
         """What `load_team` needs to load it again: a file's full path, or a sample's name."""
         self.model_choice: dict[str, Any] | None = None
@@ -82,6 +82,16 @@ class Team:
         self._prepared = False
         self.tools: dict[tuple[int, int], tuple[object, list[Tool]]] = {}
         """Each plugin object's tools, by its id, so that agents that share it describe it once."""
+
+    @property
+    def on_output(self) -> Guardrail | None:
+        """Like `on_input`, it may be set on a team that was loaded from a file."""
+        return self._on_output
+
+    @on_output.setter
+    def on_output(self, guardrail: Guardrail | None) -> None:
+        self._on_output = guardrail
+        self._inherited = inherited_by_name(self.root, replace(self._given, on_output=guardrail))
 
     def session(
         self,
@@ -132,14 +142,15 @@ class Team:
         return tracer(scope, resumed=resumed)
 
     def as_agent(self) -> Agent:
-        """The root, carrying this team's kernel and global instructions, to be part of another team."""
-        if self.on_input or self.on_output:
+        """The root, carrying this team's kernel, global instructions and `on_output`, to be part of another team."""
+        if self.on_input:
             raise ConfigError(
-                f'team "{self.name}" has guardrails, which hold only at the top. Give them to the outer team.'
+                f'team "{self.name}" has on_input, but the outer team stores each message first. Give it to that team.'
             )
         own = self.inherited(self.root)
         kernel = self.root.kernel if "kernel" in self.root.model_fields_set else self.kernel
-        return self.root.model_copy(update={"kernel": kernel, "global_instructions": "\n\n".join(own.instructions)})
+        carried = {"global_instructions": "\n\n".join(own.instructions), "team_on_output": own.on_output}
+        return self.root.model_copy(update={"kernel": kernel, **carried})
 
     def require(self, known: Iterable[str]) -> None:
         """Refuse to start if an agent would read a state key that is not known and that nothing can have written."""

@@ -30,13 +30,25 @@ class Choice:
 
     def after(self, last: "Choice", kernel: Kernel) -> "Choice":
         """This choice, with what it leaves open taken from the one that a session last ran with."""
-        keeps_address = not self.base_url and not (self.model and _type_of({"name": self.model}, kernel) != "openai")
+        kind = _prefix(self.model, kernel)
+        keeps_address = not self.base_url and kind in (None, _prefix(last.model, kernel) or "openai")
         address = last.base_url if keeps_address else self.base_url
         if keeps_address and address and _bare(address) == _bare(_usual_address()):
             address = _usual_address()
         elif keeps_address and not last.whole:
             raise ConfigError(f"the session ran at {address}, with a key in the address. Give --base-url again.")
-        return Choice(self.model or last.model, address, self.given or last.given)
+        model = self.model or last.model
+        if keeps_address and address and not kind and (earlier := _prefix(last.model, kernel)) and self.model:
+            model = f"{earlier}:{model}"  # That address speaks the earlier model's protocol.
+        return Choice(model, address, self.given or last.given)
+
+    def left_open_by(self, settings: dict[str, Any], kernel: Kernel) -> "Choice":
+        """What the environment once chose gives way to what the file has come to say since."""
+        if self.given:
+            return self
+        decided = "base_url" in settings or _type_of(settings, kernel) != "openai"
+        named = "name" in settings or "type" in settings
+        return Choice(None if named else self.model, None if decided else self.base_url)
 
 
 def add_models(build: Builder, choice: Choice) -> Choice | None:
@@ -45,7 +57,12 @@ def add_models(build: Builder, choice: Choice) -> Choice | None:
     models = {id: ModelSpec(name=it) if isinstance(it, str) else it for id, it in build.spec.models.items()}
     default = "default" if "default" in models or not models else next(iter(models))
     fallbacks: dict[str, list[str]] = {}
-    for id, spec in ({default: ModelSpec()} | models).items():
+    specs = {default: ModelSpec()} | models
+    filed = specs[default].given()
+    choice = choice.left_open_by(filed, kernel)
+    # The models that name no address share the default one's, if they speak its protocol.
+    shared = _type_of(_under(choice.model, filed, kernel) if choice.model else filed, kernel) == "openai"
+    for id, spec in specs.items():
         name = choice.model if id == default else None
         if not name and (id in hosts or (hosts and id not in models)):
             continue
@@ -56,7 +73,7 @@ def add_models(build: Builder, choice: Choice) -> Choice | None:
                 "name": name or written.get("name") or ("" if "type" in written else kernel.default_model_name()),
             }
             if choice.base_url and (
-                id == default or ("base_url" not in settings and _type_of(settings, kernel) == "openai")
+                id == default or (shared and "base_url" not in settings and _type_of(settings, kernel) == "openai")
             ):
                 settings = _at(choice.base_url, settings, kernel)
             fallbacks[id], chosen = settings.pop("fallback", []), settings.pop("name")
@@ -80,13 +97,13 @@ def add_models(build: Builder, choice: Choice) -> Choice | None:
 
 
 def _under(name: str, settings: dict[str, Any], kernel: Kernel) -> dict[str, Any]:
-    """Another model on the file's server keeps that server's address and key. Another kind of model keeps nothing."""
-    old, new = _type_of(settings, kernel), _type_of({"name": name}, kernel)
+    """Another model on the file's server keeps that server's address and key. Another type keeps only the fallback."""
+    old, new = _type_of(settings, kernel), _prefix(name, kernel) or settings.get("type") or "openai"
     if name == settings.get("name"):
         return settings
-    if old == kernel.registry.default("model") or (new != old and (new != "openai" or "type" not in settings)):
-        return {"name": name}
-    dropped = ("context", "price", *(["type"] if new != "openai" else []))
+    if new != old or old == kernel.registry.default("model"):
+        return {key: value for key, value in settings.items() if key == "fallback"} | {"name": name}
+    dropped = ("context", "price", *(["type"] if _prefix(name, kernel) else []))
     return {key: value for key, value in settings.items() if key not in dropped} | {"name": name}
 
 
@@ -96,10 +113,11 @@ def _at(base_url: str, settings: dict[str, Any], kernel: Kernel) -> dict[str, An
     if kind in kernel.registry.names("model") and not takes(kernel.registry.find("model", kind), "base_url"):
         raise ConfigError("a base URL needs a model's name too: give --model or OPENAI_CHAT_MODEL_ID")
     own = settings.get("base_url") or (_usual_address() if kind == "openai" else "")
-    moved = _bare(own) != _bare(base_url)
-    return {key: it for key, it in settings.items() if not (moved and key in ("api_key", "headers"))} | {
-        "base_url": base_url
-    }
+    if _bare(own) != _bare(base_url):
+        settings = {key: it for key, it in settings.items() if key not in ("api_key", "headers")}
+        if isinstance(sent := settings.get("settings"), dict):
+            settings["settings"] = {key: it for key, it in sent.items() if key not in ("extra_headers", "extra_query")}
+    return settings | {"base_url": base_url}
 
 
 def _set_fallback(kernel: Kernel, id: str, names: list[str]) -> None:
@@ -118,8 +136,13 @@ def _as_ours(kernel: Kernel, id: str) -> ChatService:
 
 
 def _type_of(settings: dict[str, Any], kernel: Kernel) -> str:
-    prefix = settings.get("name", "").partition(":")[0]
-    return settings.get("type") or (prefix if prefix in kernel.registry.names("model") else "openai")
+    return settings.get("type") or _prefix(settings.get("name"), kernel) or "openai"
+
+
+def _prefix(name: str | None, kernel: Kernel) -> str | None:
+    """The TYPE of `TYPE:NAME`."""
+    prefix = (name or "").partition(":")[0]
+    return prefix if prefix in kernel.registry.names("model") else None
 
 
 def _usual_address() -> str:

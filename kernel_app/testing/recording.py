@@ -20,7 +20,8 @@ Mode = Literal["missing", "all", "none"]
 class Recording:
     """Records to `path` if that is missing, and otherwise answers from it. Use it with `with`.
 
-    `record="all"` records afresh, and `"none"` never calls a model. Nothing is written if the block or a call fails.
+    `record="all"` records afresh, and `"none"` never calls a model. Nothing is written if the block fails, or
+    if a model could not answer. A request that the model refused is recorded with its refusal.
     """
 
     def __init__(self, path: str | Path, record: Mode = "missing") -> None:
@@ -49,15 +50,15 @@ class Recording:
         from kernel_app.kernel import Kernel
         from kernel_app.sk.service import chat_services
         from kernel_app.teamfile.loader import load_team
-        from kernel_app.testing.taped_service import TapedService
+        from kernel_app.testing.taped_service import TapedService, described
 
         if not self.replaying:
             loaded = load_team(team, model, base_url, **more)
-            self._tape.models |= {id: it.ai_model_id for id, it in chat_services(loaded.kernel).items()}
+            self._tape.models |= {id: described(it) for id, it in chat_services(loaded.kernel).items()}
             return self.attach(loaded)
         kernel = more.pop("kernel", None) or Kernel()
-        for id, name in self._tape.models.items():
-            kernel.add_service(TapedService(ai_model_id=name, service_id=id, tape=self._tape), overwrite=True)
+        for id, fields in self._tape.models.items():
+            kernel.add_service(TapedService(service_id=id, tape=self._tape, **fields), overwrite=True)
         return self.attach(load_team(team, kernel=kernel, **more))
 
     def ignore(self, *patterns: str) -> None:

@@ -34,7 +34,7 @@ class Tape:
 
     def __init__(self, path: Path, *, replaying: bool) -> None:
         self.replaying, self.spoiled = replaying, False
-        self.models: dict[str, str] = {}
+        self.models: dict[str, dict[str, Any]] = {}
         self._path, self._exchanges = path, list[Exchange]()
         self._ignored: list[re.Pattern[str]] = []
         self._diverged: ReplayError | None = None
@@ -42,7 +42,9 @@ class Tape:
         if replaying:
             try:
                 saved = json.loads(path.read_bytes())
-                self.models, self._exchanges = saved["models"], [Exchange(**it) for it in saved["calls"]]
+                self._exchanges = [Exchange(**it) for it in saved["calls"]]
+                for id, it in dict(saved["models"]).items():
+                    self.models[id] = {"ai_model_id": it} if isinstance(it, str) else it
                 self._format = saved.get("format", 1)
             except (ValueError, KeyError, TypeError) as error:
                 raise ConfigError(f"{path}: it is not a recording ({error}). Delete it to record again.") from None

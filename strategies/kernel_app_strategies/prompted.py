@@ -30,6 +30,7 @@ from kernel_app import (
     shortened,
     to_content,
 )
+from kernel_app.events import ContextReduced
 
 T = TypeVar("T")
 
@@ -100,6 +101,7 @@ class Prompted(BaseModel):
                 size = sum(it.size for it in question.request.messages) // 3 if isinstance(question, Question) else 0
                 if (smaller := min(size, error.limit or size, tokens or size) // 2) < _LEAST_TOKENS:
                     raise
+                await floor.run.emit(ContextReduced(floor.run.agent.name, smaller))
                 return await self.decide(floor, read, smaller)
             decision, answer = read(await self._parsed(given)), str(given)
             if decision is not None or not isinstance(question, Question):

@@ -1,14 +1,25 @@
 """A session outlives its model's context."""
 
 import json
+import time
 from collections import Counter
+from statistics import mean
 
 import pytest
 from semantic_kernel.contents import ChatMessageContent, ImageContent
 
-from kernel_app import AgentGroupChat, Call, ChatCompletionAgent, ChatService, ModelContextError, ModelError, ModelReply
+from kernel_app import (
+    AgentGroupChat,
+    Call,
+    ChatCompletionAgent,
+    ChatService,
+    ModelContextError,
+    ModelError,
+    ModelReply,
+    OpenAIChatService,
+)
 from kernel_app.models.alternation import alternating
-from kernel_app.testing import Reply
+from kernel_app.testing import Reply, call
 from kernel_app_strategies import Moderator, Summarize, Tokens, Truncate
 
 
@@ -102,6 +113,7 @@ async def test_a_strategy_decides_on_the_latest_of_a_long_conversation(model):
     session = AgentGroupChat([reader(model)], selection_strategy=Moderator()).session()
     for _ in range(8):
         assert (await session.run("words " * 1500)).reason == "completed"
+    assert {it.agent for it in session.events if it.type == "context_reduced"} == {"A", session.team.root.name}
 
 
 @pytest.mark.parametrize("reducer", [Truncate(20), Tokens(4000), Summarize(10)], ids=repr)
@@ -150,3 +162,43 @@ async def test_an_earlier_image_that_is_refused_now_is_left_out(scripted, chat_a
     await session.run(picture("What is this?"))
     assert [(await session.run(it)).text for it in ("Hello", "Again")] == ["ok", "ok"]
     assert "An image is left out" in scripted.requests[-1].text
+
+
+async def test_a_context_that_the_server_has_stated_is_kept_to_from_then_on():
+    model = Small(ai_model_id="small", counts=Counter(), tells=True)
+    session = reader(model).session()
+    for _ in range(40):
+        await session.run("words " * 500)
+    assert (model.counts["refused"], sum(it.type == "context_reduced" for it in session.events) > 3) == (1, True)
+
+
+@pytest.mark.parametrize("where", ["model", "agent"])
+async def test_room_is_left_for_max_tokens(scripted, where):
+    scripted.respond(lambda request: "ok")
+    settings = {where: {"max_tokens": 4000}}
+    service = OpenAIChatService("m", scripted.url, context=8000, settings=settings.get("model"))
+    session = ChatCompletionAgent(service=service, settings=settings.get("agent")).session()
+    for _ in range(8):
+        await session.run("words " * 500)
+    assert max(len(it.text) for it in scripted.requests) < 4000 * 3
+
+
+@pytest.mark.slow
+async def test_a_thousand_turns_with_calls_on_a_small_context_cost_the_same_early_and_late(scripted, chat_agent):
+    def answer(request):
+        if len(json.dumps(request.body)) > 32_000:
+            return Reply("This model's maximum context length is 8192 tokens.", status=400)
+        if not request.tools:
+            return "And so on. " * 40
+        return "A reply of some length. " * 8 if request.after_result else call("read", left=1, size=400)
+
+    scripted.respond(answer)
+    session, seconds = chat_agent(plugins=[read]).session(), []
+    for turn in range(1000):
+        started = time.thread_time()  # The server has threads of its own.
+        assert (await session.run(f"Question {turn}")).reason == "completed"
+        seconds.append(time.thread_time() - started)
+        scripted.requests.clear()
+    early, late = mean(seconds[100:200]), mean(seconds[-100:])
+    print(f"CPU a turn: {early * 1000:.1f} ms in turns 101 to 200, {late * 1000:.1f} ms in the last 100")
+    assert late < 1.5 * early

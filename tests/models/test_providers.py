@@ -123,7 +123,7 @@ SEALED = {"type": "reasoning.encrypted", "index": 0, "data": "sealed"}
             [{"content": [{"type": "thinking", "thinking": [{"type": "text", "text": it}]}]} for it in "Hm"],
             {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}]},
         ),
-        ([{"content": "<think>Hm</think>"}], {}),
+        ([{"content": "<think>Hm</think>"}], {"content": "<think>\nHm\n</think>"}),
     ],
 )
 async def test_reasoning_goes_back_in_the_form_that_it_came_in_and_to_no_other_model(scripted, ask, deltas, back):

@@ -60,7 +60,7 @@ def entries(body):
 async def test_a_follow_up_request_has_the_shape_of_the_accepted_one(scripted, ask, api, rows):
     """The model's side of each accepted request is played as replies, so it has to come back as it was."""
     scripted.strict, service = False, scripted.service(api=api)
-    for row in [it for it in rows("requests") if it["status"] == 200 and "<think>" not in str(it)]:
+    for row in [it for it in rows("requests") if it["status"] == 200]:
         accepted, history, output = row["request"], [], []
         for entry in accepted.get("messages") or accepted["input"]:
             if entry.get("role") == "assistant" or entry.get("type") in ("reasoning", "function_call"):

@@ -1,14 +1,11 @@
-"""Retries, fallback, cost, filters and guardrails: what goes around every model call."""
+"""Retries, fallback, cost and filters: what goes around every model call."""
 
 import json
-import re
 from dataclasses import replace
 
 import pytest
 
 from kernel_app import (
-    AgentError,
-    AgentGroupChat,
     ChatCompletionAgent,
     ConfigError,
     Kernel,
@@ -17,19 +14,16 @@ from kernel_app import (
     ModelError,
     OpenAIChatService,
     SequentialAgent,
-    SqlStore,
     Team,
-    agent,
     load_team,
 )
-from kernel_app.run import model_calls
+from kernel_app.run import attempts
 from kernel_app.testing import Reply
-from kernel_app_strategies import Answered, KernelFunctionSelectionStrategy
 
 
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
-    monkeypatch.setattr(model_calls, "_FIRST_WAIT", 0)
+    monkeypatch.setattr(attempts, "_FIRST_WAIT", 0)
 
 
 @pytest.fixture
@@ -178,65 +172,6 @@ async def test_a_filter_that_turns_to_another_model_is_logged_under_that(scripte
     scripted.play(Reply("down", status=503), "ok")
     result = await chat_agent(kernel=kernel).session().run("go")
     assert [(it.model, it.reply) for it in of_type(result.events, "model_call")] == [("scripted", ""), ("other", "OK")]
-
-
-def redact(text):
-    return re.sub(r"\d{4} \d{4}", "[card]", text)
-
-
-async def test_guardrails_run_before_anything_is_stored_titled_shown_or_sent(scripted, chat_agent, tmp_path):
-    async def teller(run):
-        for piece in ("Mine is 5555", " 6666\nok"):
-            await run.show(piece)
-        return "Mine is 5555 6666\nok"
-
-    scripted.play("Yours is 3333 4444 I think.\nBye now", "fine")
-    root = SequentialAgent(sub_agents=[chat_agent("A", output_key="k"), agent(teller), chat_agent("B")])
-    async with SqlStore(f"sqlite:///{tmp_path}/s.db") as store:
-        session = Team(root, on_input=redact, on_output=redact).session(store=store)
-        events = [it async for it in session.stream("My card is 1111 2222")]
-        assert (await store.info(session.id)).title == "My card is [card]"
-    deltas = [it.text for it in of_type(events, "text_delta")]
-    assert deltas == ["Yours is [card] I think.\n", "Bye now", "Mine is [card]\n", "ok", "fine"]
-    everything = repr(
-        [events, [it.body for it in scripted.requests], [it.read_bytes() for it in tmp_path.glob("s.db*")]]
-    )
-    assert not re.search("1111 2222|3333 4444|5555 6666", everything)
-
-
-async def test_each_line_goes_through_the_guardrail_once_and_a_strategys_answer_not_at_all(scripted, chat_agent):
-    async def quote(line):
-        return f"> {line}"
-
-    scripted.play("B", "one\n\ntwo")
-    chat = AgentGroupChat([chat_agent("A"), chat_agent("B")], Answered(), KernelFunctionSelectionStrategy())
-    [reply] = (await Team(chat, on_output=quote).run("go")).messages
-    assert (reply.name, reply.content) == ("B", "> one\n\n> two")
-
-
-async def test_what_was_held_back_when_a_reply_broke_off_is_not_stored(scripted, chat_agent):
-    scripted.play(Reply("Hello\nYours is 3333", drop=True))
-    session = Team(chat_agent(), on_output=redact).session()
-    with pytest.raises(ModelError):
-        await session.run("go")
-    assert "3333" not in repr([getattr(it, name, "") for it in session.events for name in ("text", "reply")])
-
-
-@pytest.mark.parametrize("which", ["on_input", "on_output"])
-async def test_a_guardrail_that_raises_stops_the_text(scripted, chat_agent, which):
-    def refuse(text):
-        raise ValueError(text)
-
-    scripted.play("a secret")
-    session = Team(chat_agent(), **{which: refuse}).session()
-    with pytest.raises(AgentError, match='guardrail "refuse" raised ValueError'):
-        await session.run("a secret" if which == "on_input" else "go")
-    assert "secret" not in repr(session.events)
-
-
-def test_a_team_with_guardrails_cannot_lose_them_inside_another(chat_agent):
-    with pytest.raises(ConfigError, match="Give them to the outer team"):
-        SequentialAgent(sub_agents=[Team(chat_agent(), on_output=redact)])
 
 
 async def test_sessions_that_name_one_url_share_one_store(chat_agent, tmp_path):

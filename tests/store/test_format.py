@@ -23,7 +23,7 @@ _CALL = "agent id function arguments"
 FORMAT_2 = {
     "user_message": "text images agent shape model",
     "instruction": "text",
-    "message": "agent text incomplete interim interrupted",
+    "message": "agent text incomplete interim interrupted parts",
     "model_call": "agent purpose model outcome reply calls reasoning usage seconds code parts failure",
     "selected": "agent by reason",
     "judged": "agent done by reason",
@@ -35,7 +35,7 @@ FORMAT_2 = {
     "escalated": "agent loop",
     "state": "key value deleted relative",
     "summary": "view covers digest summary",
-    "context_reduced": "agent tokens summary covers digest clipped without_images capped max_chars",
+    "context_reduced": "agent tokens summary covers digest clipped without_images capped max_chars model limit",
     "strategy_state": "strategy fields",
     "step_started": "agent turn",
     "step_ended": "agent result failure",

@@ -18,6 +18,7 @@ from kernel_app.models.fitting import (
     cannot_fit,
     clipped,
     longest_that_fits,
+    reply_tokens_in,
     start_within,
     tokens_in,
     tokens_of,
@@ -52,24 +53,35 @@ class Context:
 
     async def make_room(self, question: Question) -> bool:
         """Reduce the view ahead of the request, if the model's `context` is known. True if that changed it."""
-        request = question.request
-        if (context := self.run.place.scope.team.as_model(question.service).context) is None:
+        context, known = self.run.place.scope.team.as_model(question.service).context, self.reduction
+        if known and not context and known.model == question.service.ai_model_id:
+            context = known.limit
+        if not context:
             return False
-        wanted = request.settings.get("max_tokens") or request.settings.get("max_completion_tokens")
-        budget = context - min(wanted or min(context // 8, 16_000), context // 2)
-        return tokens_of(request) > budget and await self._reduce(question, budget, context)
+        budget = self._budget(question, context)
+        return tokens_of(question.request) > budget and await self._reduce(question, budget, context, self._known())
 
     async def recover(self, question: Question, error: ModelError) -> bool:
         """Reduce the view after the server has refused it. True if there is a point in asking again."""
         if isinstance(error, ModelContextError):
-            budget = min(tokens_of(question.request), error.limit or 10**9) * 7 // 8
-            return await self._reduce(question, budget, error.limit)
+            budget, known = tokens_of(question.request) * 7 // 8, self._known()
+            if error.limit:
+                budget = min(budget, self._budget(question, error.limit))
+                if not self.run.place.scope.team.as_model(question.service).fallback:  # Or it may be another's.
+                    known = replace(known, model=question.service.ai_model_id, limit=error.limit)
+            return await self._reduce(question, budget, error.limit, known)
         earlier = self._request_index()
         if error.code == "refused" and any(it.images for it in self.messages if it is not self.view[earlier]):
             return await self._log(replace(self._known(), without_images=earlier))
         return False
 
-    async def _reduce(self, question: Question, budget: int, limit: int | None) -> bool:
+    def _budget(self, question: Question, context: int) -> int:
+        """What a request may take, leaving room for the reply."""
+        model = self.run.place.scope.team.as_model(question.service)
+        wanted = reply_tokens_in(question.request.settings) or model.reply_tokens
+        return context - min(wanted or min(context // 8, 16_000), context // 2)
+
+    async def _reduce(self, question: Question, budget: int, limit: int | None, known: ev.ContextReduced) -> bool:
         index = self._request_index()
         fixed = tokens_of(question.request) - tokens_in(self.messages) + tokens_in(self.view[index : index + 1])
         if cannot_fit(fixed, limit):
@@ -79,7 +91,7 @@ class Context:
         def rest(reduction: ev.ContextReduced) -> list[Message]:
             return [it for it in self._reduced(reduction) if it is not self.view[index]]
 
-        new = replace(self._known(), clipped=index, without_images=index, capped=0)
+        new = replace(known, clipped=index, without_images=index, capped=0)
         if tokens_in(rest(new)) > room * _AFTER:
             at_least = replace(new, capped=len(self.view), max_chars=max(CLIPPED_CHARS, room * BYTES_A_TOKEN // 8))
             small = [self._small(at_least, at, -1) for at in range(new.covers, len(self.view))]

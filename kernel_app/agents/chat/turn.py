@@ -159,7 +159,7 @@ class ChatTurn:
         else:
             self._faults = 0
         if final := next((result for result in results if result.final), None):
-            said, guardrail = as_text(final.result), place.scope.team.on_output
+            said, guardrail = as_text(final.result), place.on_output
             await place.emit(
                 ev.AgentMessage(place.agent.name, await Lines(guardrail).finish(said) if guardrail else said)
             )

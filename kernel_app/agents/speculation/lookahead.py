@@ -11,7 +11,8 @@ from kernel_app.agents.strategy import Floor, Selection
 from kernel_app.concurrency import Pipe
 from kernel_app.errors import KernelAppError
 from kernel_app.models.request import ModelReply, Question, Service
-from kernel_app.run.model_calls import is_filtered, spend
+from kernel_app.run.attempts import spend
+from kernel_app.run.model_filters import is_filtered
 from kernel_app.run.run import Run
 
 

@@ -92,6 +92,8 @@ export class Timeline {
         );
       case "summary":
         return step("state", `${count(event.covers, "message")} summarized`, "", value("=", event.summary));
+      case "context_reduced":
+        return step("state", "context reduced", `to about ${count(event.tokens, "token")}`);
       case "run_ended":
         return this.#end(event);
     }

@@ -18,6 +18,7 @@ from kernel_app import (
     ModelError,
     ModelReply,
     ModelRequest,
+    Opaque,
     Reasoning,
     ThinkingHabit,
     ThinkSplitter,
@@ -109,10 +110,11 @@ class Exchange:
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
             cached_tokens=usage.cache_read_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
             reasoning_tokens=usage.output_reasoning_tokens,
         )
         if reply.text != splitter.text:
-            thought = [Reasoning(splitter.reasoning)] if splitter.reasoning else []
+            thought = [Reasoning(splitter.reasoning, opaque=Opaque(self.signer, {}))] if splitter.reasoning else []
             reply = replace(reply, parts=(*thought, *reply.parts), text=splitter.text)
         yield reply
 

@@ -24,8 +24,10 @@ def parts_of(response: ai.ModelResponse, signer: str) -> Iterator[Part]:
         opaque = Opaque(signer, data) if data else None
         if isinstance(part, ai.ToolCallPart):
             yield Call(part.tool_call_id, part.tool_name, as_text(part.args or {}), opaque=opaque)
-        elif isinstance(part, ai.ThinkingPart | ai.TextPart) and (part.content or opaque):
-            yield (Text if isinstance(part, ai.TextPart) else Reasoning)(part.content, opaque=opaque)
+        elif isinstance(part, ai.TextPart) and (part.content or data):
+            yield Text(part.content, opaque=opaque)
+        elif isinstance(part, ai.ThinkingPart) and (part.content or data):
+            yield Reasoning(part.content, opaque=Opaque(signer, data))  # Marked even if unsigned, to stay at home.
 
 
 def history_of(messages: Sequence[Message], provider: str, signer: str) -> list[ai.ModelMessage]:

@@ -100,7 +100,7 @@ class ProviderService(ChatService):
             raise ConfigError(f'the API key of model "{name}" holds a character that no key has; paste it again')
         self._settings, self._timeout = translated(settings or {}, self.provider), timeout
         self._secrets = Secrets(self._key, self._settings.get("extra_headers", {}), url=self._url)
-        self._habit = ThinkingHabit(name)
+        self._habit, self.reply_tokens = ThinkingHabit(name), self._settings.get("max_tokens")
 
     def service_url(self) -> str:
         return self._secrets.hide(str(web_address(self._url, "base_url").with_user(None).with_query(None)))
