@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import AsyncIterator, Collection, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, field_validator
 from semantic_kernel import Kernel as SkKernel
@@ -28,6 +28,9 @@ from kernel_app.session.inputs import Input
 from kernel_app.session.session import Session
 from kernel_app.sk.service import Connector, chat_services
 from kernel_app.wiring import wired
+
+AnyAgent: TypeAlias = SkAgent
+"""One of ours, or one of Semantic Kernel's own."""
 
 # Under its own name, Semantic Kernel would add `plugins` to the kernel, and so give them to every agent on it.
 _FIELDS = {"plugins": "own_plugins", "members": "sub_agents"}
@@ -68,7 +71,7 @@ class Agent(SkAgent):
 
     name: str = Field(default_factory=lambda: f"agent_{uuid.uuid4().hex[:8]}")
     kernel: SkKernel = Field(default_factory=Kernel, repr=False)
-    sub_agents: list[Agent] = Field(default_factory=list)
+    sub_agents: Sequence[Agent] = Field(default_factory=list)
     examples: list[str] = Field(default_factory=list)
     """Requests that this agent should get. They guide selection."""
     output_key: str | None = None

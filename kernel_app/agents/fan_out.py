@@ -1,5 +1,7 @@
 """Agents that work at the same time."""
 
+from collections.abc import Sequence
+
 from pydantic import Field
 
 from kernel_app import events as ev
@@ -22,7 +24,7 @@ class ParallelAgent(Agent):
     traits = Traits(speaks=False, at_once=True)
     replays = True
 
-    sub_agents: list[Agent] = Field(min_length=1)
+    sub_agents: Sequence[Agent] = Field(min_length=1)
 
     async def speak(self, run: Run) -> None:
         branches = [(member, run.place.fork(f"{BRANCH}{number}")) for number, member in enumerate(self.sub_agents, 1)]

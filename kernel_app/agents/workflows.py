@@ -1,6 +1,6 @@
 """Agents in a fixed order: once through, or round and round."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -91,7 +91,7 @@ class SequentialAgent(Agent):
     traits = Traits(speaks=False, in_order=True)
     replays = True
 
-    sub_agents: list[Agent] = Field(min_length=1)
+    sub_agents: Sequence[Agent] = Field(min_length=1)
 
     async def speak(self, run: Run) -> None:
         await Conversation(self.sub_agents, _ONCE_THROUGH, None, len(self.sub_agents), "").converse(run)
@@ -107,7 +107,7 @@ class LoopAgent(Agent):
     traits = Traits(speaks=False, in_order=True, repeats=True)
     replays = True
 
-    sub_agents: list[Agent] = Field(min_length=1)
+    sub_agents: Sequence[Agent] = Field(min_length=1)
     max_iterations: PositiveInt = 10
     until: Until | None = None
     exit_loop: bool = True

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Generic, cast
+
+from typing_extensions import TypeVar
 
 from kernel_app import events as ev
 from kernel_app.errors import AgentError
@@ -13,10 +15,12 @@ from kernel_app.run.scope import TeamLike
 from kernel_app.sk.contents import ChatMessageContent, reply_content
 
 T = TypeVar("T")
+Output = TypeVar("Output", default=Any, covariant=True)
+"""The class that a chat agent was given as its `output_schema`."""
 
 
 @dataclass(frozen=True)
-class RunResult:
+class RunResult(Generic[Output]):
     """The replies of one run, why it ended, what it cost, and the session's state after it."""
 
     reason: ev.Reason
@@ -37,13 +41,16 @@ class RunResult:
         return bool(self._replies) and self._replies[-1].incomplete
 
     @property
-    def output(self) -> Any:
-        """The last reply as its agent's `output_schema` has it: an instance of the class, or JSON data."""
+    def output(self) -> Output:
+        """The last reply as its agent's `output_schema` has it: an instance of the class, or JSON data.
+
+        It is None if there is no reply yet, as while a call waits for approval.
+        """
         agent = self._team.agents.get(self._replies[-1].agent) if self._replies else None
-        return agent.output_of(self.text) if agent else None
+        return cast(Output, agent.output_of(self.text) if agent else None)
 
     def output_as(self, kind: type[T]) -> T:
-        """`output`, for a type checker too. Raises `AgentError` if it is not of that class."""
+        """`output`, checked to be of that class. Raises `AgentError` if it is not."""
         if not isinstance(output := self.output, kind):
             raise AgentError(f"the last reply is a {type(output).__name__}, not a {kind.__name__}", code="wrong_output")
         return output

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Generic, cast
 
 from kernel_app import events as ev
 from kernel_app.concurrency import block_on
@@ -22,14 +22,14 @@ from kernel_app.run.pause import Decision
 from kernel_app.run.scope import OnEvent, Scope, TeamLike
 from kernel_app.session.attempt import attempt, results_for_open_calls
 from kernel_app.session.inputs import Input, opening_events
-from kernel_app.session.result import RunResult
+from kernel_app.session.result import Output, RunResult
 from kernel_app.session.stream import Streams
 from kernel_app.sk.contents import ChatMessageContent, to_content
 
 Data = Mapping[str, Any]
 
 
-class Session:
+class Session(Generic[Output]):
     """Made by `team.session()`. Runs that are started together wait their turn.
 
     `state` sets state keys before a run. `values` are for parameters marked `Host()`, and are never stored.
@@ -79,7 +79,7 @@ class Session:
 
     async def run(
         self, message: Input, *, state: Data | None = None, values: Data | None = None, on_event: OnEvent | None = None
-    ) -> RunResult:
+    ) -> RunResult[Output]:
         """Send a message, and wait until the team is done with it."""
         opening = await opening_events(message, self.team)
         async with self._exclusive() as clock:
@@ -94,7 +94,7 @@ class Session:
         """Send a message, and yield what happens. The last event is `run_ended`. Leaving early cancels the run."""
         return self._streams.stream(lambda on_event: self.run(message, state=state, values=values, on_event=on_event))
 
-    def run_sync(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult:
+    def run_sync(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult[Output]:
         """`run`, for scripts and notebooks."""
         return block_on(self.run(message, state=state, values=values))
 
@@ -112,7 +112,7 @@ class Session:
         on_event: OnEvent | None = None,
         on_start: Callable[[], object] = lambda: None,
         run_id: str | None = None,
-    ) -> RunResult:
+    ) -> RunResult[Output]:
         """Go on with an interrupted run. `decisions` answer calls that wait for approval, by their `id`.
 
         `on_start` is called once the session is ours and the run is known to be resumable.
@@ -136,11 +136,11 @@ class Session:
             with self.team.traced(scope, resumed=True):
                 return await attempt(scope)
 
-    async def approve(self, call: str | None = None, *, values: Data | None = None) -> RunResult:
+    async def approve(self, call: str | None = None, *, values: Data | None = None) -> RunResult[Output]:
         """Say yes to the waiting call with that id, or to all that wait now, and go on."""
         return await self.resume(await self.decide(Decision(True), call), values=values)
 
-    async def deny(self, call: str | None = None, *, reason: str = "", values: Data | None = None) -> RunResult:
+    async def deny(self, call: str | None = None, *, reason: str = "", values: Data | None = None) -> RunResult[Output]:
         """Say no, and go on. The model is told the reason."""
         return await self.resume(await self.decide(Decision(False, reason), call), values=values)
 

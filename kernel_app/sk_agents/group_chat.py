@@ -80,7 +80,7 @@ class AgentGroupChat(Agent):
         return {member.id for member in self.agents}
 
     @property
-    def agents(self) -> list[Agent]:
+    def agents(self) -> Sequence[Agent]:
         return self.sub_agents
 
     def reads_at_end(self) -> Collection[str]:

@@ -6,9 +6,9 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any, Protocol, Self
+from typing import Any, Generic, Protocol, Self
 
-from kernel_app.agents.agent import Agent, adopt
+from kernel_app.agents.agent import Agent, AnyAgent, adopt
 from kernel_app.agents.reducer import Reducer
 from kernel_app.agents.tree import walk
 from kernel_app.errors import ConfigError, unknown
@@ -18,7 +18,7 @@ from kernel_app.run.guardrails import Guardrail
 from kernel_app.run.limits import Limits
 from kernel_app.run.scope import Inherited, Scope
 from kernel_app.session.inputs import Input
-from kernel_app.session.result import RunResult
+from kernel_app.session.result import Output, RunResult
 from kernel_app.session.session import Data, Session
 from kernel_app.sk.connectors import as_service
 from kernel_app.sk.service import ChatService, Connector, chat_services
@@ -36,7 +36,13 @@ class Tracer(Protocol):
     def __call__(self, scope: Scope, *, resumed: bool) -> AbstractContextManager[None]: ...
 
 
-class Team:
+class Root(Protocol[Output]):
+    """An agent of ours or a team, as a type checker needs it to follow an `output_schema` to the result."""
+
+    def session(self) -> Session[Output]: ...
+
+
+class Team(Generic[Output]):
     """Holds no conversation, so any number of sessions can share it. Closing it closes its kernels and stores.
 
     `kernel` serves the agents that have no model or plugins of their own; its filters run around all of them.
@@ -46,7 +52,7 @@ class Team:
 
     def __init__(
         self,
-        root: Any,
+        root: Root[Output] | AnyAgent,
         *,
         kernel: Kernel | None = None,
         name: str | None = None,
@@ -100,17 +106,17 @@ class Team:
         store: Store | str | None = None,
         state: Data | None = None,
         values: Data | None = None,
-    ) -> Session:
+    ) -> Session[Output]:
         """A conversation: in memory, or durable in `store`, which may be a SQLAlchemy URL."""
         if isinstance(store, str):
             store = self._stores.get(store) or self._stores.setdefault(store, wired("store")(store))
         return Session(self, id, store, state or {}, values or {})
 
-    async def run(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult:
+    async def run(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult[Output]:
         """One request, in a session of its own."""
         return await self.session().run(message, state=state, values=values)
 
-    def run_sync(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult:
+    def run_sync(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult[Output]:
         """`run`, for scripts and notebooks."""
         return self.session().run_sync(message, state=state, values=values)
 

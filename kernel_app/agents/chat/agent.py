@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field, PositiveInt, PrivateAttr, ValidationInfo, field_validator
@@ -30,6 +30,8 @@ from kernel_app.registry.factories import SettingError
 from kernel_app.run.place import ParentContext
 from kernel_app.run.run import Run
 from kernel_app.run.scope import TeamLike
+from kernel_app.session.result import Output
+from kernel_app.session.session import Session
 from kernel_app.sk.contents import settings_of
 from kernel_app.sk.prompts import Prompt
 from kernel_app.sk.service import Connector
@@ -39,7 +41,7 @@ from kernel_app.tools.toolbox import Toolbox
 from kernel_app.values import as_text
 
 
-class ChatCompletionAgent(Agent):
+class ChatCompletionAgent(Agent, Generic[Output]):
     """Answers with a model, calling functions as it needs. With `sub_agents`, it can transfer the request to them."""
 
     kind = "chat"
@@ -64,7 +66,7 @@ class ChatCompletionAgent(Agent):
     approve: list[str] = Field(default_factory=list)
     """Plugins or functions that need a person's yes, besides those that declare it."""
     reducer: Any = None
-    output_schema: type[BaseModel] | dict[str, Any] | None = None
+    output_schema: type[Output] | dict[str, Any] | None = None
     prompt_template_config: PromptTemplateConfig | None = None
     sticky: bool = False
     """Follow-up requests stay with the sub-agent that was last transferred to."""
@@ -74,6 +76,10 @@ class ChatCompletionAgent(Agent):
 
     _tools: ChatTools = PrivateAttr(default_factory=ChatTools)
     _guesser: Guesser = PrivateAttr(default_factory=Guesser)
+
+    if TYPE_CHECKING:
+
+        def session(self, id: str | None = None, **options: Any) -> Session[Output]: ...
 
     @classmethod
     def file_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -153,7 +159,8 @@ class ChatCompletionAgent(Agent):
 
     @cached_property
     def output_shape(self) -> Shape | None:
-        return shape_of(self.output_schema) if self.output_schema is not None else None
+        schema: Any = self.output_schema
+        return None if schema is None else shape_of(schema)
 
     async def system_message(self, run: Run) -> list[Message]:
         values = ChainMap(run.state, given) if (given := self._arguments) else run.state
@@ -247,6 +254,8 @@ class ChatCompletionAgent(Agent):
     @field_validator("output_schema")
     @classmethod
     def _is_schema(cls, given: Any) -> Any:
+        if isinstance(given, type) and not issubclass(given, BaseModel):
+            raise ConfigError(f"output_schema takes a pydantic model or a JSON Schema, and {given.__name__} is neither")
         if isinstance(given, dict) and given and given.keys().isdisjoint(Draft202012Validator.VALIDATORS):
             raise ConfigError(
                 "this output_schema checks nothing. Write {type: object, properties: {NAME: {type: ...}}}"

@@ -20,7 +20,7 @@ class UnitsPlugin:
     def __init__(self, digits: Annotated[int, Field(ge=1, le=15)] = 6) -> None:
         """`digits` is how many significant digits a result has."""
         self._digits = digits
-        self._units = pint.UnitRegistry()
+        self._units: pint.UnitRegistry[float] = pint.UnitRegistry()
 
     @tool(name="Convert", idempotent=True)
     def convert(self, value: FiniteFloat, from_unit: Unit, to_unit: Unit) -> str:
