@@ -48,13 +48,25 @@ class Usage:
         return getattr(self, name)
 
 
+StepId: TypeAlias = tuple[str, int]
+
+
 class Key(NamedTuple):
-    """Names a step: its `number` in the order of asking at its path, and what was asked for."""
+    """Names a step: what was asked for, and its `number` in the order of asking in its `lane` at its path.
+
+    The lane is `own` for the code's own task, `task` for tasks that it started, and `aside` for a step that was
+    taken inside another step, or while the run was being cancelled.
+    """
 
     number: int
     kind: str
     name: str = ""
     fingerprint: str = ""
+    lane: str = "own"
+
+    @property
+    def id(self) -> StepId:
+        return self.lane, self.number
 
 
 @dataclass(frozen=True, slots=True)
@@ -385,11 +397,15 @@ class StrategyChanged(Event):
 
 @dataclass(slots=True)
 class StepStarted(Event):
-    """Code began a `run.once`, or a delegation, whose events are under `turn:N` with N as `turn`."""
+    """Code began a `run.once`, or a delegation, whose events are under `turn:N` with N as `turn`.
+
+    `state` has the values that a delegation starts from, of the keys that work beside it has added to.
+    """
 
     type: ClassVar[Literal["step_started"]] = "step_started"
     agent: str
     turn: int = 0
+    state: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)
@@ -404,7 +420,7 @@ class StepEnded(Event):
 
 @dataclass(slots=True)
 class FailureCaught(Event):
-    """Code went on after a step had failed, so a resumed run must meet the same failure."""
+    """Code went on after a step had failed, or it had given the step up, so a resumed run must meet the same."""
 
     type: ClassVar[Literal["failure_caught"]] = "failure_caught"
     agent: str
@@ -448,7 +464,7 @@ AnyEvent: TypeAlias = (
 """The built-in events, which a type checker tells apart by `type`. Find a plugin's event with `isinstance`."""
 
 _PLAIN = (str, int, float, dict, list, type(None))
-_ONLY_IF_SET = frozenset(("seq", "step", "model", "code", "parts", "failure", "agent", "status"))
+_ONLY_IF_SET = frozenset(("seq", "step", "model", "code", "parts", "failure", "agent", "status", "state"))
 
 
 def event_from_dict(data: Mapping[str, Any]) -> Event:

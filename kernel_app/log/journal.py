@@ -17,7 +17,11 @@ class LoggedStep:
     started: ev.StepStarted | None = None
     outcome: ev.Event | None = None
     seconds: float = 0
-    """How long after the previous event of its place its outcome came."""
+    """How long the run had been going when its last event came."""
+    retried: bool = False
+    """True if it failed, and the run with it, and was then to be tried again."""
+    given_up: bool = False
+    """True if the code cancelled it and went on."""
     changes: list[ev.StateChanged] = field(default_factory=list)
 
 
@@ -26,34 +30,37 @@ class Journal:
         self._unused: defaultdict[ev.Path, dict[int | None, ev.Event]] = defaultdict(dict)
         self._queues: defaultdict[tuple[object, ...], deque[ev.Event]] = defaultdict(deque)
         self._under: defaultdict[ev.Path, list[ev.Event]] = defaultdict(list)
-        self._steps: defaultdict[ev.Path, dict[int, LoggedStep]] = defaultdict(dict)
-        self._uncaught: dict[tuple[ev.Path, int], LoggedStep] = {}
+        self._steps: defaultdict[ev.Path, dict[ev.StepId, LoggedStep]] = defaultdict(dict)
+        self._uncaught: dict[tuple[ev.Path, ev.StepId], LoggedStep] = {}
         self._unkeyed: defaultdict[tuple[ev.Path, str, str], deque[ev.Event | None]] = defaultdict(deque)
         for place, outcome in unkeyed_steps(run) if run else ():
             self._unkeyed[place].append(outcome)
         self.failed_at = 0
         """The `seq` at which the run last ended in an error."""
-        latest: dict[ev.Path, float] = {}
+        seconds, previous = 0.0, None
         for event in run:
+            seconds += event.time - previous.time if previous and not isinstance(previous, ev.RunEnded) else 0
+            previous = event
             self._unused[event.path][event.seq] = event
             self._queues[_identity(event)].append(event)
             for depth in range(1, len(event.path) + 1):
                 self._under[event.path[:depth]].append(event)
             if event.step:
-                self._add_to_step(event, event.step, event.time - latest.get(event.path, run[0].time))
-                latest[event.path] = event.time
+                self._add_to_step(event, event.step, seconds)
             elif isinstance(event, ev.RunEnded) and event.reason == "error":
                 # A failure that nothing went on from is what a resume is to try again.
                 self.failed_at = event.seq or 0
                 for step in self._uncaught.values():
-                    step.outcome = None
+                    assert step.outcome
+                    self._queues[_identity(step.outcome)].remove(step.outcome)
+                    del self._unused[step.outcome.path][step.outcome.seq]
+                    step.outcome, step.retried = None, True
                 self._uncaught.clear()
 
     def __bool__(self) -> bool:
         return bool(self._queues)
 
-    def steps(self, path: ev.Path) -> dict[int, LoggedStep]:
-        """The steps at this place, by number."""
+    def steps(self, path: ev.Path) -> dict[ev.StepId, LoggedStep]:
         return self._steps.get(path) or {}
 
     def take_unkeyed(self, path: ev.Path, kind: str, name: str) -> ev.Event | None:
@@ -95,19 +102,25 @@ class Journal:
         return []
 
     def _add_to_step(self, event: ev.Event, key: ev.Key, seconds: float) -> None:
-        step = self._steps[event.path].setdefault(key.number, LoggedStep(key))
+        step = self._steps[event.path].setdefault(key.id, LoggedStep(key))
+        step.seconds = seconds
         failed = getattr(event, "failure", None) is not None
         if isinstance(event, ev.FailureCaught):
-            self._uncaught.pop((event.path, key.number), None)
+            self._uncaught.pop((event.path, key.id), None)
+            step.given_up = step.outcome is None
         elif isinstance(event, ev.StateChanged):
             step.changes.append(event)
         elif isinstance(event, ev.StepStarted):
             step.started = event
-        elif failed or isinstance(event, ev.StepEnded | ev.AgentMessage) or getattr(event, "answered", False):
-            step.key, step.outcome, step.seconds = key, event, seconds
+        elif failed or _ends_step(event):
+            step.key, step.outcome = key, event
             if failed and not (key.kind == "once" and step.started):  # A side effect is never risked again.
-                self._uncaught[event.path, key.number] = step
+                self._uncaught[event.path, key.id] = step
+
+
+def _ends_step(event: ev.Event) -> bool:
+    return isinstance(event, ev.StepEnded | ev.AgentMessage) or getattr(event, "answered", False) or "." in event.type
 
 
 def _identity(event: ev.Event) -> tuple[object, ...]:
-    return event.path, event.type, event.slot, event.step.number if event.step else 0
+    return event.path, event.type, event.slot, event.step.id if event.step else 0

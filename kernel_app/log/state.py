@@ -5,7 +5,9 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from dataclasses import dataclass
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -21,6 +23,7 @@ Stored = bytes | None
 """A value as JSON, which forks can share safely. None if the key is not set."""
 
 _EMPTY = (b"0", b"0.0", b"[]", b"{}")
+_acting: ContextVar[tuple[object, object]] = ContextVar("acting", default=(None, None))
 _lock = threading.RLock()  # Blocking functions use the state from their threads.
 
 
@@ -48,7 +51,7 @@ class Write:
     def onto(self, value: Stored) -> Stored:
         if not self.relative or value == self.before:
             return self.after
-        return _encoded(merged(_decoded(self.before), _decoded(self.after), _decoded(value)))
+        return encoded(merged(decoded(self.before), decoded(self.after), decoded(value)))
 
 
 class Values:
@@ -63,6 +66,8 @@ class Values:
         """The keys that an earlier run left, and this one has not written."""
         self.holders: defaultdict[str, WeakValueDictionary[int, State]] = defaultdict(WeakValueDictionary)
         """Whoever has a list or mapping of that key, and so may change it in place."""
+        self.built_on: dict[str, Stored] = {}
+        """For each lasting key that a relative write has changed here, its value before the first did."""
         self._open: dict[str, tuple[Stored, list[Write]]] = {}
         """For a key with unlogged writes: its value before them, and each since. A logged write has no writer."""
         self._seqs: dict[str, int] = {}
@@ -71,6 +76,19 @@ class Values:
         fork = Values(self)
         fork.stale = frozenset(self.logged)
         return fork
+
+    def fork(self) -> Values:
+        """A copy in which the writes that are not logged yet can be seen, but never become part of what is logged."""
+        fork = Values(self)
+        for key, (_, writes) in self._open.items():
+            fork._open[key] = self.logged.get(key), [replace(it) for it in writes if it.writer]
+        return fork
+
+    def rebase(self, key: str, value: Stored) -> None:
+        """Take that as the key's logged value, under the writes that are not logged yet."""
+        self._set(key, value)
+        if key in self._open:
+            self._open[key] = value, [write for write in self._open[key][1] if write.writer]
 
     def is_stale(self, key: str) -> bool:
         return (key if key in self.logged else key.split(".")[0]) in self.stale
@@ -82,7 +100,8 @@ class Values:
         """Take a change from the log. Concurrent calls replay in any order, so the later write stands."""
         if (event.seq or 0) >= self._seqs.get(event.key, 0):
             self._seqs[event.key] = event.seq or 0
-            self._set(event.key, None if event.deleted else to_json(event.value))
+            self._note(event.key, event.relative)
+            self.rebase(event.key, None if event.deleted else to_json(event.value))
 
     def join(self, start: Values, events: Iterable[Event]) -> list[StateChanged]:
         """Take in what a fork of `start` wrote. Returns an event for each key that had changed here meanwhile."""
@@ -117,17 +136,23 @@ class Values:
 
     def write(self, key: str, write: Write) -> None:
         writes = self._open.setdefault(key, (self.logged.get(key), []))[1]
-        if writes and writes[-1].writer is write.writer and writes[-1].after == write.before:
-            writes[-1].after, writes[-1].relative = write.after, writes[-1].relative and write.relative
+        last = writes[-1] if writes else None
+        if last and last.writer is write.writer and last.after == write.before and last.relative >= write.relative:
+            last.after, last.relative = write.after, write.relative
         else:
             writes.append(write)
 
-    def commit(self, writer: object, keys: Iterable[str], *, keep: bool = True) -> list[StateChanged]:
-        """The events that log a writer's changes. Unless `keep`, they are dropped instead."""
+    def commit(
+        self, writer: object, keys: Iterable[str], *, keep: bool = True, hold: bool = False
+    ) -> list[StateChanged]:
+        """The events that log a writer's changes. Unless `keep`, they are dropped. `hold` leaves the relative open."""
         changes = []
         for key in keys:
             writes = self._open[key][1] if key in self._open else []
-            if own := [write for write in writes if write.writer is writer]:
+            own = [write for write in writes if write.writer is writer]
+            while hold and own and own[-1].relative:
+                own.pop()
+            if own:
                 writes[:] = writes if keep else [write for write in writes if write.writer is not writer]
                 for write in own:
                     write.writer = None
@@ -135,10 +160,14 @@ class Values:
                 if not any(write.writer for write in writes):
                     del self._open[key]
                 if keep:
+                    self._note(key, relative := all(write.relative for write in own))
                     self._set(key, value)
-                    relative = all(write.relative for write in own)
                     changes.append(StateChanged(key, value and from_json(value), value is None, relative))
         return changes
+
+    def _note(self, key: str, relative: bool) -> None:
+        if relative and not key.startswith(TEMP):
+            self.built_on.setdefault(key, self.logged.get(key))
 
     def _set(self, key: str, value: Stored) -> None:
         self.stale = self.stale - {key} if key in self.stale else self.stale
@@ -155,6 +184,8 @@ class _Copy:
     value: Any
     seen: Stored
     read: bool = False
+    reader: object = None
+    """To whom a change in place is put down."""
 
 
 class State(MutableMapping[str, Any]):
@@ -162,13 +193,13 @@ class State(MutableMapping[str, Any]):
 
     def __init__(self, values: Values, *, concurrent: bool = False) -> None:
         """A `concurrent` writer may be overtaken between its read and its write, which then counts as a change."""
-        self._values, self._concurrent, self._writer = values, concurrent, object()
+        self._values, self._concurrent, self._own = values, concurrent, object()
         self._copies: dict[str, _Copy] = {}
 
     def __getitem__(self, key: str) -> Any:
         with _lock:
             copy = self._fresh(key)
-            copy.read = True
+            copy.read, copy.reader = True, self._writer
             if copy.value is MISSING:
                 raise KeyError(key)
             return copy.value
@@ -186,7 +217,7 @@ class State(MutableMapping[str, Any]):
             after = _checked(key, value)
             starts_empty = copy.seen is None and after in _EMPTY
             self._values.write(key, Write(self._writer, copy.seen, after, copy.read or starts_empty))
-            copy.value, copy.seen = copy.value if value is copy.value else _decoded(after), after
+            copy.value, copy.seen = copy.value if value is copy.value else decoded(after), after
 
     def __delitem__(self, key: str) -> None:
         if key not in self:
@@ -207,14 +238,43 @@ class State(MutableMapping[str, Any]):
                 self[key] = default
             return self[key]
 
-    def changes(self) -> list[StateChanged]:
-        """An event for each key that was set, or changed in place, since the last call."""
+    def changes(self, *, hold: bool = False) -> list[StateChanged]:
+        """An event for each key that was set, or changed in place, since the last call.
+
+        With `hold`, what builds on an earlier value is left for later. Tasks make such changes in any order, so the
+        log could not say which of them it has.
+        """
         if not self._copies:
             return []
         with _lock:
             for key in self._copies:
                 self._notice(key)
-            return self._values.commit(self._writer, self._copies)
+            return self._values.commit(self._writer, self._copies, hold=hold)
+
+    def held_texts(self) -> list[tuple[str, Stored]]:
+        """What was left for later, other than numbers and lists, which tasks add to together."""
+        texts = [(key, it.seen) for key, it in self._copies.items() if isinstance(it.value, str)]
+        return [(key, value) for key, value in texts if value != self._values.logged.get(key)]
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Inside the block, writes and `changes` are those of the block's own code, and of no task beside it."""
+        token = _acting.set((self, writer := object()))
+        with _lock:
+            for key, copy in self._copies.items():
+                self._notice(key)
+                copy.reader = writer
+        try:
+            yield
+        finally:
+            _acting.reset(token)
+            for copy in self._copies.values():
+                copy.reader = self._own if copy.reader is writer else copy.reader
+
+    @property
+    def _writer(self) -> object:
+        state, writer = _acting.get()
+        return writer if state is self else self._own
 
     def close(self) -> None:
         """Drop what has not been logged. Nobody sees a later write, such as that of a call which timed out."""
@@ -232,9 +292,9 @@ class State(MutableMapping[str, Any]):
             holder._notice(key)
         now, copy = self._values.current(key), self._copies.get(key)
         if copy is None:
-            copy = self._copies[key] = _Copy(_decoded(now), now)
+            copy = self._copies[key] = _Copy(decoded(now), now)
         elif copy.seen != now:
-            copy.seen, value = now, _decoded(now)
+            copy.seen, value = now, decoded(now)
             if isinstance(value, list) and isinstance(copy.value, list):
                 copy.value[:] = value
             elif isinstance(value, dict) and isinstance(copy.value, dict):
@@ -250,7 +310,7 @@ class State(MutableMapping[str, Any]):
         """Find a change that was made in place."""
         copy = self._copies[key]
         if copy.read and isinstance(copy.value, list | dict) and (now := _checked(key, copy.value)) != copy.seen:
-            self._values.write(key, Write(self._writer, copy.seen, now, True))
+            self._values.write(key, Write(copy.reader, copy.seen, now, True))
             copy.seen = now
 
 
@@ -261,9 +321,9 @@ def _checked(key: str, value: Any) -> Stored:
         raise ConfigError(f'state "{key}" must be JSON data or a pydantic model: {error}') from None
 
 
-def _encoded(value: Any) -> Stored:
+def encoded(value: Any) -> Stored:
     return None if value is MISSING else to_json(value)
 
 
-def _decoded(value: Stored) -> Any:
+def decoded(value: Stored) -> Any:
     return MISSING if value is None else from_json(value)

@@ -11,7 +11,7 @@ from kernel_app.concurrency import call_off_loop, name_of
 from kernel_app.errors import AgentError
 from kernel_app.log.failures import error_of, failure_of
 from kernel_app.run.place import Place
-from kernel_app.run.steps import ENDS_RUN, Step, inside_once
+from kernel_app.run.steps import ENDS_RUN, Step
 from kernel_app.values import digest, jsonable
 
 
@@ -20,7 +20,7 @@ def once(
 ) -> Coroutine[Any, Any, Any]:
     name = name_of(function)
     given = [getattr(function, "args", ()), getattr(function, "keywords", {}), args, kwargs]
-    step = place.steps.claim("once", name, digest(repr(_comparable(given))), exact=True)
+    step = place.begin("once", name, digest(repr(_comparable(given))), exact=True)
     return _once(place, step, function, args, kwargs)
 
 
@@ -30,10 +30,10 @@ async def _once(
     agent, name, error = place.agent.name, step.key.name, None
     async with place.steps.taking(step):
         if isinstance(ended := step.outcome, ev.StepEnded) and step.logged:
-            place.queue(place.changes(), step.key)
             for change in step.logged.changes:
                 place.apply(change)
         else:
+            changes: list[ev.Event] = []
             try:
                 if step.logged and step.logged.started:
                     unknown = (
@@ -42,23 +42,25 @@ async def _once(
                     raise AgentError(unknown, code="outcome_unknown")
                 if not getattr(getattr(function, "__tool_policy__", None), "idempotent", False):
                     await place.commit(ev.StepStarted(agent, step=step.key))
-                ended = ev.StepEnded(agent, await _call(place, partial(function, *args, **kwargs), name))
+                ended = ev.StepEnded(agent, await _call(place, partial(function, *args, **kwargs), name, changes))
             except ENDS_RUN:
                 raise
             except Exception as failure:
                 error, ended = failure, ev.StepEnded(agent, failure=failure_of(failure))
-            await place.emit(ended, step=step.key)
+            place.queue([*changes, ended], step.key)
+            await place.commit()
         if ended.failure:
             raise error or error_of(ended.failure)
         return jsonable(ended.result)
 
 
-async def _call(place: Place, function: Callable[[], Any], name: str) -> Any:
-    token = inside_once.set((place.steps, name))
-    try:
-        result = await call_off_loop(function)
-    finally:
-        inside_once.reset(token)
+async def _call(place: Place, function: Callable[[], Any], name: str, changes: list[ev.Event]) -> Any:
+    """Adds what the function wrote to `changes`."""
+    with place.state.apart():
+        try:
+            result = await call_off_loop(function)
+        finally:
+            changes += place.changes()
     try:
         return jsonable(result)
     except ValueError:

@@ -15,7 +15,7 @@ from kernel_app.log.transcript import Transcript
 from kernel_app.run.guardrails import Guardrail
 from kernel_app.run.pause import Decision, Pause
 from kernel_app.run.scope import Scope, Speaker
-from kernel_app.run.steps import Steps
+from kernel_app.run.steps import Step, Steps
 from kernel_app.values import digest
 
 
@@ -79,7 +79,7 @@ class Place:
         below, values = self.at(part), self.branch.values
         logged = list(self.scope.journal.under(below.path))
         own = transcript or self.branch.transcript.fork(len(below.path))
-        below.branch = Branch(own, Values(values), self.branch, logged, Values(values))
+        below.branch = Branch(own, values.fork(), self.branch, logged, Values(values))
         return below
 
     def events_in_branch(self) -> list[ev.Event]:
@@ -95,20 +95,27 @@ class Place:
         """Log the event together with this place's next state changes."""
         self._signals.append(event)
 
-    def changes(self) -> list[ev.Event]:
-        """The state changes and signals that are still to be logged."""
-        events = [*(self.state.changes() if "state" in vars(self) else ()), *self._signals]
+    def changes(self, *, hold: bool = False) -> list[ev.Event]:
+        """The state changes and signals that are still to be logged. `hold` is as for `State.changes`."""
+        events = [*(self.state.changes(hold=hold) if "state" in vars(self) else ()), *self._signals]
         self._signals.clear()
         for event in events:
             event.path = self.path
         return events
 
-    def queue(self, events: Sequence[ev.E], step: ev.Key | None = None) -> list[ev.E]:
-        """Have the next commit log the events. In a resumed run, one that is already logged stands in."""
+    def begin(self, kind: str, name: str = "", fingerprint: str = "", *, exact: bool = False) -> Step:
+        """Claim a step, and have the state changes that led up to it logged with it."""
+        step = self.steps.claim(kind, name, fingerprint, exact=exact)
+        if not step.refusal:
+            self.queue(self.changes(hold=self.steps.has_tasks), step.key)
+        return step
+
+    def queue(self, events: Sequence[ev.E], step: ev.Key | None = None, *, anew: bool = False) -> list[ev.E]:
+        """Have the next commit log the events. In a resumed run, one that is logged stands in, unless `anew`."""
         standing = []
         for event in events:
             event.path, event.step = event.path or self.path, event.step or step
-            if self.scope.journal and (logged := self.scope.journal.take(event)):
+            if self.scope.journal and not anew and (logged := self.scope.journal.take(event)):
                 self.apply(event := logged)
             else:
                 self._queued.append(event)

@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import count
+from functools import cached_property, partial
 from typing import Any
 
 from kernel_app import events as ev
 from kernel_app.errors import AgentError, KernelAppError
-from kernel_app.log.failures import error_of, failure_of
-from kernel_app.log.paths import TURN, in_call
+from kernel_app.log.paths import in_call
 from kernel_app.log.state import State
 from kernel_app.log.transcript import Transcript
 from kernel_app.messages import Message, marked_text
 from kernel_app.models.request import ModelReply, ModelRequest, OnText, Question, Service, ignore
+from kernel_app.run.delegations import Delegations
 from kernel_app.run.guardrails import Lines
 from kernel_app.run.model_calls import ModelCall
 from kernel_app.run.model_filters import CallContext
 from kernel_app.run.once import once
 from kernel_app.run.place import Place
 from kernel_app.run.scope import Speaker
-from kernel_app.run.steps import ENDS_RUN, Step
+from kernel_app.run.steps import Step
 from kernel_app.values import as_text, digest, well_formed
 
 
@@ -61,7 +59,6 @@ class Run:
         self.place = place
         """Its position in the team and in the log, for the code that runs agents."""
         self._lines: Lines | None = None
-        self._turns: set[int] = set()
 
     @property
     def agent(self) -> Any:
@@ -122,9 +119,7 @@ class Run:
     def say(self, text: Any) -> Coroutine[Any, Any, None]:
         """Reply as this agent. Anything but text is said as JSON."""
         words = well_formed(as_text(text))
-        step = self.place.steps.claim("say", "", digest(words))
-        self.place.queue(self.place.changes(), step.key)
-        return self._say(step, words, self.transcript.reserve())
+        return self._say(self.place.begin("say", "", digest(words)), words, self.transcript.reserve())
 
     async def show(self, text: str) -> None:
         """Stream a piece of a reply that is still being written."""
@@ -145,16 +140,17 @@ class Run:
 
     def delegate(self, agent: Speaker) -> Coroutine[Any, Any, Turn]:
         """Let another agent speak, and return what it said. It sees the conversation and the state as they are now."""
-        place, changes = self.place, self.place.changes()
-        written = digest(repr([(it.key, it.value) for it in changes if isinstance(it, ev.StateChanged)]))
-        step = place.steps.claim("delegate", agent.name, written)
-        logged = {it.started.turn for it in place.scope.journal.steps(self.path).values() if it.started}
-        started = (step.logged and step.logged.started) or ev.StepStarted(self.agent.name)
-        turn = started.turn or next(it for it in count(len(self._turns) + 1) if it not in logged | self._turns)
-        self._turns.add(turn)
-        if not step.refusal:
-            place.queue([*changes, ev.StepStarted(self.agent.name, turn)], step.key)
-        return self._delegate(step, place.fork(f"{TURN}{turn}"), agent, self.transcript.reserve())
+
+        async def speak(below: Place) -> str:
+            return (await take_turn(below, agent)).capped
+
+        async def turn(ending: Awaitable[tuple[str, list[ev.Event]]]) -> Turn:
+            capped, events = await ending
+            said = [it for it in events if isinstance(it, ev.AgentMessage) and not it.interim]
+            replies = [it for it in said if not in_call(it.path[len(self.path) :])]
+            return Turn(agent, replies[-1] if replies else None, capped=capped)
+
+        return turn(self._delegations.start("delegate", agent.name, "", speak))
 
     def once(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         """Call a function that has a side effect, or whose result varies, and return that result as JSON data.
@@ -164,9 +160,10 @@ class Run:
         """
         return once(self.place, function, args, kwargs)
 
-    async def emit(self, event: ev.Event) -> None:
+    def emit(self, event: ev.Event) -> Coroutine[Any, Any, None]:
         """Log an event of your own. A resumed run does not log it again."""
-        await self.place.emit(event)
+        own = "." in event.type
+        return self._emit(self.place.begin("emit", event.type, digest(repr(event))) if own else None, event)
 
     def untimed(self) -> AbstractContextManager[None]:
         """A block whose time does not count toward the run's limit, for one-off work such as a download."""
@@ -175,6 +172,19 @@ class Run:
     def escalate(self) -> None:
         """End the nearest loop once this turn is over."""
         self.place.signal(ev.Escalated(self.agent.name, self.place.parents.loop))
+
+    @cached_property
+    def _delegations(self) -> Delegations:
+        return Delegations(self.place)
+
+    async def _emit(self, step: Step | None, event: ev.Event) -> None:
+        if step is None:
+            await self.place.emit(event)
+            return
+        async with self.place.steps.taking(step):
+            if not step.outcome:
+                event.step = step.key
+                await self.place.commit(event)
 
     async def _say(self, step: Step, text: str, position: int) -> None:
         place = self.place
@@ -185,39 +195,6 @@ class Run:
                 await place.commit(said := ev.AgentMessage(self.agent.name, text, step=step.key))
             self._lines = None
             self.transcript.join([said], position)
-
-    async def _delegate(self, step: Step, below: Place, agent: Speaker, position: int) -> Turn:
-        place, joined = self.place, False
-
-        def join(*ending: ev.Event) -> list[ev.Event]:
-            nonlocal joined
-            joined = True
-            self.transcript.join(events := below.events_in_branch(), position)
-            place.queue([*place.branch.values.join(below.branch.start, below.branch.events), *ending], step.key)
-            return events
-
-        try:
-            async with place.steps.taking(step):
-                error, ended = None, step.outcome
-                if not isinstance(ended, ev.StepEnded):
-                    await place.commit()
-                    try:
-                        ended = ev.StepEnded(self.agent.name, (await take_turn(below, agent)).capped)
-                    except ENDS_RUN:
-                        raise
-                    except Exception as failure:
-                        error, ended = failure, ev.StepEnded(self.agent.name, failure=failure_of(failure))
-                events = join(ended)
-                await place.commit()
-                if ended.failure:
-                    raise error or error_of(ended.failure)
-        except asyncio.CancelledError:
-            if not joined:  # The code may go on without it, as after a timeout. What it did by then has happened.
-                join()
-            raise
-        said = [it for it in events if isinstance(it, ev.AgentMessage) and not it.interim]
-        replies = [it for it in said if not in_call(it.path[len(below.path) :])]
-        return Turn(agent, replies[-1] if replies else None, capped=ended.result)
 
 
 @dataclass(slots=True)
@@ -243,8 +220,7 @@ async def take_turn(above: Place, agent: Speaker) -> Turn:
         if agent.replays:
             await agent.take_turn(Run(place))
         else:
-            async with place.steps:
-                await agent.take_turn(Run(place))
+            await place.steps.supervisor.run(agent.take_turn(Run(place)))
             ending.append(ev.TurnEnded(agent.name))
     except (Exception, SystemExit) as error:
         ours = _as_ours(error, agent.name)

@@ -198,12 +198,9 @@ class _Call:
         offered, arguments, inside = self._offered, self._arguments, self._inside
         assert offered and arguments is not None
 
-        async def work() -> tuple[Any, bool]:
-            async with inside.steps:
-                return await execute(offered, arguments, Run(inside), self._call, self._position)
-
+        work = execute(offered, arguments, Run(inside), self._call, self._position)
         try:
-            value, final = await within_timeout(offered.tool.policy, work())
+            value, final = await within_timeout(offered.tool.policy, inside.steps.supervisor.run(work))
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and not task.cancelling():  # Its own work was cancelled, not the run.
                 raise ToolError("The function failed (CancelledError).") from None

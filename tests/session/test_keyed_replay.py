@@ -19,7 +19,7 @@ from kernel_app import (
     agent,
     events,
 )
-from kernel_app.run import steps
+from kernel_app.run import order
 from kernel_app.testing import Reply, call
 
 CAPITALS = {"France?": Reply("Paris", delay=0.05), "Japan?": "Tokyo", "Peru?": "Lima"}
@@ -237,7 +237,7 @@ async def test_a_side_effect_that_a_crash_interrupted_is_not_risked_again(list_s
 async def test_another_request_under_a_logged_key_stops_the_run_and_cannot_be_caught(
     scripted, publisher, effects, monkeypatch, then
 ):
-    monkeypatch.setattr(steps, "_PATIENCE", 0.05)
+    monkeypatch.setattr(order, "_PATIENCE", 0.05)
     first = [lambda run: run.ask("Japan?")]
 
     async def boss(run):
