@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from kernel_app import events as ev
 from kernel_app.log.failures import error_of, failure_of
@@ -12,8 +12,11 @@ from kernel_app.run.place import Place
 from kernel_app.run.steps import ENDS_RUN, Step
 from kernel_app.values import digest
 
+T = TypeVar("T")
 Work = Callable[[Place], Awaitable[Any]]
 """Does a delegation's work at its place, and gives a result that is JSON data."""
+Read = Callable[[Any, list[ev.Event]], T]
+"""Makes what the code gets from that result and the events of the fork."""
 
 
 class Delegations:
@@ -23,8 +26,8 @@ class Delegations:
         self._turns = max((it.started.turn for it in logged if it.started), default=0)
         self._joined_anew = False
 
-    def start(self, kind: str, name: str, given: str, work: Work) -> Coroutine[Any, Any, tuple[Any, list[ev.Event]]]:
-        """Claim the step and fork now. The coroutine gives the result, and the events of the fork."""
+    def start(self, kind: str, name: str, given: str, work: Work, read: Read[T]) -> Coroutine[Any, Any, T]:
+        """Claim the step and fork now. `given` is its input as text, if it has one, which a resume must match."""
         place, changes = self._place, self._place.changes(hold=self._place.steps.has_tasks)
         written = [(it.key, it.value) for it in changes if isinstance(it, ev.StateChanged)]
         fingerprint = digest(given or repr([written, place.state.held_texts()]))
@@ -39,7 +42,7 @@ class Delegations:
             for key, value in then.items():
                 below.branch.values.rebase(key, value)
                 below.branch.start.rebase(key, value)
-        return self._run(step, below, work, place.branch.transcript.reserve())
+        return self._run(step, below, work, read, place.branch.transcript.reserve())
 
     def _started(self) -> ev.StepStarted:
         self._turns += 1
@@ -49,7 +52,7 @@ class Delegations:
         state = {key: decoded(values.logged[key]) for key in values.built_on if key in values.logged}
         return ev.StepStarted(self._place.agent.name, self._turns, state)
 
-    async def _run(self, step: Step, below: Place, work: Work, position: int) -> tuple[Any, list[ev.Event]]:
+    async def _run(self, step: Step, below: Place, work: Work, read: Read[T], position: int) -> T:
         place, name, events = self._place, self._place.agent.name, None
         try:
             async with place.steps.taking(step):
@@ -71,7 +74,7 @@ class Delegations:
             if events is None:  # The code may go on without it, as after a timeout. What it did by then has happened.
                 self._join(step, below, position)
             raise
-        return ended.result, events
+        return read(ended.result, events)
 
     def _join(self, step: Step, below: Place, position: int) -> list[ev.Event]:
         place, values = self._place, self._place.branch.values

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -144,13 +144,12 @@ class Run:
         async def speak(below: Place) -> str:
             return (await take_turn(below, agent)).capped
 
-        async def turn(ending: Awaitable[tuple[str, list[ev.Event]]]) -> Turn:
-            capped, events = await ending
+        def turn(capped: str, events: list[ev.Event]) -> Turn:
             said = [it for it in events if isinstance(it, ev.AgentMessage) and not it.interim]
             replies = [it for it in said if not in_call(it.path[len(self.path) :])]
             return Turn(agent, replies[-1] if replies else None, capped=capped)
 
-        return turn(self._delegations.start("delegate", agent.name, "", speak))
+        return self._delegations.start("delegate", agent.name, "", speak, turn)
 
     def once(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         """Call a function that has a side effect, or whose result varies, and return that result as JSON data.

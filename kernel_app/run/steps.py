@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class Steps:
                 self._by_request[step.key[1:]].append(step)
                 self._counts[lane] = number
         self._tasks: set[Task] = set()
-        self._unanswered: list[tuple[ev.Key, set[Task]]] = []
+        self._unanswered: list[tuple[ev.Key, Container[Task]]] = []
         self._order, self.supervisor = Order(self._logged.values(), self._mismatch), Supervisor()
         self.caught: list[ev.Key] = []
         """Steps that failed or were given up, which the code has gone on from. They are still to be logged as such."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -37,7 +37,9 @@ class Position:
     calls: int
 
 
-Execute: TypeAlias = Callable[[Offered, Mapping[str, Any], Run, ev.ToolCall, Position], Awaitable[tuple[Any, bool]]]
+Execute: TypeAlias = Callable[
+    [Offered, Mapping[str, Any], Run, ev.ToolCall, Position], Coroutine[Any, Any, tuple[Any, bool]]
+]
 """Runs a function inside its filters. Gives its result as JSON data, and whether that is to end the turn."""
 
 

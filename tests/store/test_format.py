@@ -37,7 +37,7 @@ FORMAT_2 = {
     "summary": "view covers digest summary",
     "context_reduced": "agent tokens summary covers digest clipped without_images capped max_chars model limit",
     "strategy_state": "strategy fields",
-    "step_started": "agent turn",
+    "step_started": "agent turn state",
     "step_ended": "agent result failure",
     "failure_caught": "agent",
     "turn_ended": "agent",
