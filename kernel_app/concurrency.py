@@ -30,7 +30,7 @@ async def call_off_loop(function: Callable[..., Any], /, *args: Any, **kwargs: A
         if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
             result = function(*args, **kwargs)
         else:
-            result = await _in_thread(partial(function, *args, **kwargs), name_of(function))
+            result = await _in_thread(partial(function, *args, **kwargs), function_name(function))
         if inspect.isasyncgen(result):
             return [item async for item in result]
         return await result if inspect.isawaitable(result) else result
@@ -38,7 +38,7 @@ async def call_off_loop(function: Callable[..., Any], /, *args: Any, **kwargs: A
         raise RuntimeError(repr(error)) from error
 
 
-def name_of(function: Callable[..., Any]) -> str:
+def function_name(function: Callable[..., Any]) -> str:
     return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
 
 

@@ -1,6 +1,8 @@
 """Python values as JSON data, the only kind that a log or a model can hold."""
 
 import hashlib
+from collections import deque
+from collections.abc import Mapping, Set, ValuesView
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -10,7 +12,13 @@ def jsonable(value: Any) -> Any:
     """A copy of the value as it would come back from the store. Raises `ValueError` if it has no JSON form."""
     if isinstance(value, str):
         return well_formed(value)
-    return from_json(to_json(value, inf_nan_mode="strings", fallback=_from_numpy))
+    return from_json(to_json(value, inf_nan_mode="strings", fallback=_plain))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, deque | range | Set | ValuesView) else _from_numpy(value)
 
 
 def _from_numpy(value: Any) -> Any:

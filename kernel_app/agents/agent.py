@@ -31,6 +31,7 @@ from kernel_app.wiring import wired
 
 AnyAgent: TypeAlias = SkAgent
 """One of ours, or one of Semantic Kernel's own."""
+StockChatAgent: TypeAlias = SkChatAgent
 
 # Under its own name, Semantic Kernel would add `plugins` to the kernel, and so give them to every agent on it.
 _FIELDS = {"plugins": "own_plugins", "members": "sub_agents"}
@@ -96,9 +97,10 @@ class Agent(SkAgent):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
-        own = vars(cls).keys()
-        if "speak" in own or own & {"invoke", "invoke_stream"}:
-            cls.overrides_invoke, cls.replays = "speak" not in own, vars(cls).get("replays", False)
+        """The nearest class that changes how it takes a turn, which may be a mixin, decides."""
+        classes, ways = [vars(it) for it in cls.__mro__], {"speak", "invoke", "invoke_stream"}
+        cls.overrides_invoke = next("speak" not in own for own in classes if own.keys() & ways)
+        cls.replays = next(own.get("replays", False) for own in classes if own.keys() & {*ways, "replays"})
 
     @classmethod
     def file_settings(cls, given: dict[str, Any]) -> dict[str, Any]:

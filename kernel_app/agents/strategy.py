@@ -49,7 +49,7 @@ class Floor:
         return self.run.transcript.spoken()
 
     def member(self, agent: SkAgent | str) -> Agent:
-        name = name_of(agent)
+        name = agent_name(agent)
         for member in self.members:
             if member.name == name:
                 return member
@@ -108,7 +108,7 @@ class Selection(SelectionStrategy):
 
     async def select_agent(self, agents: list[SkAgent], history: list[ChatMessageContent]) -> SkAgent:
         """Semantic Kernel's form of `choose`. Outside a session, the strategy itself remembers whom it chose last."""
-        started = self.has_selected and self.initial_agent and name_of(self.initial_agent) == agents[0].name
+        started = self.has_selected and self.initial_agent and agent_name(self.initial_agent) == agents[0].name
         chosen = (
             await _on_floor(self.choose, agents, history, self._last or (agents[0].name if started else ""))
         ).agent or agents[0]
@@ -133,7 +133,7 @@ class Termination(TerminationStrategy):
         """Say whether the conversation is over after `floor.last`."""
 
     def covers(self, floor: Floor) -> bool:
-        return not self.agents or floor.turns[-1].agent.name in map(name_of, self.agents)
+        return not self.agents or floor.turns[-1].agent.name in map(agent_name, self.agents)
 
     async def should_agent_terminate(self, agent: SkAgent, history: list[ChatMessageContent]) -> bool:
         """Semantic Kernel's form of `judge`."""
@@ -144,7 +144,7 @@ class Termination(TerminationStrategy):
         return await self.should_terminate(agent, history)
 
     async def should_terminate(self, agent: SkAgent, history: list[ChatMessageContent]) -> bool:
-        covered = not self.agents or agent.name in map(name_of, self.agents)
+        covered = not self.agents or agent.name in map(agent_name, self.agents)
         return covered and await self.should_agent_terminate(agent, history)
 
 
@@ -179,7 +179,7 @@ class DefaultTerminationStrategy(Termination):
         return Verdict(False, "default")
 
 
-def name_of(agent: SkAgent | str) -> str:
+def agent_name(agent: SkAgent | str) -> str:
     return agent if isinstance(agent, str) else agent.name
 
 

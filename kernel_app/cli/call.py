@@ -61,7 +61,7 @@ async def _call(run: Run, reference: str, typed: dict[str, str]) -> Any:
     except ToolError as error:
         raise ConfigError(f"{reference}: {error}") from None
     inside = Run(run.place.at(f"{CALL}1"))
-    kernel = kernel_for(inside) if tool.takes_kernel else run.kernel
+    kernel = kernel_for(inside, approved=True) if tool.takes_kernel else run.kernel
     return as_result(await within_timeout(tool.policy, tool.body(checked | hosted, inside, kernel)))
 
 

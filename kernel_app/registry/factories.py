@@ -39,17 +39,15 @@ def call_factory(factory: Any, settings: Mapping[str, Any], base_dir: Path = Pat
 
 
 def accepts(factory: Any, name: str) -> bool:
+    """Whether it has a parameter or field of that name."""
     if _takes_its_fields(factory):
         return name in factory.model_fields
-    return (inspect.isclass(factory) or inspect.isroutine(factory)) and name in _parameters(factory)
+    return name in _parameters(factory)
 
 
 def takes(factory: Any, name: str) -> bool:
     """Whether it can be called with this setting, if only through `**kwargs`."""
-    if accepts(factory, name):
-        return True
-    is_factory = inspect.isclass(factory) or inspect.isroutine(factory)
-    return is_factory and any(it.kind is it.VAR_KEYWORD for it in _parameters(factory).values())
+    return accepts(factory, name) or any(it.kind is it.VAR_KEYWORD for it in _parameters(factory).values())
 
 
 def requires(factory: Any, name: str) -> bool:
@@ -89,9 +87,9 @@ def _takes_its_fields(factory: Any) -> bool:
 
 def _parameters(factory: Any) -> dict[str, inspect.Parameter]:
     is_class = inspect.isclass(factory)
-    if is_class and factory.__init__ is object.__init__:
-        return {}
     function = factory.__init__ if is_class else factory
+    if function is object.__init__ or not (is_class or inspect.isroutine(factory)):
+        return {}
     try:
         signature = inspect.signature(function, eval_str=True)
     except NameError:  # Types imported only for a type checker cannot be checked.

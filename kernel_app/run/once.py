@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from kernel_app import events as ev
-from kernel_app.concurrency import call_off_loop, name_of
+from kernel_app.concurrency import call_off_loop, function_name
 from kernel_app.errors import AgentError
 from kernel_app.log.failures import error_of, failure_of
 from kernel_app.run.place import Place
@@ -18,7 +18,7 @@ from kernel_app.values import digest, jsonable
 def once(
     place: Place, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Coroutine[Any, Any, Any]:
-    name = name_of(function)
+    name = function_name(function)
     given = [getattr(function, "args", ()), getattr(function, "keywords", {}), args, kwargs]
     step = place.begin("once", name, digest(repr(_comparable(given))), exact=True)
     return _once(place, step, function, args, kwargs)

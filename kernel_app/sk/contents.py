@@ -29,6 +29,14 @@ from kernel_app.values import as_text, jsonable, well_formed
 C = TypeVar("C", bound=ChatMessageContent)
 
 _CARRIED = (TextContent, ImageContent, FunctionCallContent, FunctionResultContent, ReasoningContent)
+_NOT_SENT = (
+    "service_id",
+    "ai_model_id",
+    "extension_data",
+    "function_choice_behavior",
+    "structured_json_response",
+    "stream",
+)
 _PARTS = "kernel_app_parts"
 _PARTS_FORMAT = TypeAdapter(tuple[Part, ...], config=ConfigDict(defer_build=True))
 
@@ -71,12 +79,26 @@ def reply_content(reply: ev.AgentMessage, call: ev.ModelCalled | None) -> ChatMe
     return described(content, call.model, call.usage, reply.incomplete) if call else content
 
 
+def result_content(reply: ev.AgentMessage, result: ev.ToolResult) -> ChatMessageContent:
+    """The reply of a turn that a filter ended: the function's own result, unless a guardrail has changed it."""
+    value = result.result if as_text(result.result) == reply.text else reply.text
+    item = FunctionResultContent(id=result.id, name=result.function.replace(".", "-", 1), result=value)
+    return ChatMessageContent(role=AuthorRole.TOOL, items=[item], name=result.agent)
+
+
 def described(content: C, model: str, used: ev.Usage | ModelReply, incomplete: bool) -> C:
     calls = any(isinstance(item, FunctionCallContent) for item in content.items)
     content.finish_reason = FinishReason("length" if incomplete else "tool_calls" if calls else "stop")
-    content.metadata["usage"] = CompletionUsage(prompt_tokens=used.input_tokens, completion_tokens=used.output_tokens)
-    content.ai_model_id = model
+    content.metadata["usage"], content.ai_model_id = usage_of(used), model
     return content
+
+
+def usage_of(used: ev.Usage | ModelReply) -> CompletionUsage:
+    counts: dict[str, Any] = {"prompt_tokens": used.input_tokens, "completion_tokens": used.output_tokens}
+    if used.cached_tokens or used.reasoning_tokens:
+        counts["prompt_tokens_details"] = {"cached_tokens": used.cached_tokens}
+        counts["completion_tokens_details"] = {"reasoning_tokens": used.reasoning_tokens}
+    return CompletionUsage(**counts)
 
 
 def as_piece(
@@ -131,12 +153,4 @@ def settings_of(settings: PromptExecutionSettings | None) -> dict[str, Any]:
     if settings is None:
         return {}
     values = settings.extension_data | {name: getattr(settings, name) for name in settings.model_fields_set}
-    own = (
-        "service_id",
-        "extension_data",
-        "function_choice_behavior",
-        "ai_model_id",
-        "structured_json_response",
-        "stream",
-    )
-    return {name: value for name, value in values.items() if name not in own and value is not None}
+    return {name: value for name, value in values.items() if name not in _NOT_SENT and value is not None}

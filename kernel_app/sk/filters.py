@@ -61,7 +61,7 @@ async def execute(
     """Run one function inside both kinds of function filter. Gives its result, and whether a filter ended the turn."""
     tool, kernels = offered.tool, run.kernels
     arguments = {**checked, **{name: run.values[name] for name in tool.hosted if name in run.values}}
-    own = kernel_for(run) if tool.takes_kernel else kernels[0]
+    own = kernel_for(run, approved=offered.needs_approval) if tool.takes_kernel else kernels[0]
     if not any(kernel.function_invocation_filters or kernel.auto_function_invocation_filters for kernel in kernels):
         return as_result(await tool.body(arguments, run, own)), False
     function = tool.model_copy(update={"metadata": tool.metadata.model_copy(update={"plugin_name": offered.plugin})})

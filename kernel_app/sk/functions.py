@@ -72,7 +72,7 @@ def _is_function(source: Any) -> bool:
     if inspect.isroutine(source) or isinstance(source, partial):
         return True
     return callable(source) and (
-        hasattr(source, "__wrapped__") or all(method == source.__call__ for method in marked_methods(source))
+        hasattr(source, "__wrapped__") or all(it == type(source).__call__ for it in marked_methods(type(source)))
     )
 
 

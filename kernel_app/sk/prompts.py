@@ -18,6 +18,7 @@ from kernel_app.sk.contents import settings_of
 from kernel_app.sk.filters import filtered
 from kernel_app.sk.prompt_tags import marked, messages_in
 from kernel_app.sk.templates import Handlebars, Jinja, tagged_all
+from kernel_app.sk.tool_kernel import without_approvals
 from kernel_app.values import as_text, jsonable
 
 _CALL = re.compile(r"""\{\{\s*+[^$"']""")
@@ -95,6 +96,7 @@ class Prompt:
         return await Prompt(template).render(kernels, {f"m{n}": it.text for n, it in enumerate(messages)})
 
     async def _text(self, kernel: Kernel, arguments: KernelArguments) -> str:
+        kernel = without_approvals(kernel) if self.calls_functions else kernel
         if self._engine is None:
             texts = {name: _as_text(arguments[name]) for name in self.variables}
             try:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
+from kernel_app.errors import ConfigError
 from kernel_app.models.request import ModelReply, ModelRequest, OnText, Question, ignore
 from kernel_app.run.run import Run
 from kernel_app.sk.service import ChatService, chat_services
@@ -14,6 +15,8 @@ _FILTERS = ("function_invocation_filters", "auto_function_invocation_filters", "
 
 
 class _InRun(ChatService):
+    """Sends each request to the `real` service by way of `run.ask`."""
+
     real: Any
     run: Any
     loop: Any
@@ -31,8 +34,11 @@ class _InRun(ChatService):
         return reply
 
 
-def kernel_for(run: Run) -> Any:
-    """The agent's kernel, with the filters of those above it and, if it has no model, the agent's own."""
+def kernel_for(run: Run, *, approved: bool) -> Any:
+    """The agent's kernel, with the filters of those above it and, if it has no model, the agent's own.
+
+    Only a function that a person has `approved` can invoke others that need approval.
+    """
     kernel, loop = run.kernels[0], asyncio.get_running_loop()
     default: Any = run.agent.own_model() or run.model()
     models = chat_services(kernel) or next(filter(None, map(chat_services, run.kernels)), {})
@@ -42,11 +48,25 @@ def kernel_for(run: Run) -> Any:
         id: _InRun(ai_model_id=it.ai_model_id, service_id=id, real=it, run=run, loop=loop) for id, it in models.items()
     }
     filters = {kind: [it for each in run.kernels for it in getattr(each, kind)] for kind in _FILTERS}
-    filters["auto_function_invocation_filters"].append((id(_refuse_unapproved), _refuse_unapproved))
-    return kernel.model_copy(update={"services": kernel.services | services, **filters})
+    filters["auto_function_invocation_filters"].append((id(_tell_unapproved), _tell_unapproved))
+    own = kernel.model_copy(update={"services": kernel.services | services, **filters})
+    return own if approved else without_approvals(own)
 
 
-async def _refuse_unapproved(context: Any, next: Callable[[Any], Awaitable[None]]) -> None:
+def without_approvals(kernel: Any) -> Any:
+    """A copy on which a function that needs approval fails, since nothing that is invoked there can wait for it."""
+    filters = [*kernel.function_invocation_filters, (id(_fail_unapproved), _fail_unapproved)]
+    return kernel.model_copy(update={"function_invocation_filters": filters})
+
+
+async def _fail_unapproved(context: Any, next: Callable[[Any], Awaitable[None]]) -> None:
+    if policy_of(context.function).approval:
+        name = context.function.fully_qualified_name
+        raise ConfigError(f"{name} needs approval, so a prompt or a function that needs none cannot invoke it")
+    await next(context)
+
+
+async def _tell_unapproved(context: Any, next: Callable[[Any], Awaitable[None]]) -> None:
     """Semantic Kernel's own loop of calls cannot wait for a person."""
     if policy_of(context.function).approval:
         context.function_result.value = "Not run: it needs a person's approval, which cannot be asked for from here."

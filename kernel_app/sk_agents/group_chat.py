@@ -14,14 +14,14 @@ from kernel_app import events as ev
 from kernel_app.agents.agent import Agent, adopt
 from kernel_app.agents.conversation import Conversation
 from kernel_app.agents.speculation.guesser import Guesser
-from kernel_app.agents.strategy import DefaultTerminationStrategy, RoundRobin, name_of
+from kernel_app.agents.strategy import DefaultTerminationStrategy, RoundRobin, agent_name
 from kernel_app.agents.traits import Traits
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.run.run import Run
 from kernel_app.run.scope import OnEvent
 from kernel_app.session.inputs import Input, as_contents
 from kernel_app.sk.contents import from_contents
-from kernel_app.sk_agents.invoke import invoke
+from kernel_app.sk_agents.invoke import caller_streams, invoke
 from kernel_app.sk_agents.strategies import as_selection, as_termination
 from kernel_app.sk_agents.threads import AgentResponseItem, HistorySync, is_tool_traffic, reducer_in, replies
 from kernel_app.team.team import Team
@@ -84,9 +84,8 @@ class AgentGroupChat(Agent):
         return self.sub_agents
 
     def reads_at_end(self) -> Collection[str]:
-        return [
-            key for it in (self.selection_strategy, self.termination_strategy) for key in getattr(it, "state_keys", ())
-        ]
+        strategies = self.selection_strategy, self.termination_strategy
+        return [key for it in strategies for key in getattr(it, "state_keys", ())]
 
     async def speak(self, run: Run) -> None:
         selection, termination = as_selection(self.selection_strategy), as_termination(self.termination_strategy)
@@ -95,19 +94,17 @@ class AgentGroupChat(Agent):
         turns = self.max_iterations or termination.maximum_iterations
         at_limit = f'"{self.name}" stopped after {turns} turns'
         guesser = self._guesser if self.speculate else None
-        await Conversation(self.agents, selection, termination, turns, at_limit, self.allow_repeat, guesser).converse(
-            run
-        )
+        conversation = Conversation(self.agents, selection, termination, turns, at_limit, self.allow_repeat, guesser)
+        await conversation.converse(run)
 
     async def prepare(self, team: Any) -> None:
         if not self.agents:
             raise ConfigError(f'group chat "{self.name}" has no members', agent=self.name)
         names = [member.name for member in self.agents]
-        fallback, judged = (
-            getattr(self.selection_strategy, "fallback", None),
-            getattr(self.termination_strategy, "agents", ()),
-        )
-        for name in map(name_of, filter(None, (self._first, fallback, *judged))):
+        first = self.initial_agent or self.selection_strategy.initial_agent
+        fallback = getattr(self.selection_strategy, "fallback", None)
+        judged = getattr(self.termination_strategy, "agents", ())
+        for name in map(agent_name, filter(None, (first, fallback, *judged))):
             if name not in names:
                 raise ConfigError(f'"{self.name}" has {unknown("member", name, names)}', agent=self.name)
 
@@ -174,10 +171,6 @@ class AgentGroupChat(Agent):
             self.history.messages.clear()
             self._sync.session, self.is_complete = None, False
 
-    @property
-    def _first(self) -> SkAgent | str | None:
-        return self.initial_agent or self.selection_strategy.initial_agent
-
     def _invoke(self, agent: Any, is_joining: bool, options: dict[str, Any], *, streaming: bool) -> AsyncIterator[Any]:
         if options or not isinstance(agent, SkAgent | None):
             messages, thread = options.pop("messages", agent), options.pop("thread", None)
@@ -197,6 +190,7 @@ class AgentGroupChat(Agent):
                     self.is_complete = event.reason == "completed"
                 await on_event(event)
 
+            caller_streams.set(streaming)
             async with self._sync.streams.exclusive():
                 if agent is None:
                     self._reopen()

@@ -7,7 +7,8 @@ from itertools import count
 from typing import Any
 
 from kernel_app import events as ev
-from kernel_app.agents.agent import Agent
+from kernel_app.agents.agent import Agent, StockChatAgent
+from kernel_app.agents.chat.agent import ChatCompletionAgent
 from kernel_app.agents.chat.agent_tool import speak_apart
 from kernel_app.log.paths import CALL
 from kernel_app.run.run import Run
@@ -34,13 +35,15 @@ class _Turn:
 
 
 _turn: ContextVar[_Turn | None] = ContextVar("turn", default=None)
+caller_streams: ContextVar[bool] = ContextVar("caller_streams", default=False)
+"""True under a chat's `invoke_stream`."""
 
 
 async def speak_by_invoking(agent: Any, run: Run) -> None:
     messages = sk_contents(run.transcript.view(agent.name))
     token = _turn.set(_Turn(run, count(1)))
     try:
-        if _streams_only(agent):
+        if _speaks_by_stream(agent):
             pieces = []
             async for item in agent.invoke_stream(messages=messages):
                 pieces.append(item.message.content)
@@ -54,10 +57,13 @@ async def speak_by_invoking(agent: Any, run: Run) -> None:
         _turn.reset(token)
 
 
-def _streams_only(agent: Any) -> bool:
-    """True if the class that last changed how it is invoked changed `invoke_stream` alone."""
-    own = next(vars(kind) for kind in type(agent).__mro__ if vars(kind).keys() & {"invoke", "invoke_stream"})
-    return "invoke" not in own
+def _speaks_by_stream(agent: Any) -> bool:
+    """An override is never skipped. Where both methods have one, the caller's own way decides."""
+
+    def overrides(method: str) -> bool:
+        return all(getattr(type(agent), method) is not getattr(base, method) for base in (Agent, StockChatAgent))
+
+    return overrides("invoke_stream") and (caller_streams.get() or not overrides("invoke"))
 
 
 async def invoke(
@@ -76,13 +82,11 @@ async def invoke(
     )
     if kernel is not None:
         changed["kernel"] = kernel
-        if getattr(agent, "plugins", None) is not None and hasattr(agent, "tools"):  # It may have named its own.
-            changed["tools"] = [
-                *agent.tools,
-                *(it for name, it in kernel.plugins.items() if name not in agent.kernel.plugins),
-            ]
+        if isinstance(agent, ChatCompletionAgent) and agent.plugins is not None:  # Its list may shut out the kernel's.
+            added = [plugin for name, plugin in kernel.plugins.items() if name not in agent.kernel.plugins]
+            changed["tools"] = [*agent.tools, *added]
     speaker = agent.model_copy(update=changed) if changed or agent.overrides_invoke else agent
-    speaker._invoked = speaker is not agent
+    speaker._invoked = speaker is not agent  # So the copy speaks, and does not come back to the override.
     thread = ChatHistoryAgentThread() if thread is None else thread
     turn = _turn.get()
     if turn and turn.run.agent.id == agent.id:

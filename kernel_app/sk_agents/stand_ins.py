@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from semantic_kernel.agents import Agent as SkAgent
-from semantic_kernel.agents import ChatCompletionAgent as SkChatAgent
-
-from kernel_app.agents.agent import Agent
+from kernel_app.agents.agent import Agent, AnyAgent, StockChatAgent
 from kernel_app.agents.chat.agent import ChatCompletionAgent
 from kernel_app.agents.chat.tools import agent_behind
 from kernel_app.errors import ConfigError
@@ -22,7 +19,7 @@ class OpaqueAgent(Agent):
     """Runs a Semantic Kernel agent's own turn, inside which there is no approval, budget or resume."""
 
     kind = "stock"
-    origin: SkAgent
+    origin: AnyAgent
 
     @property
     def writes_freely(self) -> bool:
@@ -35,10 +32,10 @@ class OpaqueAgent(Agent):
         _refuse_approval(self.origin, self.name, set())
 
 
-def stand_in(agent: SkAgent) -> Agent:
+def stand_in(agent: AnyAgent) -> Agent:
     """A chat agent is rebuilt as ours, unless a subclass changed how it is invoked."""
     ways = ("invoke", "invoke_stream", "get_response")
-    if all(getattr(type(agent), way) is getattr(SkChatAgent, way) for way in ways):
+    if all(getattr(type(agent), way) is getattr(StockChatAgent, way) for way in ways):
         return ChatCompletionAgent(origin=agent, **{name: getattr(agent, name) for name in _CHAT})
     _refuse_approval(agent, agent.name, set())
     return OpaqueAgent(origin=agent, **{name: getattr(agent, name) for name in _SHARED})

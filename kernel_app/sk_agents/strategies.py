@@ -1,7 +1,9 @@
 """Strategies written for Semantic Kernel, run as they are."""
 
 import copy
-from collections.abc import Awaitable, Iterator
+from collections import deque
+from collections.abc import Awaitable, Iterator, Set
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -9,6 +11,7 @@ from semantic_kernel.agents.strategies import SelectionStrategy, TerminationStra
 from semantic_kernel.contents import ChatHistoryReducer, ChatMessageContent
 
 from kernel_app import events as ev
+from kernel_app.agents.agent import AnyAgent
 from kernel_app.agents.strategy import Choice, Floor, Selection, Termination, Verdict, current_floor
 from kernel_app.errors import AgentError, ConfigError
 from kernel_app.messages import Message
@@ -17,6 +20,8 @@ from kernel_app.sk.contents import to_content
 from kernel_app.values import as_text, digest, jsonable
 
 T = TypeVar("T")
+
+_COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
 
 
 def as_selection(given: Any) -> Selection:
@@ -42,7 +47,7 @@ class _SkSelection(Selection):
     strategy: Any
 
     async def choose(self, floor: Floor) -> Choice:
-        strategy = _for_session(self.strategy, floor.run)
+        strategy = _for_session(self.strategy, floor)
         strategy.has_selected = bool(floor.turns or self.initial_agent or strategy.has_selected)
         agents = [member.origin or member for member in floor.members]
         chosen = await _with_floor(floor, strategy.next(agents, _history(floor)))
@@ -56,7 +61,7 @@ class _SkTermination(Termination):
     strategy: Any
 
     async def judge(self, floor: Floor) -> Verdict:
-        strategy, agent = _for_session(self.strategy, floor.run), floor.turns[-1].agent
+        strategy, agent = _for_session(self.strategy, floor), floor.turns[-1].agent
         ask = getattr(strategy, "should_terminate", None) or strategy.should_terminate_async
         done = await _with_floor(floor, ask(agent.origin or agent, _history(floor)))
         _log_position(self.strategy, strategy, floor.run)
@@ -81,24 +86,24 @@ async def _with_floor(floor: Floor, call: Awaitable[T]) -> T:
         current_floor.reset(token)
 
 
-def _for_session(strategy: Any, run: Run) -> Any:
+def _for_session(strategy: Any, floor: Floor) -> Any:
     """The session's own copy, which in a reopened session starts where the log says that it had come to."""
-    copies = run.place.scope.copies
+    run, copies = floor.run, floor.run.place.scope.copies
     if copies is None:
         return strategy
     if (key := (id(strategy), run.agent.name)) not in copies:
-        copies[key] = _own_copy(strategy)
+        own = _own_copy(strategy)
         logged = run.transcript.latest(ev.StrategyChanged, _name_in_log(strategy, run))
-        for name, fields, field in _plain_fields(copies[key]):
+        for name, holder, field in _fields(own):
             if logged and name in logged.fields:
-                kind = set if isinstance(fields[field], set) else copy.deepcopy
-                fields[field] = kind(logged.fields[name])
+                holder[field] = _decoded(logged.fields[name], floor, like=holder[field])
+        copies[key] = own
     return copies[key]
 
 
 def _log_position(original: Any, own: Any, run: Run) -> None:
-    before, now = _position(original), _position(own)
-    changed = {name: value for name, value in now.items() if before.get(name) != value}
+    before = _position(original)
+    changed = {name: value for name, value in _position(own).items() if (name, value) not in before.items()}
     logged = run.transcript.latest(ev.StrategyChanged, name := _name_in_log(original, run))
     if changed != (logged.fields if logged else {}):
         run.place.signal(ev.StrategyChanged(name, changed))
@@ -109,36 +114,63 @@ def _name_in_log(strategy: Any, run: Run) -> str:
 
 
 def _position(strategy: Any) -> dict[str, Any]:
-    values = {name: fields[field] for name, fields, field in _plain_fields(strategy)}
-    return {name: jsonable(sorted(it, key=repr) if isinstance(it, set) else it) for name, it in values.items()}
+    """The fields that a log can hold."""
+    position = {}
+    for name, holder, field in _fields(strategy):
+        with suppress(TypeError):
+            position[name] = _encoded(holder[field], outermost=True)
+    return position
 
 
-def _plain_fields(strategy: Any, prefix: str = "") -> Iterator[tuple[str, dict[str, Any], str]]:
-    """The name, holder and key of each field that is JSON data, also in the strategies that it is made of."""
-    for fields in (vars(strategy), getattr(strategy, "__pydantic_private__", None) or {}):
-        for field, value in fields.items():
-            if _is_plain(value):
-                yield prefix + field, fields, field
+def _fields(strategy: Any, prefix: str = "") -> Iterator[tuple[str, dict[str, Any], str]]:
+    """The name, holder and key of each field, also in the strategies that it is made of."""
+    for holder in (vars(strategy), getattr(strategy, "__pydantic_private__", None) or {}):
+        for field, value in holder.items():
+            yield prefix + field, holder, field
             for index, item in enumerate(value if isinstance(value, list) else [value]):
                 if isinstance(item, SelectionStrategy | TerminationStrategy):
-                    yield from _plain_fields(item, f"{prefix}{field}.{index}.")
+                    yield from _fields(item, f"{prefix}{field}.{index}.")
 
 
-def _is_plain(value: Any) -> bool:
-    if type(value) in (list, set, dict):
-        return (
-            all(map(_is_plain, value))
-            if type(value) is not dict
-            else all(type(key) is str and _is_plain(it) for key, it in value.items())
-        )
-    return value is None or type(value) in (bool, int, float, str)
+def _encoded(value: Any, outermost: bool = False) -> Any:
+    """As JSON: a scalar as it is, and anything else under the name of its kind. Raises `TypeError` if it has none."""
+    if value is None or type(value) in (bool, int, str):
+        return jsonable(value)
+    if type(value) is float:
+        return {"float": repr(value)}
+    if isinstance(value, AnyAgent):
+        return {"agent": value.name}
+    if type(value) is dict or (outermost and isinstance(value, dict)):
+        return {"dict": [_encoded(item) for item in value.items()]}
+    if type(value) in _COLLECTIONS.values():
+        items = [_encoded(item) for item in value]
+        return {type(value).__name__: sorted(items, key=repr) if isinstance(value, Set) else items}
+    raise TypeError(type(value))
+
+
+def _decoded(data: Any, floor: Floor, like: Any = None) -> Any:
+    """`like` is the field's first value, from which a `Counter` gets its class and a `deque` its length."""
+    if not isinstance(data, dict):
+        return data
+    [(kind, held)] = data.items()
+    if kind == "float":
+        return float(held)
+    if kind == "agent":
+        return (member := floor.member(held)).origin or member
+    items = [_decoded(item, floor) for item in held]
+    if kind == "dict":
+        mapping = copy.copy(like) if isinstance(like, dict) else {}
+        mapping.clear()
+        mapping.update(dict(items))
+        return mapping
+    return deque(items, getattr(like, "maxlen", None)) if kind == "deque" else _COLLECTIONS[kind](items)
 
 
 def _own_copy(value: Any) -> Any:
     """Strategies, reducers and containers are copied all the way down. Agents, kernels and clients are shared."""
     if isinstance(value, list):
         return [_own_copy(item) for item in value]
-    twin: Any = copy.copy(value) if isinstance(value, dict | set) else value
+    twin: Any = copy.copy(value) if isinstance(value, dict | set | deque) else value
     if isinstance(value, dict):
         for key, item in value.items():
             twin[key] = _own_copy(item)

@@ -1,8 +1,9 @@
 """Semantic Kernel's way of holding a conversation, a thread or a `ChatHistory`, on top of a session."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing
 from functools import cache
+from operator import is_
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,12 +19,20 @@ from kernel_app.errors import AgentError, ConfigError
 from kernel_app.log.paths import in_call
 from kernel_app.log.runs import is_reply
 from kernel_app.log.transcript import Transcript
-from kernel_app.messages import CUT_OFF, Call, Message
+from kernel_app.messages import CUT_OFF
 from kernel_app.run.scope import OnEvent, TeamLike
 from kernel_app.session.inputs import Input, as_contents
 from kernel_app.session.session import Session
 from kernel_app.session.stream import Streams
-from kernel_app.sk.contents import as_piece, from_contents, lasting_content, reply_content, to_content
+from kernel_app.sk.contents import (
+    as_piece,
+    described,
+    from_contents,
+    lasting_content,
+    reply_content,
+    result_content,
+    usage_of,
+)
 from kernel_app.team.team import Team
 
 Keep = Callable[[ChatMessageContent], Awaitable[None]]
@@ -37,6 +46,31 @@ class ChatHistoryAgentThread(SkThread):
         super().__init__(self.history, thread_id)
 
 
+class _AddedMessages:
+    """What a run adds to a history, as Semantic Kernel would have it there."""
+
+    def __init__(self) -> None:
+        self._transcript, self._given = Transcript(), 0
+        self._calls: dict[str, ev.ModelCalled] = {}
+        self._ended_by_filter: set[ev.Path] = set()
+
+    def after(self, event: ev.AnyEvent) -> Iterator[ChatMessageContent]:
+        if isinstance(event, ev.ToolResult) and event.final:
+            self._ended_by_filter.add(event.path)
+        elif isinstance(event, ev.ModelCalled) and event.answered:
+            self._calls[event.agent] = event
+        left_out = isinstance(event, ev.AgentMessage) and (event.interrupted or event.path in self._ended_by_filter)
+        if isinstance(event, ev.RunEnded):
+            self._transcript.settle()
+        elif event.path and not left_out:
+            self._transcript.apply(event)
+        for message in self._transcript.entries[self._given :]:
+            self._given += 1
+            if message.role != "user":
+                content, call = lasting_content(message), self._calls.pop(message.name, None)
+                yield described(content, call.model, call.usage, message.incomplete) if call else content
+
+
 class HistorySync:
     """Keeps a session in step with a list of messages that the host owns and may edit."""
 
@@ -47,36 +81,20 @@ class HistorySync:
 
     async def run(self, team: Team, messages: Sequence[ChatMessageContent], keep: Keep, on_event: OnEvent) -> None:
         """Run the team on `messages`, and hand what it adds to `keep`."""
-        edited = len(messages) < len(self._known) or any(
-            a is not b for a, b in zip(self._known, messages, strict=False)
-        )
+        edited = len(messages) < len(self._known) or not all(map(is_, self._known, messages))
         if self.session is None or edited:
             self.session, self._known = team.session(), []
             self.session.copies = None  # The host has this one conversation, and may look into its own strategies.
         self.session.team = team
-        new, added, kept = list(messages[len(self._known) :]), Transcript(), 0
-        ended: set[ev.Path] = set()
+        new, added = list(messages[len(self._known) :]), _AddedMessages()
 
         async def follow(event: ev.AnyEvent) -> None:
-            nonlocal kept
-            if not event.path and new:
+            if not event.path:  # The session has logged the new messages.
                 self._known += new
                 new.clear()
-            if isinstance(event, ev.ToolResult) and event.final:
-                ended.add(event.path)
-            if isinstance(event, ev.RunEnded):
-                added.settle()
-            elif (
-                event.seq
-                and event.path
-                and not (isinstance(event, ev.AgentMessage) and (event.interrupted or event.path in ended))
-            ):
-                added.apply(event)
-            for entry in added.entries[kept:] if event.seq else ():
-                kept += 1
-                if entry.role != "user":
-                    self._known.append(content := lasting_content(entry))
-                    await keep(content)
+            for content in added.after(event) if event.seq else ():
+                self._known.append(content)
+                await keep(content)
             await on_event(event)
 
         result = await self.session.run(list(new), on_event=follow)
@@ -128,7 +146,7 @@ async def replies(
 ) -> AsyncGenerator[Any, None]:
     """The replies among the events, whole or in pieces. A turn that a filter ended gives its function's result."""
     streamed: set[ev.Path] = set()
-    last: dict[ev.Path, ev.ModelCalled | ev.ToolResult] = {}
+    sources: dict[str, ev.ModelCalled | ev.ToolResult] = {}
 
     @cache
     def model_of(name: str) -> str | None:
@@ -138,27 +156,31 @@ async def replies(
 
     async with aclosing(events):
         async for event in events:
-            if isinstance(event, ev.TextDelta) and streaming and not in_call(event.path):
+            live = streaming and not in_call(event.path)
+            if isinstance(event, ev.TextDelta) and live:
                 streamed.add(event.path)
                 yield as_piece(event.agent, event.text, model_of(event.agent))
             elif isinstance(event, ev.ModelCalled) or (isinstance(event, ev.ToolResult) and event.final):
-                last[event.path] = event
+                sources[event.agent] = event
+                if isinstance(event, ev.ModelCalled) and event.calls and event.answered and live:
+                    piece = as_piece(event.agent, "", model_of(event.agent))
+                    piece.metadata["usage"] = usage_of(event.usage)
+                    yield piece
             elif isinstance(event, ev.AgentMessage):
-                shown, source = event.path in streamed, last.get(event.path)
+                shown = event.path in streamed
                 streamed.discard(event.path)
-                if event.interrupted:
-                    if shown:
-                        yield as_piece(event.agent, f"\n{CUT_OFF}\n", model_of(event.agent))
-                elif isinstance(source, ev.ToolResult):
-                    call = Call(source.id, source.function.replace(".", "-", 1), "")
-                    if is_reply(event) and not streaming:
-                        yield to_content(Message("tool", event.text, event.agent, answers=call))
-                elif is_reply(event):
-                    content = reply_content(event, source)
+                if event.interrupted and shown:
+                    yield as_piece(event.agent, f"\n{CUT_OFF}\n", model_of(event.agent))
+                if event.interrupted or not is_reply(event):
+                    continue
+                if isinstance(source := sources.pop(event.agent, None), ev.ToolResult):
                     if not streaming:
-                        yield content
-                    elif source or not shown:
-                        yield as_piece(event.agent, "" if shown else event.text, model_of(event.agent), content)
+                        yield result_content(event, source)
+                elif not streaming:
+                    yield reply_content(event, source)
+                elif source or not shown:
+                    text = "" if shown else event.text
+                    yield as_piece(event.agent, text, model_of(event.agent), reply_content(event, source))
 
 
 def is_tool_traffic(content: ChatMessageContent) -> bool:

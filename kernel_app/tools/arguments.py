@@ -135,6 +135,9 @@ def _number(text: str, expected: Expected) -> float | str:
     number = float(text)
     if not math.isfinite(number):
         return OUT_OF_RANGE
+    if abs(number) >= 2**53 and expected.options("integer") and not expected.options("number"):
+        # From here on a float skips integers.
+        return int(exact) if (exact := Decimal(text)) == int(exact) else text
     if text == repr(number) and not text.endswith(".0"):
         return number
     as_text = expected.options("string")

@@ -161,9 +161,8 @@ def _kernel_marks(function: Any, name: str, description: str) -> dict[str, Any]:
     )
     marks = dict(vars(kernel_function(stand_in, name=name, description=description)))
     del marks["__signature__"]
-    marks["__kernel_function_streaming__"] = inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(
-        function
-    )
+    streams = inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
+    marks["__kernel_function_streaming__"] = streams
     earlier = {key: it for key, it in declared_parameters(function).items() if key not in bound}
     if earlier and is_generated(function):
         marks["__kernel_function_parameters__"] = list(earlier.values())

@@ -52,7 +52,7 @@ def held_by(layer: Any) -> list[Any]:
     elif inspect.isfunction(layer):
         values = _named_in(layer)
     else:
-        values = [] if inspect.isclass(layer) else list(getattr(layer, "__dict__", {}).values())
+        values = [] if inspect.isclass(layer) else _attributes(layer)
     values += [item for it in values if type(it) in (list, tuple, dict) for item in _items(it)]
     return [it for it in values if callable(it) and not inspect.isclass(it)]
 
@@ -86,6 +86,12 @@ def _inside(function: Any) -> list[Any]:
     call = inspect.getattr_static(type(function), "__call__", None)
     inside = [function.__call__] if hasattr(call, "__code__") and not inspect.isclass(function) else []
     return [*inside, function.__wrapped__] if hasattr(function, "__wrapped__") else inside
+
+
+def _attributes(instance: Any) -> list[Any]:
+    slots = [it for kind in type(instance).__mro__ if "__slots__" in vars(kind) for it in vars(kind).values()]
+    held = [getattr(instance, it.__name__, None) for it in slots if inspect.ismemberdescriptor(it)]
+    return [*held, *getattr(instance, "__dict__", {}).values()]
 
 
 def _named_in(function: FunctionType) -> list[Any]:

@@ -1,17 +1,32 @@
 """Our agents, chats and strategies where Semantic Kernel expects its own."""
 
 import asyncio
+from collections import Counter, deque
+from contextlib import suppress
+from typing import Any
 
 import pytest
+from pydantic import Field
 from semantic_kernel import Kernel as SkKernel
 from semantic_kernel import agents as sk
 from semantic_kernel.agents import strategies as sk_strategies
 from semantic_kernel.agents.runtime import InProcessRuntime
 from semantic_kernel.connectors.ai import FunctionChoiceBehavior, PromptExecutionSettings
-from semantic_kernel.contents import ChatMessageContent, FunctionResultContent
+from semantic_kernel.contents import ChatHistory, ChatMessageContent, FunctionResultContent
 from semantic_kernel.functions import KernelArguments
 
-from kernel_app import AgentGroupChat, ChatCompletionAgent, ConfigError, Kernel, Limits, Team, tool
+from kernel_app import (
+    AgentGroupChat,
+    ChatCompletionAgent,
+    ChatService,
+    ConfigError,
+    Kernel,
+    KernelAppError,
+    Limits,
+    ModelReply,
+    Team,
+    tool,
+)
 from kernel_app.testing import Reply, call
 from kernel_app_strategies import AggregatorTerminationStrategy, Answered, Keyword, SequentialSelectionStrategy
 
@@ -147,7 +162,7 @@ async def test_a_filter_that_terminates_gives_the_functions_result(scripted, cha
     agent = chat_agent(kernel=kernel, plugins=[stock])
     response = await agent.get_response("go")
     [item] = response.message.items
-    assert (response.message.role, type(item), item.result, item.id) == ("tool", FunctionResultContent, "7", "call_1_0")
+    assert (response.message.role, type(item), item.result, item.id) == ("tool", FunctionResultContent, 7, "call_1_0")
     assert [it.role async for it in response.thread.get_messages()] == ["user", "assistant", "tool"]
     assert str(await agent.get_response("more", thread=response.thread)) == "ok"
 
@@ -234,3 +249,126 @@ async def test_such_a_prompt_cannot_call_what_needs_approval(scripted, refund):
     scripted.play(call("ask"), call("Shop-refund"), "no", "ok")
     await ChatCompletionAgent(kernel=kernel, tools=[ask]).session().run("go")
     assert (refund.done, scripted.requests[2].last[:7]) == ([], "Not run")
+
+
+@pytest.mark.parametrize("way", ["invoke", "template", "prompt function"])
+async def test_a_kernel_does_not_invoke_what_needs_approval_for_a_function_that_needs_none(scripted, refund, way):
+    async def helper(kernel: SkKernel) -> str:
+        if way == "template":
+            return str(await kernel.invoke_prompt("{{Shop.refund}}"))
+        return str(await kernel.invoke(plugin_name="Shop", function_name="refund"))
+
+    (kernel := Kernel(services=[scripted.service()])).add_function("Shop", refund)
+    kernel.add_function("Notes", function_name="write", prompt="{{Shop.refund}}")
+    scripted.play(call("Notes-write" if way == "prompt function" else "helper"), "ok")
+    session = ChatCompletionAgent(kernel=kernel, tools=[helper]).session()
+    with suppress(KernelAppError):
+        await session.run("go")
+    assert (refund.done, [it.type for it in session.events].count("tool_call")) == ([], 1)
+
+
+async def test_an_approved_function_can_invoke_another_that_needs_approval(scripted, refund):
+    async def helper(kernel: SkKernel) -> str:
+        return str(await kernel.invoke(plugin_name="Shop", function_name="refund"))
+
+    (kernel := Kernel(services=[scripted.service()])).add_function("Shop", refund)
+    scripted.play(call("helper"), "ok")
+    session = ChatCompletionAgent(kernel=kernel, tools=[helper], approve=["helper"]).session()
+    await session.run("go")
+    assert ((await session.approve()).text, refund.done) == ("ok", [1])
+
+
+class Signing:
+    async def invoke(self, messages=None, **options):
+        async for item in super().invoke(messages, **options):
+            item.message.content += " (whole)"
+            yield item
+
+
+class Signed(Signing, ChatCompletionAgent):
+    pass
+
+
+class SignedAndStreaming(Signed):
+    async def invoke_stream(self, messages=None, **options):
+        async for item in super().invoke_stream(messages, **options):
+            if item.message.content:
+                item.message.content += " (streamed)"
+            yield item
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "reply"),
+    [
+        (Signed, "invoke", "hi (whole)"),
+        (Signed, "invoke_stream", "hi (whole)"),
+        (SignedAndStreaming, "invoke", "hi (whole)"),
+        (SignedAndStreaming, "invoke_stream", "hi (streamed)"),
+    ],
+)
+async def test_a_chat_runs_an_inherited_override_and_of_two_the_callers_own(scripted, kind, method, reply):
+    scripted.play("hi")
+    chat = AgentGroupChat([kind(service=scripted.service())], max_iterations=1)
+    await chat.add_chat_message("go")
+    assert "".join([it.content async for it in getattr(chat, method)()]) == reply
+    assert chat.history.messages[-1].metadata["usage"].prompt_tokens == 10
+
+
+async def test_each_model_call_tells_its_usage_in_the_stream_and_in_the_thread(scripted, chat_agent):
+    def stock() -> int:
+        return 7
+
+    scripted.play(call("stock"), "seven")
+    items = [it async for it in chat_agent(plugins=[stock]).invoke_stream("go")]
+    assert [it.metadata["usage"].prompt_tokens for it in items if "usage" in it.metadata] == [10, 10]
+    kept = [it async for it in items[0].thread.get_messages()]
+    assert [it.finish_reason for it in kept] == [None, "tool_calls", None, "stop"]
+    history = ChatHistory.restore_chat_history(ChatHistory(messages=kept).serialize())
+    assert history.messages[-1].metadata["usage"]["completion_tokens"] == 5
+
+
+async def test_usage_tells_cached_and_reasoning_tokens():
+    class Thinker(ChatService):
+        async def complete(self, request, on_text=None):
+            return ModelReply("hi", input_tokens=50, output_tokens=9, cached_tokens=40, reasoning_tokens=4)
+
+    usage = (await ChatCompletionAgent(service=Thinker(ai_model_id="m")).get_response("go")).metadata["usage"]
+    assert (usage.prompt_tokens_details.cached_tokens, usage.completion_tokens_details.reasoning_tokens) == (40, 4)
+
+
+class LeastHeard(sk_strategies.SelectionStrategy):
+    heard: Counter = Field(default_factory=Counter)
+
+    async def select_agent(self, agents, history):
+        chosen = min(agents, key=lambda it: self.heard[it.name])
+        self.heard[chosen.name] += 1
+        return chosen
+
+
+class NotRecent(sk_strategies.SelectionStrategy):
+    recent: Any = Field(default_factory=lambda: deque(maxlen=2))
+
+    async def select_agent(self, agents, history):
+        self.recent.append(next(it for it in agents if it not in self.recent))
+        return self.recent[-1]
+
+
+class ByNumber(sk_strategies.SelectionStrategy):
+    turns: dict[int, tuple[str, float]] = Field(default_factory=dict)
+
+    async def select_agent(self, agents, history):
+        number = max(self.turns, default=-1) + 1
+        assert all(it == ("said", float("inf")) for it in self.turns.values())
+        self.turns[number] = "said", float("inf")
+        return agents[number % len(agents)]
+
+
+@pytest.mark.parametrize("kind", [LeastHeard, NotRecent, ByNumber])
+async def test_a_position_that_is_not_json_outlives_the_process_too(scripted, chat_agent, tmp_path, kind):
+    scripted.respond(lambda request: "ok")
+    speakers = ""
+    for _ in range(5):
+        chat = AgentGroupChat([chat_agent(name) for name in "ABC"], selection_strategy=kind(), max_iterations=1)
+        async with Team(chat) as team:
+            speakers += (await team.session("s", store=f"sqlite:///{tmp_path}/s.db").run("go")).messages[0].name
+    assert speakers == "ABCAB"

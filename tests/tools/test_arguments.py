@@ -2,6 +2,7 @@ import json
 import math
 import sqlite3
 import threading
+from collections import ChainMap, deque
 from datetime import date
 from decimal import Decimal
 from enum import Enum
@@ -280,3 +281,16 @@ async def test_a_function_that_changes_its_arguments_cannot_change_the_log(attem
     seen = await attempt(function, json.dumps(sent))
     assert (seen.result, seen.logged, json.loads(seen.history)) == ("ran", [sent] * 2, sent)
     assert (await seen.session.run("again")).reason == "completed"
+
+
+@pytest.mark.parametrize(("written", "number"), [("9007199254740993.0", 2**53 + 1), ("-1e23", -(10**23))])
+def test_a_large_integer_that_is_written_with_a_point_or_exponent_keeps_its_digits(written, number):
+    def count(n: int): ...
+
+    assert checked(count, f'{{"n": {written}}}') == {"n": number}
+
+
+def test_the_standard_librarys_other_collections_are_json_data():
+    sizes = {"tea": 2}
+    given = [deque([1]), range(2), sizes.keys(), sizes.values(), sizes.items(), ChainMap(sizes)]
+    assert jsonable(given) == [[1], [0, 1], ["tea"], [2], [["tea", 2]], sizes]

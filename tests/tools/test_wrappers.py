@@ -1,6 +1,7 @@
 import inspect
+from dataclasses import dataclass
 from functools import lru_cache, partial, partialmethod, update_wrapper, wraps
-from typing import Annotated
+from typing import Annotated, Any
 
 import pytest
 from semantic_kernel.functions import (
@@ -242,3 +243,16 @@ async def test_a_partial_of_a_generated_function_waits_and_stays_bound(attempt):
     send.__kernel_function_parameters__ = [{"name": it, "type_": "str"} for it in ("sender", "text")]
     seen = await attempt(partial(send, sender="me"), '{"text": "hi"}')
     assert (seen.waited, list(seen.fields), seen.result) == (True, ["text"], {"sender": "me", "text": "hi"})
+
+
+@pytest.mark.parametrize("slots", [False, True])
+async def test_a_callable_object_that_holds_a_function_waits_and_does_not_offer_it(attempt, slots):
+    @dataclass(slots=slots)
+    class ForAnn:
+        function: Any
+
+        def __call__(self, amount: int) -> str:
+            return self.function("ann", amount)
+
+    done = await attempt(ForAnn(refund), '{"amount": 5}')
+    assert (done.waited, done.name, list(done.fields), done.result) == (True, "ForAnn", ["amount"], "ann:5")
