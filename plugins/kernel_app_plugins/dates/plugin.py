@@ -3,9 +3,10 @@
 from datetime import UTC, date, datetime, timedelta
 from typing import Annotated
 
+from dateutil.relativedelta import relativedelta
+
 from kernel_app import ToolError, tool
 
-from .days import shifted
 from .phrases import resolve_day, resolve_moment
 from .words import WEEKDAY_NAMES
 from .zones import find_zone, user_zone
@@ -47,11 +48,8 @@ class DateTimePlugin:
             raise ToolError(f'To add hours or minutes, give a time too: "{start} 09:00".')
         try:
             # Days keep the time on the wall and hours really pass, which differs when the clocks change.
-            end = (
-                shifted(start, years=years, months=months, weeks=weeks, days=days)
-                if any((years, months, weeks, days))
-                else start
-            )
+            shift = relativedelta(years=years, months=months, weeks=weeks, days=days)
+            end = start + shift if shift else start
             if isinstance(end, datetime):
                 end = (end.astimezone(UTC) + timedelta(hours=hours, minutes=minutes)).astimezone(self._zone)
         except (ValueError, OverflowError):

@@ -5,15 +5,16 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta, tzinfo
-from typing import TypedDict
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import NotRequired, TypedDict
 
 from kernel_app import ToolError, unknown
 
+from ..dates.phrases import day_of
 from .document import Entry
 from .limits import MAX_DAYS
 from .sources import Source
-from .times import day_of, instant
+from .times import instant
 
 _NAMED_IN_ERRORS = 10
 
@@ -26,6 +27,7 @@ class Listed(TypedDict):
     end: str
     all_day: bool
     location: str
+    status: NotRequired[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,21 +54,25 @@ class Agenda:
 
     def __init__(self, sources: list[Source], zone: tzinfo) -> None:
         self._sources = list({source.place or source: source for source in sources}.values())
-        self._zone = zone
+        self.zone = zone
+        self.has_several = len(self._sources) > 1
         self._writer = threading.Lock()
 
-    def on(self, first: date, last: date) -> list[Entry]:
-        """The events that overlap the days from `first` to `last`, in time order."""
+    def on(self, first: date, last: date, until: timedelta = timedelta(1)) -> list[Entry]:
+        """The events from the day `first` to the time `until` of the day `last`, in time order."""
         if (last - first).days >= MAX_DAYS:
             raise ToolError(f"{first} to {last} is longer than the limit of {MAX_DAYS} days.")
-        return [entry for _, entry in self._between(first, last + timedelta(1), self._sources)]
+        return [entry for _, entry in self._between(first, datetime.combine(last, time()) + until, self._sources)]
 
     def listed(self, entry: Entry) -> Listed:
-        return self.slot_of(entry).listed(entry.summary, entry.location, self._zone)
+        listed = self.slot_of(entry).listed(entry.summary, entry.location, self.zone)
+        if entry.declined or not (entry.busy or entry.all_day):
+            listed["status"] = "declined" if entry.declined else "free"
+        return listed
 
     def slot_of(self, entry: Entry) -> Slot:
         if entry.all_day:
-            return Slot(entry.start.astimezone(self._zone).date(), entry.end.astimezone(self._zone).date())
+            return Slot(entry.start.astimezone(self.zone).date(), entry.end.astimezone(self.zone).date())
         return Slot(entry.start, entry.end)
 
     @contextmanager
@@ -102,17 +108,15 @@ class Agenda:
             raise found[0][0].read_only()
         return found[0]
 
-    def refuse_clash(self, slot: Slot, moving: Entry | None = None) -> None:
-        """Raise if a timed slot overlaps a busy event, other than the one being moved or a copy of it."""
-        if not isinstance(slot.start, datetime):
-            return
-        overlapping = self._between(slot.start, slot.end, self._sources)
-        clashes = [(s, e) for s, e in overlapping if e.busy and e.start < e.end and not (moving and e.is_same(moving))]
-        if clashes:
-            raise ToolError(f"That time clashes with {self._named_events(clashes)}. Nothing was changed.")
+    def clashes(self, slot: Slot, moving: Entry | None) -> str:
+        """Names the busy events that a timed slot overlaps, other than the one being moved or a copy of it."""
+        overlapping = self._between(slot.start, slot.end, self._sources) if isinstance(slot.start, datetime) else []
+        return self._named_events(
+            [(s, e) for s, e in overlapping if e.busy and e.start < e.end and not (moving and e.is_same(moving))]
+        )
 
     def _between(self, start: date, stop: date, sources: list[Source]) -> list[tuple[Source, Entry]]:
-        span = instant(start, self._zone), instant(stop, self._zone)
+        span = instant(start, self.zone), instant(stop, self.zone)
         found = [(s, entry) for s in sources for document in s.documents(*span) for entry in document.between(*span)]
         return sorted(found, key=lambda pair: (pair[1].start, not pair[1].all_day, pair[1].end, pair[1].summary))
 
@@ -127,7 +131,7 @@ class Agenda:
     def _named_events(self, found: list[tuple[Source, Entry]]) -> str:
         names = []
         for source, entry in found[:_NAMED_IN_ERRORS]:
-            start, end = entry.start.astimezone(self._zone), entry.end.astimezone(self._zone)
+            start, end = entry.start.astimezone(self.zone), entry.end.astimezone(self.zone)
             when = "all day" if entry.all_day else f"{start:%Y-%m-%d %H:%M} to {end:%H:%M}"
             names.append(f'"{entry.summary[:100]}" ({when}, in {source.name})')
         more = len(found) - len(names)

@@ -7,13 +7,15 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
+# Lines end in CRLF, LF or CR.
+_END = rb"(?:\r++\n?|\n)"
 _BOUNDARY = re.compile(
-    rb"^(?:\xef\xbb\xbf)?(?:(BEGIN|END):([\w-]{1,40})|X-WR-TIMEZONE[^:\n]*:(\S*))[ \t]*\r*(?:\n|\Z)",
-    re.I | re.M,
+    rb"(?<![^\r\n])(?:\xef\xbb\xbf)?(?:(BEGIN|END):([\w-]{1,40})[ \t]*(?:%b|\Z)|X-WR-(?:TIMEZONE|CALNAME))" % _END, re.I
 )
 _DEPTHS = {b"VCALENDAR": [0], b"VEVENT": [1], b"VTIMEZONE": [1]}
-_LINE = re.compile(rb"(([\w-]*).*(?:\n[ \t].*)*\n?)")
-_FOLD = re.compile(rb"\r*\n[ \t]")
+_LINE = re.compile(rb"((?:([\w-]++)(?=[:;]))?[^\r\n]*+(?:%b[ \t][^\r\n]*+)*+%b?)" % (_END, _END))
+_FOLD = re.compile(rb"(?<!\r)%b[ \t]" % _END)
+_NAME = re.compile(rb"([\w-]++)[:;]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,20 +27,22 @@ class Block:
 
     def properties(self, names: Collection[bytes]) -> list[tuple[bytes, bytes]]:
         """The name and the unfolded line of each of its own properties that is among `names`."""
-        return [(name, _FOLD.sub(b"", line).rstrip()) for name, line in self._lines() if name in names]
+        return [(name, unfolded(line)) for name, line in self.lines() if name and name in names]
 
     def edited(self, drop: Collection[bytes], add: list[bytes]) -> bytes:
         """Its bytes without the properties named in `drop`, and with the lines in `add`."""
-        begin, *rest = (line for name, line in self._lines() if name not in drop)
+        begin, *rest = (line for name, line in self.lines() if name not in drop)
         return b"".join([begin, *(in_style(line + b"\r\n", begin) for line in add), *rest])
 
-    def _lines(self) -> Iterator[tuple[bytes, bytes]]:
-        """Each logical line and its name. The lines of a nested component, such as an alarm, have no name."""
+    def lines(self) -> Iterator[tuple[bytes | None, bytes]]:
+        """Each logical line, after its name: empty if it is no property, and None in a component such as an alarm."""
         depth = 0
         for line, name in _LINE.findall(self.data):
+            if not name and (folded := _NAME.match(unfolded(line))):
+                name = folded[1]
             name = name.upper()
             depth += name == b"BEGIN"
-            yield name if depth == 1 else b"", line
+            yield name if depth == 1 else None, line
             depth -= name == b"END"
 
 
@@ -49,6 +53,7 @@ class Outline:
     events: list[Block] = field(default_factory=list)
     zones: list[Block] = field(default_factory=list)
     default_zone: str = ""
+    name: str = ""
     end: int = 0
 
 
@@ -59,8 +64,9 @@ def outlines(data: bytes) -> list[Outline]:
     for match in _BOUNDARY.finditer(data):
         edge, kind = (match[1] or b"").upper(), (match[2] or b"").upper()
         if not edge:
-            if len(opened) == 1:
-                found[-1].default_zone = match[3].decode()
+            if len(opened) == 1 and (line := _LINE.match(data, match.start())):
+                value = unfolded(line[0]).partition(b":")[2].strip().decode(errors="replace")
+                setattr(found[-1], "name" if b"CALNAME" in match[0].upper() else "default_zone", value)
         elif edge == b"BEGIN" and len(opened) in _DEPTHS.get(kind, range(1, 8)):
             opened.append((kind, match.start()))
             if kind == b"VCALENDAR":
@@ -81,11 +87,16 @@ def outlines(data: bytes) -> list[Outline]:
     return found
 
 
+def unfolded(line: bytes) -> bytes:
+    return _FOLD.sub(b"", line).rstrip()
+
+
 def line_at(data: bytes, offset: int) -> int:
     """The number of the line that starts at `offset`."""
-    return data.count(b"\n", 0, offset) + 1
+    return len(data[:offset].splitlines()) + 1
 
 
 def in_style(lines: bytes, model: bytes) -> bytes:
-    """CRLF `lines` with the line ending that `model` uses."""
-    return lines if b"\r\n" in model else lines.replace(b"\r\n", b"\n")
+    """CRLF `lines` with the line ending that `model` starts with."""
+    ending = re.search(rb"\r\n|\r(?!\r\n)|\n", model)
+    return lines.replace(b"\r\n", ending[0]) if ending else lines

@@ -15,8 +15,9 @@ from kernel_app import ToolError
 from .blocks import line_at, outlines
 from .limits import MAX_EVENTS, MAX_SECONDS, MAX_TOTAL_REPEATS
 from .part import Part
-from .series import Series
+from .series import Series, series_among
 from .times import Times, instant, time_of, values
+from .user import User
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,7 @@ class Entry:
     end: datetime
     all_day: bool
     busy: bool
+    declined: bool
     recurrence_id: date
     series: Series
     document: "Document"
@@ -42,19 +44,19 @@ class Entry:
 class Document:
     """Answers which events overlap a span. Its bytes never change: a write makes a new document."""
 
-    def __init__(self, name: str, data: bytes, zone: tzinfo) -> None:
-        self.name, self.data, self.zone = name, data, zone
+    def __init__(self, name: str, data: bytes, user: User) -> None:
+        self.name, self.data, self.zone = name, data, user.zone
         try:
             self.outlines = outlines(data)
         except ValueError as error:
             raise ToolError(f"Cannot read the calendar {name}: {error}.") from None
         by_uid: dict[bytes | int, list[Part]] = defaultdict(list)
         for outline in self.outlines:
-            times = Times(outline, zone)
+            times, owner = Times(outline, user.zone), user.of_calendar(outline.name)
             for block in outline.events:
-                part = Part.of(block, times)
+                part = Part.of(block, times, owner)
                 by_uid[part.raw(b"UID") or block.offset].append(part)
-        self._series = [Series(parts) for parts in by_uid.values()]
+        self._series = [series for parts in by_uid.values() for series in series_among(parts)]
         self._latest: tuple[datetime, datetime, list[Entry]] | None = None
 
     def between(self, start: datetime, stop: datetime) -> list[Entry]:
@@ -94,14 +96,17 @@ class Document:
         start, end = time_of(event, "DTSTART"), time_of(event, "DTEND")
         all_day = not isinstance(start, datetime)
         zone = self.zone if all_day else series.zone
+        due = series.due(time_of(event, "RECURRENCE-ID"))
+        part = series.part_for(due)
         return Entry(
             summary=_text(event, "SUMMARY"),
             location=_text(event, "LOCATION"),
             start=instant(start, zone),
             end=instant(end + timedelta(all_day and end == start), zone),
             all_day=all_day,
-            busy=_text(event, "TRANSP").upper() != "TRANSPARENT",
-            recurrence_id=series.due(time_of(event, "RECURRENCE-ID")),
+            busy=part.is_busy,
+            declined=part.is_declined,
+            recurrence_id=due,
             series=series,
             document=self,
         )
@@ -114,7 +119,7 @@ class Document:
         try:
             yield
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-            part = series.parts[0]
+            part = next((it for it in series.parts if it.garbled), series.parts[0])
             place = f"{self.name}:{line_at(self.data, part.block.offset)}"
             title = part.raw(b"SUMMARY").decode(errors="replace")[:60]
             cause = "its text is not UTF-8" if isinstance(error, UnicodeError) else str(error)[:200]

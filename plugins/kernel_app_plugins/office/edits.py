@@ -10,8 +10,7 @@ from kernel_app import ToolError
 
 from .blocks import in_style
 from .document import Document, Entry
-from .part import Part, latest
-from .times import time_of
+from .part import Part
 
 EMPTY_CALENDAR = b"BEGIN:VCALENDAR\r\nVERSION:2.0\r\nPRODID:-//kernel-app//OfficePlugin//EN\r\nEND:VCALENDAR\r\n"
 
@@ -48,10 +47,10 @@ def added(document: Document, event: Event) -> bytes:
 
 def moved(entry: Entry, start: date, end: date) -> bytes:
     """The entry's document with that one instance at new times."""
-    own = _own_parts(entry)
+    own = entry.series.own_parts(entry.recurrence_id)
     if any(part.changes_later_ones for part in own):
         raise ToolError(f'This "{entry.summary}" also sets the time of all later ones. Move it in a calendar program.')
-    part = latest(own) or _template(entry)
+    part = entry.series.part_for(entry.recurrence_id)
     lines = [_time_line("DTSTART", start, part), _time_line("DTEND", end, part), *_revision(entry)]
     if own or not part.repeats:
         return _replaced(entry.document, {part: part.block.edited(_TIMES | _REVISION, lines)})
@@ -67,27 +66,12 @@ def cancelled(entry: Entry, whole_series: bool) -> bytes:
     parts, master = entry.series.parts, entry.series.master
     if whole_series or not any(part.repeats or part.is_change for part in parts):
         return _replaced(entry.document, dict.fromkeys(parts, b""))
-    changes = {part: b"" for part in _own_parts(entry) if not (master and part.changes_later_ones)}
+    own = entry.series.own_parts(entry.recurrence_id)
+    changes = {part: b"" for part in own if not (master and part.changes_later_ones)}
     if master:
         exception = _time_line("EXDATE", entry.recurrence_id, master)
         changes[master] = master.block.edited(_REVISION, [exception, *_revision(entry)])
     return _replaced(entry.document, changes)
-
-
-def _changes(entry: Entry) -> list[tuple[date, Part]]:
-    """Each part that changes an instance of the entry's series, after when that instance was due."""
-    series = entry.series
-    return [(series.due(time_of(part.event, "RECURRENCE-ID")), part) for part in series.parts if part.is_change]
-
-
-def _own_parts(entry: Entry) -> list[Part]:
-    return [part for due, part in _changes(entry) if due == entry.recurrence_id]
-
-
-def _template(entry: Entry) -> Part:
-    """The part that an unchanged instance takes its text from."""
-    earlier = {due: part for due, part in _changes(entry) if part.changes_later_ones and due < entry.recurrence_id}
-    return earlier[max(earlier)] if earlier else entry.series.master or entry.series.parts[0]
 
 
 def _line(name: str, value: vDDDTypes) -> bytes:

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from kernel_app import ConfigError, ToolError, unknown
 
-from ..dates.phrases import resolve_time
+from ..dates.spans import Hours, resolve_hours
 from ..dates.words import WEEKDAY_NAMES, WEEKDAYS
 from .document import Entry
 from .times import instant
@@ -16,22 +16,20 @@ from .times import instant
 class WorkingTime:
     """The hours of the day, and the days of the week, in which to look for free time."""
 
-    opens: time
-    closes: time
+    hours: Hours
     weekdays: frozenset[int]
 
     @classmethod
     def from_settings(cls, hours: str, days: Sequence[str]) -> "WorkingTime":
         try:
-            opens, closes = map(resolve_time, hours.split("-"))
-            if opens >= closes:
-                raise ValueError
+            opens, closes = hours.split("-")
+            read = resolve_hours(opens or "-", closes or "-", (timedelta(), timedelta()))
         except (ValueError, ToolError):
             raise ConfigError(f'working_hours is "{hours}". Write the start and a later end: 09:00-18:00.') from None
         for day in days:
             if day.lower() not in WEEKDAYS:
                 raise ConfigError(f"working_days: {unknown('weekday', day, WEEKDAY_NAMES)}")
-        return cls(opens, closes, frozenset(WEEKDAYS[day.lower()] for day in days))
+        return cls(read, frozenset(WEEKDAYS[day.lower()] for day in days))
 
     def days(self, first: date, last: date) -> list[date]:
         """The working days of a range. Where it has none, as in a weekend, days off are what was asked for."""
@@ -39,7 +37,7 @@ class WorkingTime:
         return [day for day in days if day.weekday() in self.weekdays] or days
 
 
-def gaps(entries: list[Entry], opens: datetime, closes: datetime) -> Iterator[tuple[datetime, datetime]]:
+def _gaps(entries: list[Entry], opens: datetime, closes: datetime) -> Iterator[tuple[datetime, datetime]]:
     """The stretches from `opens` to `closes` that no busy entry touches. `entries` are in time order."""
     for entry in entries:
         if entry.busy and entry.start < closes and entry.end > max(opens, entry.start):
@@ -57,5 +55,5 @@ def free_time(
     zone = now.tzinfo or UTC
     soonest = instant(now.replace(second=0, microsecond=0), zone) + timedelta(minutes=5 - now.minute % 5)
     for day in working.days(first, last):
-        opens, closes = (instant(datetime.combine(day, at), zone) for at in (working.opens, working.closes))
-        yield from gaps(entries, max(opens, soonest) if last >= now.date() else opens, closes)
+        opens, closes = (instant(datetime.combine(day, time()) + at, zone) for at in working.hours)
+        yield from _gaps(entries, max(opens, soonest) if last >= now.date() else opens, closes)

@@ -2,19 +2,25 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
-from functools import cached_property
+from difflib import get_close_matches
+from functools import cached_property, lru_cache
 from typing import cast
 
 from icalendar import Event, vDuration
 
-from .blocks import Block
+from .blocks import Block, unfolded
 from .limits import MAX_EVENT_BYTES, MAX_RULES, check_rule
 from .times import Times, time_of, values
+from .user import User
 
 _WHEN = {b"DTSTART", b"DTEND", b"DURATION", b"RRULE", b"RDATE", b"RECURRENCE-ID"}
 _READ = _WHEN | {b"UID", b"EXDATE", b"EXRULE", b"SEQUENCE", b"SUMMARY", b"LOCATION", b"STATUS", b"TRANSP"}
+_OTHERS = b"BEGIN END ACKNOWLEDGED ATTACH ATTENDEE CATEGORIES CLASS COMMENT COMPLETED CREATED DESCRIPTION DTSTAMP DUE"
+_KNOWN = {*_OTHERS.split(), b"LAST-MODIFIED", b"ORGANIZER", b"PRIORITY", b"RESOURCES", b"URL", None}
+_BUSY_STATUS = {b"X-MICROSOFT-CDO-BUSYSTATUS", b"X-MICROSOFT-MSNCALENDAR-BUSYSTATUS"}
+_TIMING = re.compile(rb"(?:^|[:;= ])(?:\d{8}(?:T\d{6}Z?)?(?:,|$)|FREQ=|P(?:T?\d+[WDHMS])+$)")
 _DAY = re.compile(rb"(?::|UNTIL=)(\d{8})", re.I)
 _ALWAYS = (date.min.toordinal(), date.max.toordinal())
 # No two zones are further apart than this, so days can be compared before any zone is known.
@@ -27,11 +33,27 @@ class Part:
 
     block: Block
     lines: list[tuple[bytes, bytes]]
+    garbled: list[bytes]
     times: Times
+    user: User
 
     @classmethod
-    def of(cls, block: Block, times: Times) -> "Part":
-        return cls(block, block.properties(_READ), times)
+    def of(cls, block: Block, times: Times, user: User) -> "Part":
+        lines, garbled = [], []
+        previous: bytes | None = None
+        for name, line in block.lines():
+            if name in _READ:
+                lines.append((name, unfolded(line)))
+            elif name not in _KNOWN and not line.startswith((b"X-", b"x-")) and (line := unfolded(line)):
+                # Some programs forget to fold a description, and that loses nothing we need.
+                if (not name and previous in _READ) or _TIMING.search(line) or _is_misspelt(line[:20]):
+                    garbled.append(line)
+                continue
+            previous = name
+        return cls(block, lines, garbled, times, user)
+
+    def as_master(self) -> "Part":
+        return replace(self, lines=[(name, line) for name, line in self.lines if name != b"RECURRENCE-ID"])
 
     def raw(self, name: bytes) -> bytes:
         """The unparsed value of a property, or nothing."""
@@ -40,6 +62,16 @@ class Part:
     @property
     def sequence(self) -> int:
         return int(self.event.get("SEQUENCE", -1))
+
+    @cached_property
+    def is_declined(self) -> bool:
+        attendees = self.block.properties([b"ATTENDEE"]) if self.user.addresses else []
+        return any(self.user.has_declined(line.decode(errors="replace")) for _, line in attendees)
+
+    @cached_property
+    def is_busy(self) -> bool:
+        shown_free = any(line.upper().endswith(b":FREE") for _, line in self.block.properties(_BUSY_STATUS))
+        return not (shown_free or self.is_declined or self.raw(b"TRANSP").strip().upper() == b"TRANSPARENT")
 
     @property
     def is_change(self) -> bool:
@@ -58,6 +90,8 @@ class Part:
         """The ordinals of two days that all its instances lie between. Whatever is unusual reaches every day."""
         when = [(name, line) for name, line in self.lines if name in _WHEN]
         lines = dict(when)
+        if self.garbled and any(map(_TIMING.search, self.garbled)):
+            return _ALWAYS
         if len(lines) < len(when) or b"RDATE" in lines or b"RANGE" in lines.get(b"RECURRENCE-ID", b"").upper():
             return _ALWAYS
         try:
@@ -74,6 +108,8 @@ class Part:
 
     @cached_property
     def event(self) -> Event:
+        for line in self.garbled:
+            raise ValueError(f"its line {line[:40].decode(errors='replace')!r} is garbled")
         text = b"\r\n".join([b"BEGIN:VEVENT", *(line for _, line in self.lines), b"END:VEVENT"])
         if len(text) > MAX_EVENT_BYTES:
             raise ValueError(f"its title, place and dates exceed the limit of {MAX_EVENT_BYTES // 1000} kB")
@@ -90,6 +126,15 @@ class Part:
         for rule in values(event, "RRULE"):
             check_rule(rule, time_of(event, "DTSTART"))
         return event
+
+
+@lru_cache(maxsize=1024)
+def _is_misspelt(start: bytes) -> bool:
+    """Whether a line starts with nearly the name of a property that we read."""
+    name = re.match(rb"([^:;a-z]+)[:;]", start)
+    return bool(
+        name and get_close_matches(name[1].decode(errors="replace"), [it.decode() for it in _READ], cutoff=0.75)
+    )
 
 
 def _ordinal(line: bytes) -> int:

@@ -1,5 +1,7 @@
 """The events that share a UID: a single event, or a repeating one with its changed instances."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta, tzinfo
 from functools import cached_property
@@ -8,12 +10,31 @@ from typing import Any, cast
 import recurring_ical_events
 from icalendar import Event, vDDDLists, vDDDTypes, vRecur
 
+from ..dates.phrases import day_of
 from .limits import MAX_REPEATS, repeats
 from .part import Part, latest
-from .times import day_of, instant, time_of, values
+from .times import instant, time_of, values
 
 # A later UNTIL means "for ever", and could overflow in another zone.
 _FOR_EVER = datetime(9000, 1, 1)
+
+
+def series_among(parts: list[Part]) -> list["Series"]:
+    """The series that the parts with one UID make. That is one, unless Outlook left out the master.
+
+    It then puts the rule on an instance, and starts again with another rule where the rest of the series was changed.
+    """
+    if not all(part.raw(b"RECURRENCE-ID") for part in parts):
+        return [Series(parts)]
+    groups: list[list[Part]] = [[]]
+    rule_so_far, since = b"", b""
+    for part in sorted(parts, key=lambda part: part.raw(b"RECURRENCE-ID")):
+        due, rule = part.raw(b"RECURRENCE-ID"), part.raw(b"RRULE") or part.raw(b"RDATE")
+        if rule and rule != rule_so_far and due != since:
+            groups += [[]] if rule_so_far else []
+            rule_so_far, since = rule, due
+        groups[-1].append(part.as_master() if rule and due == since else part)
+    return [Series(group) for group in groups]
 
 
 class Series:
@@ -52,10 +73,43 @@ class Series:
     def due(self, recurrence_id: date) -> date:
         """When an instance was due, in one form however it was written: a date if the series is all-day, else UTC."""
         if not isinstance(self._start, datetime):
-            return day_of(recurrence_id) if self._start else instant(recurrence_id, self.zone)
+            return self.parts[0].times.day(recurrence_id) if self._start else instant(recurrence_id, self.zone)
+        if isinstance(recurrence_id, datetime) and self._keeps_one_time:
+            # Some programs name an instance by the midnight that starts its day.
+            local = instant(recurrence_id, self.zone).astimezone(self.zone)
+            if local.time() != self._start.time():
+                recurrence_id = next((it.date() for it in (local, recurrence_id) if it.time() == time()), recurrence_id)
         if not isinstance(recurrence_id, datetime):
             recurrence_id = datetime.combine(recurrence_id, self._start.time())
         return instant(recurrence_id, self.zone)
+
+    def own_parts(self, due: date) -> list[Part]:
+        """The parts that change the instance which was due then."""
+        return self._changes.get(due, [])
+
+    def part_for(self, due: date) -> Part:
+        """The part that an instance takes its text from."""
+        earlier = [part for it, part in self._later_changes if it < due]
+        return latest(self.own_parts(due)) or (earlier[-1] if earlier else self.master or self.parts[0])
+
+    @cached_property
+    def _changes(self) -> dict[date, list[Part]]:
+        changes = defaultdict(list)
+        for part in self.parts:
+            if part.is_change:
+                changes[self.due(time_of(part.event, "RECURRENCE-ID"))].append(part)
+        return changes
+
+    @cached_property
+    def _later_changes(self) -> list[tuple[date, Part]]:
+        return [(due, part) for due in sorted(self._changes) for part in self._changes[due] if part.changes_later_ones]
+
+    @cached_property
+    def _keeps_one_time(self) -> bool:
+        """Whether every instance is due at the same time of day."""
+        within_a_day = re.compile(rb"HOUR|MINUTE|SECOND|^RDATE", re.I)
+        lines = self.master.lines if self.master else []
+        return not any(within_a_day.search(line) for name, line in lines if name in (b"RRULE", b"RDATE"))
 
     @cached_property
     def _start(self) -> date | None:
@@ -100,7 +154,9 @@ class Series:
                 due, params={"RANGE": "THISANDFUTURE"} if part.changes_later_ones else {}
             )
         for name in {"EXDATE", "RDATE"} & set(event):
-            event[name] = [vDDDLists([self._wall(d.dt)]) for dates in values(event, name) for d in dates.dts]
+            listed = [it.dt for dates in values(event, name) for it in dates.dts]
+            listed = [self.due(it) if name == "EXDATE" and isinstance(it, datetime) else it for it in listed]
+            event[name] = [vDDDLists([self._wall(it)]) for it in listed]
         if "RRULE" in event:
             event["RRULE"] = [self._ending_on_the_wall(rule) for rule in values(event, "RRULE")]
         return event

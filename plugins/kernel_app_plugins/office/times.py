@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from icalendar import Component, Event, Parameters, Timezone, vDDDTypes
 from icalendar.timezone import tzp
 
+from ..dates.phrases import day_of
 from .blocks import Block, Outline
 from .limits import check_rule
 
@@ -17,11 +18,6 @@ def instant(value: date, zone: tzinfo) -> datetime:
     """`value` in UTC. A date is its midnight in `zone`, and a floating time is read there."""
     moment = value if isinstance(value, datetime) else datetime.combine(value, time())
     return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
-
-
-def day_of(value: date) -> date:
-    """A date as it is, and the date of a datetime."""
-    return value.date() if isinstance(value, datetime) else value
 
 
 def values(event: Component, name: str) -> list[Any]:
@@ -59,7 +55,7 @@ class Times:
         if not isinstance(time_of(event, "DTSTART"), datetime):
             for rule in values(event, "RRULE"):
                 if "UNTIL" in rule:
-                    rule["UNTIL"] = [self._last_day(rule["UNTIL"][0])]
+                    rule["UNTIL"] = [self.day(rule["UNTIL"][0])]
 
     def written(self, value: date, like: Event) -> vDDDTypes:
         """`value` as a property in the form of the event's start: in its zone, in UTC, or floating."""
@@ -77,6 +73,13 @@ class Times:
         prop.params.update({"TZID": tzid} if tzid else {})
         return prop
 
+    def day(self, value: date) -> date:
+        """The day of an all-day instance. Outlook names it by its first midnight in UTC, often on the day before."""
+        if isinstance(value, datetime) and value.tzinfo and value.year < date.max.year:
+            zones = (value.tzinfo, *map(self._zone, self._defined), self.user_zone)
+            value = next((local for zone in zones if (local := value.astimezone(zone)).time() == time()), value)
+        return day_of(value)
+
     def _settled(self, value: object, params: Parameters) -> object:
         if isinstance(value, tuple):
             return tuple(self._settled(part, params) for part in value)
@@ -89,13 +92,6 @@ class Times:
         if self._default:
             return value.astimezone(self._default) if value.tzinfo else value.replace(tzinfo=self._default)
         return value
-
-    def _last_day(self, until: date) -> date:
-        """Outlook ends an all-day series at the midnight that starts its last day, in UTC: often on the day before."""
-        if isinstance(until, datetime) and until.tzinfo and until.year < date.max.year:
-            local = (until.astimezone(self._zone(tzid)) for tzid in self._defined)
-            until = next((moment for moment in local if moment.time() == time()), until)
-        return day_of(until)
 
     def _zone(self, tzid: str) -> tzinfo:
         defined = self._defined.get(tzid)

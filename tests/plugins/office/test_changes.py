@@ -1,7 +1,11 @@
 import os
+import re
 import stat
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from importlib.resources import files
+from pathlib import Path
 
 import pytest
 from icalendar import Calendar
@@ -88,6 +92,10 @@ def test_an_impossible_event_is_refused(arguments, cause, office_with):
     ("new", "start", "end"),
     [
         (("10:30",), "03-05T10:30", "03-05T12:00"),
+        (("10.30",), "03-05T10:30", "03-05T12:00"),
+        (("an hour later",), "03-05T11:00", "03-05T12:30"),
+        (("a week earlier",), "02-27T10:00", "02-27T11:30"),
+        (("7:00", "8:30 pm"), "03-05T19:00", "03-05T20:30"),
         (("2040-03-07",), "03-07T10:00", "03-07T11:30"),
         (("2040-03-07 2pm", "2:20pm"), "03-07T14:00", "03-07T14:20"),
     ],
@@ -95,7 +103,7 @@ def test_an_impossible_event_is_refused(arguments, cause, office_with):
 def test_a_move_keeps_what_it_is_not_told_to_change(new, start, end, office_with):
     office = office_with(REVIEW)
     office.move_event("review", "2040-03-05", *new)
-    [event] = office.get_schedule_range("2040-03-01", "2040-03-31")["events"]
+    [event] = office.get_schedule_range("2040-02-01", "2040-03-31")["events"]
     assert (event["start"][5:16], event["end"][5:16]) == (start, end)
 
 
@@ -146,7 +154,7 @@ def test_a_near_miss_changes_nothing_and_lists_the_day(office_with):
         office_with(REVIEW).cancel_event("Rev", "2040-03-05")
 
 
-@pytest.mark.parametrize("newline", [b"\r\n", b"\n"])
+@pytest.mark.parametrize("newline", [b"\r\n", b"\n", b"\r"])
 def test_writes_keep_every_other_byte(newline, office_with, path):
     office = office_with(f"{REVIEW}|x-odd;a=b:folded| here|DESCRIPTION:a\\Nb", head="BEGIN:VTODO|UID:t|END:VTODO")
     before = b"\xef\xbb\xbf" + path.read_bytes().replace(b"\r\n", newline)
@@ -154,7 +162,7 @@ def test_writes_keep_every_other_byte(newline, office_with, path):
 
     office.add_event("Dentist", "2040-03-06 09:00")
     office.move_event("Dentist", "2040-03-06", "10:00")
-    assert (b"\r" in path.read_bytes()) == (b"\r" in newline)
+    assert set(re.findall(rb"[\r\n]+", path.read_bytes())) == {newline}
     office.cancel_event("Dentist", "2040-03-06")
     assert path.read_bytes() == before
 
@@ -207,6 +215,21 @@ def test_separate_writers_neither_lose_events_nor_book_one_hour_twice(office_wit
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(book, [10, 11, 12, 13] * 2)) == 4
     assert brief(office, "2040-03-05") == [f"03-05 {hour}:00 Slot" for hour in (10, 11, 12, 13)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the user's folder with XDG_DATA_HOME")
+def test_a_change_to_the_sample_goes_into_the_users_private_copy():
+    installed = Path(str(files("kernel_app_samples") / "office.ics"))
+    before = installed.read_bytes(), set(installed.parent.iterdir())
+    reader = OfficePlugin([installed], "UTC")
+    OfficePlugin([installed], "UTC").add_event("Dentist", "2040-03-05 20:00")
+
+    assert (installed.read_bytes(), set(installed.parent.iterdir())) == before
+    copy = Path(os.environ["XDG_DATA_HOME"], "kernel-app", "calendars", "office.ics")
+    assert [stat.S_IMODE(it.stat().st_mode) for it in (copy, copy.parent)] == [0o600, 0o700]
+    for office in (reader, OfficePlugin([installed], "UTC")):
+        *usual, added = office.get_schedule("2040-03-05")["events"]
+        assert usual and added["summary"] == "Dentist"
 
 
 def test_a_calendar_can_be_chosen_by_name(ics, tmp_path):

@@ -62,12 +62,13 @@ def test_several_files_are_merged_and_outside_edits_are_seen(ics, tmp_path, brie
     [
         lambda data: b"\xef\xbb\xbf" + data,
         lambda data: data.replace(b"\r\n", b"\n"),
+        lambda data: data.replace(b"20400305", b"2040\r\n 0305").replace(b"\r\n", b"\r"),
         lambda data: data.replace(b"\r\n", b" \r\n\r\n").rstrip(),
         lambda data: re.sub(rb"(?m)^(BEGIN:\w+|END:\w+|\w+)", lambda name: name[0].lower(), data),
         lambda data: data.replace("設".encode(), b"\xe8\r\n \xa8\xad").replace(b"20400305", b"2040\r\n\t0305"),
         lambda data: b"BEGIN:VCALENDAR\r\nEND:VCALENDAR\r\n" + data,
     ],
-    ids=["bom", "lf", "stray-space", "lower-case", "folded-anywhere", "two-calendars"],
+    ids=["bom", "lf", "cr", "stray-space", "lower-case", "folded-anywhere", "two-calendars"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(saved, office_with, path, brief):
     office = office_with(REVIEW)
@@ -118,6 +119,11 @@ def test_two_calendars_may_define_one_zone_name_differently(office_with, brief):
     ("event", "cause"),
     [
         ("DTSTART:5 March", "DTSTART cannot be read"),
+        ("DTSTART:20300305T090000|RR ULE:FREQ=DAILY", "'RR ULE:FREQ=DAILY' is garbled"),
+        ("DTSTART:20400305T090000|DTEDN:20400305T100000", "DTEDN.* is garbled"),
+        ("DTSTART:20400305T090000|URL:x|EXDATE 20400305T090000", "EXDATE.* is garbled"),
+        ("DTSTART:20400305T090000|URL:x|ST\ufffdTUS:CANCELLED", "CANCELLED' is garbled"),
+        ("DTSTART:20400305T090000|LOCATION:Room|two, upstairs", "upstairs' is garbled"),
         ("LOCATION:Here", "needs one DTSTART"),
         ("DTSTART;TZID=Mars/Olympus:20400305T090000", '"Mars/Olympus" is unknown'),
         ("DTSTART:20400305T090000|RRULE:FREQ=DAILY;INTERVAL=0", "INTERVAL"),
@@ -131,6 +137,74 @@ def test_two_calendars_may_define_one_zone_name_differently(office_with, brief):
 def test_an_unusable_event_is_named_with_its_line_and_cause(event, cause, office_with):
     with pytest.raises(ToolError, match=f'work.ics:4: cannot use the event "Odd": .*{cause}'):
         office_with(f"SUMMARY:Odd|{event}").get_schedule("2040-03-05")
+
+
+def test_unknown_properties_and_an_unfolded_description_do_no_harm(office_with, brief):
+    office = office_with(
+        f"{REVIEW}|COLOR:red|X-START:20400305|DESCRIPTION:Agenda|Status of the work: fine||CONTACT:Mei"
+    )
+    assert brief(office, "2040-03-05") == ["03-05 10:00 設計 review"]
+
+
+def test_a_series_whose_rule_is_on_an_instance_is_shown_and_edited(office_with, brief):
+    def instance(day, hour, rule=""):
+        return f"UID:s|SUMMARY:Sync|RECURRENCE-ID:204003{day}T090000|DTSTART:204003{day}T{hour}0000{rule}"
+
+    office = office_with(
+        instance("06", "15"),
+        instance("05", "09", "|RRULE:FREQ=DAILY;COUNT=3"),
+        instance("12", "11", "|RRULE:FREQ=WEEKLY;COUNT=2"),
+    )
+    listed = ["03-05 09:00 Sync", "03-06 15:00 Sync", "03-07 09:00 Sync", "03-12 11:00 Sync", "03-19 11:00 Sync"]
+    assert brief(office, "March 2040") == listed
+    office.move_event("Sync", "2040-03-05", "10:00")
+    office.move_event("Sync", "2040-03-12", "12:00")
+    office.cancel_event("Sync", "2040-03-07")
+    assert brief(office, "March 2040") == ["03-05 10:00 Sync", listed[1], "03-12 12:00 Sync", listed[4]]
+
+
+@pytest.mark.parametrize(
+    "day", [";TZID=Asia/Taipei:20400306T000000", ":20400306T000000Z", ":20400305T160000Z", ":20400306T000000"]
+)
+@pytest.mark.parametrize("start", [";TZID=Asia/Taipei:20400305T090000", ";VALUE=DATE:20400305"])
+def test_an_instance_named_by_its_midnight_is_moved_or_left_out(start, day, office_with, brief):
+    series = f"UID:s|SUMMARY:Sync|DTSTART{start}|RRULE:FREQ=DAILY;COUNT=3"
+    moved = office_with(series, f"UID:s|SUMMARY:Sync|RECURRENCE-ID{day}|DTSTART:20400309T150000")
+    assert [it[:5] for it in brief(moved, "March 2040")] == ["03-05", "03-07", "03-09"]
+    assert [it[:5] for it in brief(office_with(f"{series}|EXDATE{day}"), "March 2040")] == ["03-05", "03-07"]
+
+
+def invited(answer):
+    return (
+        f'{REVIEW}|ATTENDEE;CN="Mei: HQ";PARTSTAT={answer}:mailto:Mei@x.org|ATTENDEE;PARTSTAT=DECLINED:mailto:b@x.org'
+    )
+
+
+@pytest.mark.parametrize(
+    ("event", "settings", "status"),
+    [
+        (invited("DECLINED"), {"user": "mei@x.org"}, "declined"),
+        (invited("DECLINED"), {"user": ["a@x.org", "MEI@x.org"]}, "declined"),
+        (invited("DECLINED"), {"head": "X-WR-CALNAME:mei@x.org"}, "declined"),
+        (invited("DECLINED"), {"head": "X-WR-CALNAME:mei@x.org", "user": "ei@x.org"}, None),
+        (invited("DECLINED"), {}, None),
+        (invited("ACCEPTED"), {"user": "mei@x.org"}, None),
+        (f"{REVIEW}|TRANSP:OPAQUE|X-MICROSOFT-CDO-BUSYSTATUS:FREE", {}, "free"),
+        (f"{REVIEW}|X-MICROSOFT-CDO-BUSYSTATUS:OOF", {}, None),
+    ],
+)
+def test_an_event_that_the_user_declined_or_shows_as_free_leaves_them_free(event, settings, status, office_with):
+    office = office_with(event, **settings)
+    assert office.get_schedule("2040-03-05")["events"][0].get("status") == status
+    assert len(office.find_free_time("2040-03-05")["free"]) == (1 if status else 2)
+
+
+def test_one_instance_is_declined_in_a_file_named_after_the_user(ics, tmp_path):
+    path = tmp_path / "mei@x.org.ics"
+    series = f"UID:s|{invited('ACCEPTED')}|RRULE:FREQ=DAILY"
+    path.write_bytes(ics(series, f"UID:s|{invited('DECLINED')}|RECURRENCE-ID:20400305T020000Z"))
+    events = OfficePlugin([path], "UTC").get_schedule_range("2040-03-05", "2040-03-06")["events"]
+    assert [it.get("status") for it in events] == ["declined", None]
 
 
 def test_text_that_is_not_utf8_is_refused_not_garbled(office_with, path):
@@ -183,6 +257,7 @@ def test_a_huge_file_is_refused_unread(path):
         ({"calendars": ["missing.ics"]}, "missing.ics does not exist"),
         ({"timezone": "Asia/Taipie"}, 'Did you mean "Asia/Taipei"'),
         ({"working_hours": "18:00-09:00"}, "working_hours"),
+        ({"user": "Mei"}, "e-mail address"),
         ({"working_days": ["Mondy"]}, 'Did you mean "Monday"'),
     ],
 )
@@ -205,6 +280,9 @@ def test_free_time_is_what_busy_events_leave_of_working_hours(office_with):
 
     assert free() == [("09:30", 90), ("16:00", 120)]
     assert free(minutes=15, earliest="noon", latest="8pm") == [("14:00", 15), ("16:00", 240)]
+    assert free(earliest="7:00", latest="8:30 pm") == [("19:00", 90)]
+    assert free(earliest="22:00", latest="24:00") == [("22:00", 120)]
+    assert free(latest="10pm") == [("09:30", 90), ("16:00", 360)]
 
 
 def test_free_time_skips_days_off_unless_only_they_are_asked_for(office_with):

@@ -7,7 +7,7 @@ rewrite the data they load and expand repeats with no limit.
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
@@ -21,6 +21,7 @@ from ..blocks import outlines
 from ..document import Document
 from ..edits import EMPTY_CALENDAR, added
 from ..limits import MAX_BYTES, MAX_EVENTS, MAX_SECONDS, TOO_BIG
+from ..user import User
 from .source import Source
 
 _QUERY = """<?xml version="1.0" encoding="utf-8"?>
@@ -48,15 +49,15 @@ class _Settings(BaseModel):
 class _Resource(Document):
     """One event or series on the server, with the version that a write must still find there."""
 
-    def __init__(self, name: str, data: bytes, zone: tzinfo, url: str, etag: str | None) -> None:
-        super().__init__(name, data, zone)
+    def __init__(self, name: str, data: bytes, user: User, url: str, etag: str | None) -> None:
+        super().__init__(name, data, user)
         self.url, self.etag = url, etag
 
 
 class CalDavCalendar(Source):
     """Asks the server for every query. The address is a calendar's, or an account's with the calendar's `name`."""
 
-    def __init__(self, setting: Mapping[str, object], zone: tzinfo) -> None:
+    def __init__(self, setting: Mapping[str, object], user: User) -> None:
         try:
             self._settings = _Settings.model_validate(setting)
         except ValidationError as error:
@@ -67,7 +68,8 @@ class CalDavCalendar(Source):
         with needs_extra("caldav", "A CalDAV calendar"):
             import caldav
         self._library: Any = caldav
-        self.name, self._zone = self._settings.name or str(self._settings.caldav.host), zone
+        self.name = self._settings.name or str(self._settings.caldav.host)
+        self._user = user.of_calendar(f"{self._settings.username} {self.name} {self._settings.caldav.path}")
         self._resource = lru_cache(MAX_EVENTS)(_Resource)
         self._session = threading.Lock()
         self._url = ""
@@ -89,11 +91,11 @@ class CalDavCalendar(Source):
         if sum(len(item.calendar_data) for _, item in files) > MAX_BYTES:
             raise ToolError(f"What {self.name} holds for those days {TOO_BIG}.")
         return [
-            self._resource(self.name, item.calendar_data.encode(), self._zone, url, item.etag) for url, item in files
+            self._resource(self.name, item.calendar_data.encode(), self._user, url, item.etag) for url, item in files
         ]
 
     def add(self, event: Event) -> None:
-        data = added(Document(self.name, EMPTY_CALENDAR, self._zone), event)
+        data = added(Document(self.name, EMPTY_CALENDAR, self._user), event)
         with self._connected() as client:
             self._put(client, f"{self._url}{event['UID']}.ics", data, {"If-None-Match": "*"})
 

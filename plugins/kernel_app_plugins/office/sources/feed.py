@@ -8,7 +8,7 @@ import re
 import threading
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, tzinfo
+from datetime import datetime
 from time import monotonic
 from urllib.parse import unquote, urlsplit
 
@@ -20,6 +20,7 @@ from kernel_app import ConfigError, ToolError
 from ...fetch import fetch
 from ..document import Document
 from ..limits import MAX_BYTES, MAX_SECONDS
+from ..user import User
 from .source import Source
 
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
@@ -28,7 +29,7 @@ _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 class Feed(Source):
     """Fetched on first use and again once it is `refresh` seconds old. A stale copy never stands in for a failure."""
 
-    def __init__(self, url: str, zone: tzinfo, refresh: float) -> None:
+    def __init__(self, url: str, user: User, refresh: float) -> None:
         try:
             parts = urlsplit(re.sub(r"(?i)^webcals?:", "https:", url.strip()))
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -36,7 +37,7 @@ class Feed(Source):
             origin = URL(parts.geturl()).origin()
         except ValueError:
             raise ConfigError("A calendar's address must be a valid https://, webcal:// or http:// one.") from None
-        self.name, self._zone, self._refresh = parts.hostname, zone, refresh
+        self.name, self._user, self._refresh = parts.hostname, user.of_calendar(parts.path), refresh
         self._url = URL(parts._replace(netloc=origin.raw_authority).geturl(), encoded=True)
         login = parts.netloc.rpartition("@")[0]
         self._login = {"Authorization": f"Basic {b64encode(unquote(login).encode()).decode()}"} if login else {}
@@ -63,7 +64,7 @@ class Feed(Source):
         if response.status >= 300:
             raise ToolError(f"The calendar feed at {self.name} answered with HTTP {response.status}.")
         unchanged = self._document if self._document and self._document.data == data else None
-        document = unchanged or Document(self.name, data, self._zone)
+        document = unchanged or Document(self.name, data, self._user)
         self._conditions = {
             ask: response.headers[told] for told, ask in _VALIDATORS.items() if told in response.headers
         }

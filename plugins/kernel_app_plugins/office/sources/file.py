@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime, tzinfo
+from datetime import datetime
 from pathlib import Path
 
 from icalendar import Event
@@ -17,18 +17,19 @@ from ..blocks import outlines
 from ..document import Document
 from ..edits import added
 from ..limits import MAX_BYTES, MAX_SECONDS, TOO_BIG
+from ..user import User
 from .source import Source
 
 
 class CalendarFile(Source):
     """Read again for every query, which is cheap, and indexed again only when its bytes differ."""
 
-    def __init__(self, path: Path, zone: tzinfo) -> None:
-        self.name, self.path, self._zone = path.name, path.resolve(), zone
+    def __init__(self, path: Path, user: User) -> None:
+        self.name, self.path, self._user = path.name, path.resolve(), user.of_calendar(path.name)
         self.place = str(self.path)
         self._document: Document | None = None
         self._indexing = threading.Lock()
-        if not self.path.is_file():
+        if not self._stored.is_file():
             raise ConfigError(f"The calendar {path} {'is not a file' if self.path.exists() else 'does not exist'}.")
         try:
             outlines(self._read())
@@ -77,11 +78,19 @@ class CalendarFile(Source):
         except OSError as error:
             raise ToolError(f"Cannot write the calendar {self.name}: {error.strerror}.") from error
 
+    @property
+    def _stored(self) -> Path:
+        """The file that holds the events at present."""
+        return self.path
+
     def _write(self, draft: Path, data: bytes) -> None:
         with draft.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+        self._set_rights(draft)
+
+    def _set_rights(self, draft: Path) -> None:
         shutil.copymode(self.path, draft)
         if hasattr(os, "chown"):
             status = self.path.stat()
@@ -93,13 +102,13 @@ class CalendarFile(Source):
         with self._indexing:
             data = self._read()
             if self._document is None or self._document.data != data:
-                self._document = Document(self.name, data, self._zone)
+                self._document = Document(self.name, data, self._user)
             return self._document
 
     def _read(self) -> bytes:
         try:
-            if self.path.stat().st_size > MAX_BYTES:
+            if self._stored.stat().st_size > MAX_BYTES:
                 raise ToolError(f"The calendar {self.name} {TOO_BIG}.")
-            return self.path.read_bytes()
+            return self._stored.read_bytes()
         except OSError as error:
             raise ToolError(f"Cannot read the calendar {self.name}: {error.strerror}.") from error

@@ -1,0 +1,113 @@
+"""Reads the two ends of a span together, since each may leave out what the other says."""
+
+import re
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+
+from kernel_app import ToolError
+
+from .clocks import HALF_DAY, Clock, clock_text, read_length
+from .days import Day, Unsaid, monday_of
+from .phrases import day_named, period_named, read_moment, read_start
+from .words import MAX_PHRASE, normalized
+
+_TO = re.compile(r"(?:from |從|从)?(.+?)(?: (?:to|through|until|till|-) |[到至~〜～–]|から)(.+?)(?:まで)?", re.I)
+_HALF_YEAR = timedelta(183)
+
+Hours = tuple[timedelta, timedelta]
+"""From when to when, counted from the start of a day."""
+
+
+def resolve_days(first: str, last: str, today: date) -> tuple[date, date]:
+    """The days from `first` to `last`, both included. Either may be a week or a month; `last` may be empty."""
+    ends = _TO.fullmatch(first.strip()) if not last.strip() and len(first) <= MAX_PHRASE else None
+    if ends and not re.search(r"[後前]$|:\d\d|[點点時]|[ap]m$", first):
+        first, last = ends[1], ends[2]
+    opening = period_named(normalized(first), first, today)
+    if not last.strip():
+        return opening or (day_named(first, today).alone(),) * 2
+    head = Day(opening[0]) if opening else day_named(first, today)
+    closing = period_named(normalized(last), last, today)
+    if closing and head.usual <= closing[1]:
+        return head.alone(), closing[1]
+    start, end = _days(head, Day(closing[1]) if closing else day_named(last, today))
+    if end < start:
+        raise ToolError(f"The last day, {end}, is before the first, {start}.")
+    return start, end
+
+
+def resolve_span(start: str, end: str, now: datetime, near: date | None = None) -> tuple[date, date | None]:
+    """Two dates, or two datetimes in the zone of `now`. `end` may be empty, or a length such as "2 hours"."""
+    first = read_start(start, now, near)
+    if not end.strip():
+        return first.alone(now), None
+    if length := read_length(re.sub("^for | later$", "", normalized(end))):
+        if isinstance(moment := first.alone(now), datetime):
+            return moment, (moment.astimezone(UTC) + length).astimezone(now.tzinfo)
+        raise ToolError(f'"{start}" does not say the time. Add it as HH:MM, such as 15:30.')
+    assert first.day
+    last = read_moment(_undotted(end) if first.clock else end, now, first.day.usual)
+    first_day, last_day = _days(first.day, last.day) if last.day else (first.day.alone(),) * 2
+    if not first.clock and not last.clock:
+        return first_day, last_day
+    if not (first.clock and last.clock):
+        raise ToolError("Give a time for both the start and the end, or for neither if it lasts all day.")
+    if first_day == last_day:
+        opens, closes = _clocks(first.clock, last.clock, overnight=not last.day)
+    else:
+        opens, closes = first.clock.alone(), last.clock.alone()
+    return first.at(first_day, opens, now.tzinfo), last.at(last_day, closes, now.tzinfo)
+
+
+def resolve_hours(first: str, last: str, usual: Hours) -> Hours:
+    """Two times of one day or night. An empty one is the `usual`."""
+    opens, closes = _clocks(_clock(first, usual[0]), _clock(last, usual[1]), overnight=bool(last))
+    if closes <= opens:
+        raise ToolError(f"There is no time from {clock_text(opens)} to {clock_text(closes)}. Give a later end.")
+    return opens, closes
+
+
+def _clock(phrase: str, usual: timedelta) -> Clock:
+    if clock := read_moment(_undotted(phrase), datetime.now(UTC), None).clock if phrase.strip() else Clock(usual):
+        return clock
+    raise ToolError(f'Cannot read "{phrase}" as a time. Write it as HH:MM, such as 15:30.')
+
+
+def _undotted(phrase: str) -> str:
+    """Where only a time will do, 11.20 is one."""
+    return re.sub(r"^(\d\d?)\.(\d\d)$", r"\1:\2", phrase.strip())
+
+
+def _days(first: Day, last: Day) -> tuple[date, date]:
+    """The end that says less is the nearest such day to the other. A range that is under way is the one meant."""
+    start, end = (it.usual if it.unsaid is Unsaid.MONTH else it.alone() for it in (first, last))
+    before = first.nearest(end, -1)
+    together = {
+        Unsaid.YEAR: before.year == end.year,
+        Unsaid.MONTH: before.replace(day=1) == end.replace(day=1),
+        Unsaid.WEEK: monday_of(before) == monday_of(end) and end < start and not last.fits,
+    }
+    if together.get(first.unsaid) and first.unsaid >= last.unsaid:
+        return before, end
+    if last.unsaid >= max(first.unsaid, Unsaid.YEAR) or end < start:
+        end = last.nearest(start, 1)
+    if end < start and first.unsaid is not Unsaid.WEEK:
+        start = before
+    # "March 20" to "March 15" is a slip, not most of a year.
+    if start.year < end.year and end - start > _HALF_YEAR and last.usual < first.usual:
+        return first.usual, last.usual
+    return start, end
+
+
+def _clocks(first: Clock, last: Clock, overnight: bool) -> Hours:
+    """Only an end that lacks it takes am or pm from the other. `overnight`: the end may be on the next day."""
+    if first.twelve_hour and last.has_part:
+        before = [it for it in (first.offset, first.offset + HALF_DAY) if it < last.offset]
+        first = replace(first, offset=before[-1], doubt="") if before else first
+    opens = first.alone()
+    later = [2 * HALF_DAY] if overnight else []
+    if last.twelve_hour and (first.has_part or last.doubt or last.offset == HALF_DAY):
+        later.insert(0, HALF_DAY)
+    if last.offset <= opens:
+        return opens, next((it for step in later if opens < (it := last.offset + step) < opens + HALF_DAY), last.offset)
+    return opens, last.offset
