@@ -16,6 +16,7 @@ from kernel_app.testing import Recording, call
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "samples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TESTED_ELSEWHERE = ("plugin-packages.md", "tool-sources.md")  # They need files and servers of their own.
+OTHER_PROTOCOLS = r"type: (anthropic|google|bedrock)\b"  # They run in tests/providers, on its stand-ins.
 
 
 def blocks(language, holding=""):
@@ -25,7 +26,7 @@ def blocks(language, holding=""):
         for number, code in enumerate(
             re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M), 1
         )
-        if holding in code and page.name not in TESTED_ELSEWHERE
+        if holding in code and page.name not in TESTED_ELSEWHERE and not re.search(OTHER_PROTOCOLS, code)
     ]
 
 
