@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
-from kernel_app import AgentGroupChat, LoopAgent, ModelError, ParallelAgent, Team, ToolError, tool
+from kernel_app import AgentGroupChat, Kernel, LoopAgent, ModelError, ModelReply, ParallelAgent, Team, ToolError, tool
 from kernel_app.testing import Reply, call
 from kernel_app_strategies import KernelFunctionSelectionStrategy, KernelFunctionTerminationStrategy
 
@@ -240,3 +240,18 @@ def test_an_exporter_that_cannot_be_had_is_one_line(command, monkeypatch, variab
         monkeypatch.setenv(name, value)
     done = command("plugins", "list")
     assert (done.code == 2 and complaint in done.err) if complaint else done.code == 0
+
+
+@pytest.mark.parametrize(
+    ("type", "provider"),
+    [("google", "gcp.gemini"), ("semantic_kernel.connectors.ai.open_ai:OpenAIChatCompletion", "openai")],
+)
+async def test_the_provider_is_named_as_the_conventions_have_it(spans, chat_agent, type, provider):
+    async def answer(context, next):
+        context.reply = ModelReply("Hi")
+
+    pytest.importorskip("google.genai" if type == "google" else "openai")
+    kernel = Kernel(model_call_filters=[answer])
+    service = kernel.add_model("m", type=type, api_key="key", settings={"max_tokens": 9})
+    await chat_agent(service=service, kernel=kernel).session().run("go")
+    assert named(spans(), "chat m")[0].attributes["gen_ai.provider.name"] == provider

@@ -8,7 +8,7 @@ import typer
 from kernel_app.errors import ConfigError
 
 Team = Annotated[str, typer.Argument(metavar="TEAM", help="A team file, or the name of a bundled sample.")]
-Model = Annotated[str | None, typer.Option(help="A model's name, or local, local:REPO or local:FILE.gguf.")]
+Model = Annotated[str | None, typer.Option(help="A model's name, TYPE:NAME such as anthropic:NAME, or local.")]
 BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server, such as http://localhost:11434/v1.")]
 Store = Annotated[
     str | None,

@@ -1,7 +1,7 @@
 """The chat completions protocol: our request as its JSON body, and its stream as our reply.
 
 Servers add fields of their own for reasoning. A reasoning part's opaque data has the `field` that its text came in,
-or says that it was `tagged`, and has the other fields of the `message` that must go back.
+or the `tags` that it stood between, and the other fields of the `message` that must go back.
 A call's opaque data is such fields of the call.
 """
 
@@ -89,8 +89,8 @@ def _add_reasoning(wire: dict[str, Any], part: Reasoning, provider: str) -> None
         if field := data.get("field"):
             wire[field] = part.text
         # A model needs the thought that led to its calls. Chat templates take any other out.
-        if data.get("tagged") and "tool_calls" in wire and not isinstance(wire["content"], list):
-            wire["content"] = f"<think>\n{part.text}\n</think>\n\n{wire['content'] or ''}".rstrip()
+        if (tags := data.get("tags")) and "tool_calls" in wire and not isinstance(wire["content"], list):
+            wire["content"] = f"{tags[0]}\n{part.text}\n{tags[1]}\n\n{wire['content'] or ''}".rstrip()
 
 
 class Reader(ReplyReader):
@@ -180,7 +180,8 @@ class Reader(ReplyReader):
             data = {"field": self._field, "blocks": lists.pop("blocks", None), "message": lists | self._signatures}
             parts.append(Reasoning(text, opaque=Opaque(self._provider, {k: v for k, v in data.items() if v})))
         if self._splitter.reasoning:
-            parts.append(Reasoning(self._splitter.reasoning, opaque=Opaque(self._provider, {"tagged": True})))
+            tagged = Opaque(self._provider, {"tags": list(self._splitter.tags)})
+            parts.append(Reasoning(self._splitter.reasoning, opaque=tagged))
         return parts
 
     def _marked(self, call: Call) -> Call:

@@ -19,7 +19,7 @@ from kernel_app.models.http import Endpoint
 from kernel_app.models.reader import ReplyReader
 from kernel_app.models.request import ModelReply, ModelRequest, OnText
 from kernel_app.models.think_tags import ThinkingHabit
-from kernel_app.models.truncation import check_whole_prompt_was_read
+from kernel_app.models.truncation import TruncationCheck
 from kernel_app.values import digest
 
 Api: TypeAlias = Literal["responses", "chat"]
@@ -61,7 +61,7 @@ class OpenAIModel:
             self._quirks |= {Quirk.RESPONSES}
         # One address may be a gateway to many providers, so each model there counts as a provider of its own.
         self._provider = digest(f"{endpoint.address} {name}")
-        self._habit = ThinkingHabit(name)
+        self._habit, self._check_all_was_read = ThinkingHabit(name), TruncationCheck()
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         if self._settings:
@@ -73,7 +73,7 @@ class OpenAIModel:
         await self._stream(response, reader, on_text)
         try:
             reply = reader.reply()
-            check_whole_prompt_was_read(request, reply, ollama=reader.fingerprint == "fp_ollama")
+            self._check_all_was_read(request, reply, ollama=reader.fingerprint == "fp_ollama")
         except ModelError as error:
             raise self._explained(error) from None
         return reply

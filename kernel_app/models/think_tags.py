@@ -3,8 +3,14 @@
 import re
 from typing import Literal
 
-_OPENINGS = ("<think>", "<thinking>", "<thought>")
 _CLOSING = "</think>"
+_TAGS = {
+    "<think>": _CLOSING,
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+}
 _STARTS_IN_THOUGHT = re.compile(r"\br1\b|qwq|think", re.I)
 """Names of models whose chat template writes the opening tag for them."""
 
@@ -33,6 +39,8 @@ class ThinkSplitter:
         self._waiting = ""
         """The newest text, which may turn out to be a tag."""
         self.reasoning = ""
+        self.tags = "<think>", _CLOSING
+        """Those that the reasoning stood between."""
 
     @property
     def text(self) -> str:
@@ -49,31 +57,34 @@ class ThinkSplitter:
             self._pieces.append(piece)
             return "" if self._holding else piece
         text, self._waiting = self._waiting + piece, ""
-        if self._state == "start":
-            return self._start(text)
-        return self._after_thought(text) if self._state == "gap" else self._until_closing(text)
+        return self._start(text) if self._state in ("start", "gap") else self._until_closing(text)
 
     def end(self, *, incomplete: bool = False) -> str:
         """Return what was still held back. `incomplete` says that the reply was cut short."""
         text, self._waiting = self._waiting, ""
-        shown = self._until_closing(text, last=True) if self._state != "gap" else ""
+        if self._state == "gap":
+            text, self._closing = text.lstrip(), ""
+        shown = self._until_closing(text, last=True)
         if self._state == "thought" or (self._holding and incomplete and self._habit.seen):
-            self.reasoning, self._pieces = self.text.strip(), []
+            self._take_thought(self.text)
         elif self._holding:
             shown = self.text
             self._habit.guessed &= incomplete or not shown
         return shown
 
     def _start(self, text: str) -> str:
+        """A thought may open here: at the very start, or right after another."""
         start = text.lstrip()
-        if not start or start[0] == "<":
-            for tag in _OPENINGS:
+        if not start or start[0] in "<[◁":
+            for tag, closing in _TAGS.items():
                 if start.startswith(tag):
-                    self._state, self._closing, self._holding = "thought", f"</{tag[1:]}", True
+                    self._state, self._closing, self._holding, self.tags = "thought", closing, True, (tag, closing)
                     return self._until_closing(start.removeprefix(tag))
                 if tag.startswith(start):
                     self._waiting = text
                     return ""
+        if self._state == "gap":
+            text, self._closing = start, ""
         self._state = "unsure" if self._closing else "reply"
         return self.feed(text)
 
@@ -85,20 +96,18 @@ class ThinkSplitter:
                 break
             if self._state == "thought" or not _is_mention(before, after):
                 self._habit.seen |= self._state == "unsure"
-                self.reasoning, self._pieces, self._state, self._holding = before.strip(), [], "gap", False
-                return self._after_thought(after)
+                self._take_thought(before)
+                self._state, self._holding = "gap", False
+                return self._start(after) + (self.end() if last else "")
         if at < 0:
-            at = text.rfind("<")
+            at = text.rfind(tag[:1])
             at = at if at >= 0 and not last and tag.startswith(text[at:]) else len(text)
         text, self._waiting = text[:at], text[at:]
         self._pieces.append(text)
         return "" if self._holding else text
 
-    def _after_thought(self, text: str) -> str:
-        if text := text.lstrip():
-            self._state = "reply"
-            self._pieces.append(text)
-        return text
+    def _take_thought(self, text: str) -> None:
+        self.reasoning, self._pieces = f"{self.reasoning}\n\n{text.strip()}".strip(), []
 
 
 def _is_mention(before: str, after: str) -> bool:

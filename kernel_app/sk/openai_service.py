@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic import PositiveInt, PrivateAttr
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
 
 from kernel_app.models.fitting import reply_tokens_in
 from kernel_app.models.http import ApiKey, Endpoint
@@ -33,8 +33,8 @@ class OpenAIChatService(ChatService):
         service_id: str = "",
         settings: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
-        timeout: float = 120,
-        max_retries: int = 2,
+        timeout: PositiveFloat = 120,
+        max_retries: NonNegativeInt = 2,
         context: PositiveInt | None = None,
         price: Price | Mapping[str, float] | None = None,
         fallback: Sequence[Connector] = (),

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from semantic_kernel.connectors.ai import PromptExecutionSettings
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 from semantic_kernel.connectors.ai.function_calling_utils import kernel_function_metadata_to_function_call_format
@@ -27,7 +27,7 @@ class ChatService(ChatCompletionClientBase):
     speculative: ClassVar[bool] = True
     """False for a model that serves one request at a time, where a guess would hold up the real request."""
 
-    max_retries: int = 2
+    max_retries: NonNegativeInt = 2
     """How often a call is made again after a passing failure."""
     context: PositiveInt | None = None
     """How many tokens a request and its reply may take. If it is unset, the server's refusal tells."""

@@ -79,6 +79,8 @@ class Builder:
         if inspect.isclass(factory) and issubclass(factory, Agent):
             given = factory.file_settings(given)
             _check_keys(spec, factory)
+            if not is_reference(spec.type) and takes(factory, "kernel"):
+                given.setdefault("kernel", self.kernel)  # So it keeps the file's models when it is invoked by itself.
         settings = {"name": name, **self._resolved(given, where, spec.members or spec.sub_agents or ())}
         for key, field in (
             ("members", "sub_agents"),

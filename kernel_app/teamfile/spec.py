@@ -58,7 +58,7 @@ class PriceSpec(_Keys):
 
 
 class ModelSpec(_Keys):
-    """A model. Other keys are settings of its service."""
+    """A model. Other keys are settings of its service. A number may be given as text, such as `${VAR}`."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -67,12 +67,22 @@ class ModelSpec(_Keys):
     type: str | None = None
     """`openai` (the default), `anthropic`, `google`, `bedrock`, `local`, or one that a package adds."""
     base_url: str | None = None
+    """The server. By default the one in the type's variable, such as `OPENAI_BASE_URL`, or else the vendor's."""
     api_key: str | None = None
+    """By default the type's variable, such as `OPENAI_API_KEY`, but only for the default address."""
     settings: dict[str, Any] | None = None
     """Sent with every request, such as `temperature`."""
+    timeout: float | str | None = None
+    """The longest silence, in seconds."""
+    max_retries: int | str | None = None
+    """How often a call is made again after a passing failure."""
+    headers: dict[str, Any] | None = None
+    """For `openai`: sent with every request."""
+    region: str | None = None
+    """For `bedrock`: by default `AWS_REGION`."""
     api: Literal["responses", "chat"] | None = None
     """For `openai`: by default `responses` at OpenAI and Azure, and `chat` elsewhere."""
-    context: PositiveInt | None = None
+    context: int | str | None = None
     """How many tokens a request and its reply may take."""
     price: PriceSpec | None = None
     fallback: Annotated[list[str], BeforeValidator(_as_list)] | None = None

@@ -22,6 +22,7 @@ _PROVIDERS = {
     "AzureAIInference": "azure.ai.inference",
     "Azure": "azure.ai.openai",
     "Bedrock": "aws.bedrock",
+    "Google": "gcp.gemini",
     "GoogleAI": "gcp.gemini",
     "MistralAI": "mistral_ai",
     "VertexAI": "gcp.vertex_ai",
@@ -107,7 +108,10 @@ class Describer:
     def _server(self, model: str) -> dict[str, Any]:
         if (service := self._services.get(model)) is None:
             return {"gen_ai.provider.name": "unknown"}
-        maker, url = type(service).__name__.partition("Chat")[0], urlsplit(service.service_url() or "")
+        maker, url = (
+            type(getattr(service, "connector", service)).__name__.partition("Chat")[0],
+            urlsplit(service.service_url() or ""),
+        )
         return {
             "gen_ai.provider.name": _PROVIDERS.get(maker) or maker.lower() or "unknown",
             "server.address": url.hostname,

@@ -34,6 +34,8 @@ async def shown(session):
         f"<tools>{STOCK}</tools>",
         f"[TOOL_CALLS][{STOCK}]",
         '[TOOL_CALLS]stock[ARGS]{"item": "tea"}',
+        '{"arguments": {"item": "tea"}, "name": "stock"}',
+        '<function=stock>{"item": "tea"}</function>',
         '<|python_tag|>{"type": "function", "name": "stock", "parameters": {"item": "tea"}}',
         '{"function": {"name": "stock", "arguments": "{\\"item\\": \\"tea\\"}"}}',
     ],
@@ -49,7 +51,16 @@ async def test_several_tagged_calls_after_a_remark_are_all_run(scripted, shop):
     assert ([it.content for it in (await shop().run("go")).messages], shop.asked) == (["Seven."], ["tea", "tea"])
 
 
-@pytest.mark.parametrize("written", [f"I will check: {STOCK}", 'stock(item="tea")', '<tool_call>{"name": "stock", '])
+@pytest.mark.parametrize(
+    "written",
+    [
+        f"I will check: {STOCK}",
+        'stock(item="tea")',
+        '<tool_call>{"name": "stock", ',
+        '[stock(item="tea")]',
+        "Let me look.\n<tool_call><function=stock><parameter=item>tea</parameter></function></tool_call>",
+    ],
+)
 async def test_what_only_seems_meant_as_a_call_is_asked_for_again(scripted, shop, written):
     scripted.play(written, call("stock", item="tea"), "Seven.")
     assert ([it.content for it in (await shop().run("go")).messages], shop.asked) == (["Seven."], ["tea"])

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from kernel_app import load_team
 from kernel_app.testing import ScriptedServer, call
 
 TOOLS = """
@@ -92,3 +93,29 @@ def test_the_cost_of_a_run_is_shown(command, scripted, team_file):
     model = f"{{name: m, base_url: '{scripted.url}', price: {{input: 300, output: 1500}}}}"
     path = team_file(f"models: {{default: {model}}}\nagents: {{A: {{}}}}")
     assert command("run", path, "hi").out.splitlines()[-1] == "  15 tokens, $0.0105"
+
+
+def test_a_file_that_comes_to_name_its_model_outranks_what_the_environment_chose(command, scripted, elsewhere, payer):
+    path = payer()
+    command("run", path, "hi", "--session", "s")
+    path.write_text(payer(f"models: {{default: {{name: filed, base_url: '{scripted.url}'}}}}").read_text())
+    command("run", path, "pay", "--session", "s")
+    assert ([it.body["model"] for it in scripted.requests], len(elsewhere.requests)) == (["filed"], 1)
+
+
+@pytest.mark.parametrize("entry", ["root", "member", "session"])
+async def test_an_agent_that_is_invoked_by_itself_keeps_the_files_models(scripted, elsewhere, team_file, entry):
+    scripted.respond(lambda request: request.choices[-1] if request.choices else "Hi")
+    team = load_team(
+        team_file(f"""
+        models:
+          other: {{name: other, base_url: "{scripted.url}"}}
+          default: {{name: own, base_url: "{scripted.url}"}}
+        agents: {{Chat: {{type: group_chat, members: [A, B], max_iterations: 1}}, A: {{}}, B: {{}}}}
+        """)
+    )
+    if entry == "session":
+        await team.root.session().run("go")
+    else:
+        assert [it async for it in (team.root if entry == "root" else team.agents["A"]).invoke_stream("go")]
+    assert ({it.body["model"] for it in scripted.requests}, elsewhere.requests) == ({"own"}, [])

@@ -217,3 +217,13 @@ async def test_a_prompt_that_was_cut_in_silence_is_too_long(scripted, ask, text,
 async def test_a_cached_or_dense_prompt_is_not_taken_for_a_cut_one(scripted, ask, text, reply):
     scripted.play(reply)
     assert (await ask(scripted.service(), text)).text == "ok"
+
+
+@pytest.mark.parametrize("server", ["fp_ollama", ""])
+async def test_a_conversation_that_grows_while_its_count_does_not_is_kept_below_the_cut(scripted, chat_agent, server):
+    scripted.respond(lambda request: having_read(min(len(request.text) // 4, 4096), server))
+    session = chat_agent().session()
+    for turn in range(60):
+        await session.run(f"{turn} " + "Quick delivery matters to customers everywhere. " * 12)
+    assert 0 < sum(len(it.text) // 4 > 4096 for it in scripted.requests) <= 2
+    assert "context_reduced" in [it.type for it in session.events]

@@ -87,3 +87,9 @@ async def test_a_key_that_the_server_quotes_is_hidden(scripted, ask, api, reply)
     told = "".join(traceback.format_exception(failure.value)) + failure.value.reason
     assert "query-s" not in told and "header-s" not in told
     assert scripted.requests[0].headers["authorization"] == "Bearer header-secret-2"
+
+
+async def test_a_key_in_the_query_is_kept_out_of_the_logs(scripted, ask, caplog):
+    with caplog.at_level("DEBUG"):
+        await ask(OpenAIChatService("m", f"{scripted.url}?key=0123456789abcdef"))
+    assert ("key=[hidden]" in caplog.text, "0123456789abcdef" in caplog.text) == (True, False)

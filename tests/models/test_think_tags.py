@@ -23,6 +23,10 @@ def chunkings(text):
         ("\n<think>\na < b\n</think>\n\n好", "a < b", "好"),
         ("<thinking>Hm.</thinking> Write `</think>`.", "Hm.", "Write `</think>`."),
         ("<think></think>", "", ""),
+        ("<think>One.</think>\n<think>Two.</think> <b>Yes</b>", "One.\n\nTwo.", "<b>Yes</b>"),
+        ("<think>Hm.</think> <thi", "Hm.", "<thi"),
+        ("[THINK]Hm [1].[/THINK][1] Yes", "Hm [1].", "[1] Yes"),
+        ("◁think▷Hm.◁/think▷Yes", "Hm.", "Yes"),
         ("<think>Never closed </thi", "Never closed </thi", ""),
     ],
 )

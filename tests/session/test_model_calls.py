@@ -177,3 +177,15 @@ async def test_a_filter_that_turns_to_another_model_is_logged_under_that(scripte
 async def test_sessions_that_name_one_url_share_one_store(chat_agent, tmp_path):
     async with Team(chat_agent()) as team:
         assert len({id(team.session(store=f"sqlite:///{tmp_path}/s.db")._store) for _ in range(60)}) == 1
+
+
+@pytest.mark.parametrize(("key", "value"), [("max_retries", -1), ("timeout", 0), ("context", 0), ("context", "8k")])
+def test_a_models_number_that_makes_no_sense_is_refused_at_its_line(team_file, key, value):
+    with pytest.raises(ConfigError, match=rf"team\.yaml:4: {key}: "):
+        load_team(team_file(f"models:\n  default:\n    name: m\n    {key}: {value}\nagents: {{A: {{}}}}"))
+
+
+def test_a_models_numbers_may_come_from_the_environment(team_file):
+    keys = "name: m, context: '${NO_SUCH:-8000}', max_retries: '${NO_SUCH:-1}'"
+    model = load_team(team_file(f"models: {{default: {{{keys}}}}}\nagents: {{A: {{}}}}")).model()
+    assert (model.context, model.max_retries) == (8000, 1)

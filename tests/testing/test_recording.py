@@ -197,3 +197,28 @@ def test_the_pytest_plugin_and_the_commands_help_import_nothing_heavy():
     code = "import sys, kernel_app.testing.fixtures, kernel_app.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"semantic_kernel", "openai", "pydantic", "opentelemetry"}.isdisjoint(loaded)
+
+
+async def test_a_refusal_is_replayed_so_that_the_context_is_reduced_alike(play, scripted, chat_agent):
+    too_long = Reply("This model's maximum context length is 2000 tokens.", status=400)
+    scripted.respond(lambda request: too_long if len(request.text) > 8000 else "ok")
+    live = await play(chat_agent(), *["words " * 500] * 3)
+    asked, again = len(scripted.requests), await play(chat_agent(), *["words " * 500] * 3)
+    assert "context_reduced" in [it.type for it in again.events] == [it.type for it in live.events]
+    assert len(scripted.requests) == asked
+
+
+async def test_a_fallback_answers_while_recording_and_the_files_limits_hold_on_replay(path, scripted, team_file):
+    price = {"input": 1, "output": 2}
+    file = team_file(f"""
+        models:
+          default: {{name: a, base_url: "{scripted.url}", max_retries: 0, fallback: b, price: {price}}}
+          b: {{name: b, base_url: "{scripted.url}", price: {price}}}
+        limits: {{cost: 1}}
+        agents: {{A: {{}}}}
+    """)
+    scripted.play(Reply("down", status=503), "Hello.")
+    for _ in range(2):
+        with Recording(path) as recording:
+            result = await recording.load_team(file).run("Hi")
+        assert (result.text, result.usage.cost, len(scripted.requests)) == ("Hello.", 20 / 1e6, 2)

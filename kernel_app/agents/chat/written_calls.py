@@ -12,12 +12,12 @@ from kernel_app.models.request import OnText
 from kernel_app.tools.toolbox import Toolbox
 from kernel_app.values import as_text
 
-_TAG = re.compile(r"<\|?(?:tool_call|tools|function_call|python_tag)\|?>|\[TOOL_CALLS\]")
+_TAG = re.compile(r"<\|?(?:tool_call|tools|function_call|python_tag)\|?>|\[TOOL_CALLS\]|<function=")
 _BETWEEN = re.compile(rf"(?:[\s,;]|```\w*|</\w+>|{_TAG.pattern})*+")
-_NAMED = re.compile(r"([\w.-]+)(?:\[ARGS\]|\s)*+(?=\{)")
-_JSON = re.compile(r"""(?:```\w*\s*)?(?:\[\s*)?\{\s*"(?:name|function|type|id|tool)"\s*:""")
+_NAMED = re.compile(r"([\w.-]+)(?:\[ARGS\]|>|\s)*+(?=\{)")
+_JSON = re.compile(r"""(?:```\w*\s*)?(?:\[\s*)?\{\s*"(?:name|function|type|id|tool|arguments|parameters)"\s*:""")
 _INVOKED = re.compile(
-    r"(?:^|(?<=[.!:。]))[\s`]*(?:\w+\n)?(?:print\()?(?:default_api\.)?([\w.-]+)\(.*\)[\s`]*\Z", re.MULTILINE
+    r"(?:^|(?<=[.!:。]))[\s`\[]*(?:\w+\n)?(?:print\()?(?:default_api\.)?([\w.-]+)\(.*\)[\s`\]]*\Z", re.MULTILINE
 )
 _WRAPPERS = "python|json|tool_code|tool_call|print|default_api|functions?|name"
 _TRANSFER = re.compile(
@@ -46,11 +46,13 @@ def written_calls(text: str, toolbox: Toolbox) -> Written | None:
         calls = _calls_from(text, tag.start())
         if calls or not text[: tag.start()].strip():
             return Written(text[: tag.start()].rstrip(), calls) if calls else _transfer_in(text, toolbox) or Written("")
+        if any(spec.name in text[tag.end() :] for spec in toolbox.specs):
+            return _transfer_in(text, toolbox) or Written(text)
     if start := _JSON.search(text):
         calls = _calls_from(text, start.start())
         if calls and all(toolbox.find(call.name) for call in calls):
             return Written(text) if text[: start.start()].strip() else Written("", calls)
-    invoked = _INVOKED.search(text[-_TAIL:]) if text.rstrip("` \n").endswith(")") else None
+    invoked = _INVOKED.search(text[-_TAIL:]) if text.rstrip("`] \n").endswith(")") else None
     return _transfer_in(text, toolbox) or (Written(text) if invoked and toolbox.find(invoked[1]) else None)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from kernel_app import ConfigError, ModelAuthError, Price, needs_extra
 from kernel_app_plugins.providers.service import NO_KEY, ProviderService
@@ -44,8 +44,8 @@ class BedrockChatService(ProviderService):
         region: str | None = None,
         service_id: str = "",
         settings: Mapping[str, Any] | None = None,
-        timeout: float = 120,
-        max_retries: int = 2,
+        timeout: PositiveFloat = 120,
+        max_retries: NonNegativeInt = 2,
         context: PositiveInt | None = None,
         price: Price | Mapping[str, float] | None = None,
         fallback: Sequence[Any] = (),

@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import httpx2
-from pydantic import PositiveInt, PrivateAttr
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
 
 from kernel_app import (
     ChatService,
@@ -67,8 +67,8 @@ class ProviderService(ChatService):
         *,
         service_id: str = "",
         settings: Mapping[str, Any] | None = None,
-        timeout: float = 120,
-        max_retries: int = 2,
+        timeout: PositiveFloat = 120,
+        max_retries: NonNegativeInt = 2,
         context: PositiveInt | None = None,
         price: Price | Mapping[str, float] | None = None,
         fallback: Sequence[Any] = (),
