@@ -15,8 +15,11 @@ from kernel_app.testing import Recording, call
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "samples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TESTED_ELSEWHERE = ("plugin-packages.md", "tool-sources.md")  # They need files and servers of their own.
 OTHER_PROTOCOLS = r"type: (anthropic|google|bedrock)\b"  # They run in tests/providers, on its stand-ins.
+TESTED_ELSEWHERE = ("tool-sources.md",)  # It needs files and servers of its own.
+SAMPLE_PACKAGE = {
+    file.read_text("utf-8") for kind in ("py", "yaml") for file in ROOT.glob(f"samples/kernel-app-units/**/*.{kind}")
+}
 
 
 def blocks(language, holding=""):
@@ -26,7 +29,10 @@ def blocks(language, holding=""):
         for number, code in enumerate(
             re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M), 1
         )
-        if holding in code and page.name not in TESTED_ELSEWHERE and not re.search(OTHER_PROTOCOLS, code)
+        if holding in code
+        and page.name not in TESTED_ELSEWHERE
+        and not re.search(OTHER_PROTOCOLS, code)
+        and code not in SAMPLE_PACKAGE
     ]
 
 

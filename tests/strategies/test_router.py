@@ -1,9 +1,20 @@
 import asyncio
 import json
 
+import numpy as np
 import pytest
 
-from kernel_app import AgentGroupChat, ChatCompletionAgent, ConfigError, ModelError, RoundRobin, load_team
+from kernel_app import (
+    AgentGroupChat,
+    ChatCompletionAgent,
+    ConfigError,
+    Kernel,
+    ModelError,
+    RoundRobin,
+    Team,
+    hookimpl,
+    load_team,
+)
 from kernel_app_strategies import Answered, Moderator, Router
 
 EXAMPLES = {
@@ -126,3 +137,25 @@ async def test_embeddings_route_a_request_that_shares_no_words_with_the_examples
     chat = office(embeddings=True)
     assert await choices(chat, "月曜日の会議は何ですか") == [("Secretary", "router")]
     assert await choices(chat, "How far away is the moon?") == [("Secretary", "prompt")]
+
+
+@pytest.mark.parametrize(("named", "model"), [("mine", "usual"), ("mine:large", "large")])
+async def test_a_packages_embedder_can_be_named(office, named, model):
+    used = set()
+
+    class Mine:
+        def __init__(self, name: str = "usual"):
+            self.name = name
+
+        async def embed(self, texts):
+            used.add(self.name)
+            return np.array([[1.0, 0.0] if text in EXAMPLES["Writer"] else [0.0, 1.0] for text in texts])
+
+    class Hooks:
+        @hookimpl
+        def register_embedders(self, register):
+            register(Mine, "mine")
+
+    (kernel := Kernel()).registry.add(Hooks())
+    assert await choices(Team(office(embeddings=named), kernel=kernel), "Am I busy today?") == [("Secretary", "router")]
+    assert used == {model}

@@ -90,13 +90,15 @@ class Router(Selection):
         texts, names = zip(*examples, strict=True)
         vectors = learnt.embedder = None
         if self.embeddings:
-            settings = {} if self.embeddings is True else {"name": self.embeddings}
+            registry, given = floor.run.kernel.registry, "" if self.embeddings is True else self.embeddings
+            kind, _, name = given.partition(":")
             try:
-                registry = floor.run.kernel.registry
-                embedder = registry.build("embedder", registry.default("embedder"), settings)
+                if kind not in registry.names("embedder"):
+                    kind, name = registry.default("embedder"), given
+                embedder = registry.build("embedder", kind, {"name": name} if name else {})
                 vectors, learnt.embedder = await embedder.embed(texts), embedder
             except KernelAppError as error:
-                if settings:
+                if given:
                     raise
                 if error.code != "missing_extra":
                     _log.warning("The router compares wording alone: %s", error)
