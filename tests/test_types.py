@@ -29,6 +29,7 @@ class Review(BaseModel):
 
 
 critic = ChatCompletionAgent(output_schema=Review)
+team: Team[Review] = Team(critic)
 members = [ChatCompletionAgent(), ChatCompletionAgent()]
 pipeline = Team(SequentialAgent(sub_agents=members))
 Team(sk.ChatCompletionAgent())
@@ -36,7 +37,7 @@ Team(sk.ChatCompletionAgent())
 
 async def main() -> None:
     assert_type((await critic.session().run("go")).output, Review)
-    assert_type((await Team[Review](critic).session().approve()).output, Review)
+    assert_type((await team.session().approve()).output, Review)
     assert_type((await pipeline.run("go")).output_as(Review), Review)
     async for event in pipeline.session().stream("go"):
         if event.type == "text_delta":

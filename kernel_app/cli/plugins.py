@@ -50,7 +50,11 @@ def _row(entry: Entry, registry: Registry, commands: Container[str]) -> dict[str
     from kernel_app.sk.functions import marked_methods
 
     functions = []
-    error = BUILT_IN if entry.kind == "command" and entry.name in commands else registry.rivalry(entry.kind, entry.name)
+    error = (
+        BUILT_IN
+        if entry.kind == "command" and entry.name in commands
+        else registry.name_conflict(entry.kind, entry.name)
+    )
     try:
         if entry.kind == "plugin" or not entry.built_in:
             loaded = entry.load()

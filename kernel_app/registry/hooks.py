@@ -14,7 +14,7 @@ class Register(Protocol):
 
         It is called on first use, with the team file's settings validated against its signature. `Path` settings
         start at the team file, and a parameter called `base_dir` is given that file's folder.
-        The first `default` of a kind serves whoever names none. Built-ins come first.
+        The first `default` model or embedder is used where a team names none. Built-ins come first.
         """
 
 

@@ -21,7 +21,7 @@ logger = logging.getLogger("kernel_app")
 class NamedPlugin:
     def __init__(self, registry: Registry, name: str, settings: Mapping[str, Any], base_dir: Path) -> None:
         self._name = name
-        self._build = partial(call_factory, *_recipe(registry, name, dict(settings), base_dir), base_dir)
+        self._build = partial(call_factory, *_factory_and_settings(registry, name, dict(settings), base_dir), base_dir)
         self._owner: asyncio.Task[None] | None = None
         plugin = self._build()
         self._unopened = plugin if isinstance(plugin, AbstractAsyncContextManager) else None
@@ -66,7 +66,9 @@ class NamedPlugin:
             self._opened.cancel()
 
 
-def _recipe(registry: Registry, name: str, settings: dict[str, Any], base_dir: Path) -> tuple[Any, dict[str, Any]]:
+def _factory_and_settings(
+    registry: Registry, name: str, settings: dict[str, Any], base_dir: Path
+) -> tuple[Any, dict[str, Any]]:
     """What to call for the plugin, and with which settings."""
     declared, source = "type" in settings, str(settings.pop("type", name))
     typed = declared and source in registry.names("plugin_type")

@@ -17,25 +17,15 @@ from kernel_app.registry import hooks
 from kernel_app.registry.factories import call_factory
 from kernel_app.registry.files import load_file
 
-KINDS = (
-    "plugin",
-    "plugin_type",
-    "model",
-    "embedder",
-    "selection",
-    "termination",
-    "reducer",
-    "agent",
-    "filter",
-    "command",
-)
+KINDS = tuple(name.removeprefix("register_")[:-1] for name in vars(hooks) if name.startswith("register_"))
+"""`plugin`, `model` and so on: one for each hook."""
 BUILT_IN = "this is a built-in name, so the package's own is not used"
 _OURS = "kernel-app"
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One thing on offer."""
+    """One registered class or function, with the package that offers it."""
 
     kind: str
     name: str
@@ -112,7 +102,7 @@ class Registry:
         return [entry for claims in self._entries.values() for entry in claims]
 
     def missing(self, kind: str, name: str, others: Iterable[str] = ()) -> str:
-        """The complaint about an unknown name. It names the packages that failed, since one of them may have it."""
+        """The error message for an unknown name. It names the packages that failed, since one of them may have it."""
         failed = [it for it in self.failures if it.kind == "package"]
         broken = "".join(f" The package {it.distribution} failed to load: {it.error}" for it in failed)
         noun = "agent type" if kind == "agent" else kind.replace("_", " ")
@@ -122,7 +112,7 @@ class Registry:
         return [name for of_kind, name in self._entries if of_kind == kind]
 
     def default(self, kind: str) -> str:
-        """The name of the one that serves whoever names none."""
+        """The name to use where none is given: the first that was registered as a default."""
         for entry in self.entries:
             if entry.kind == kind and entry.default:
                 return entry.name
@@ -133,8 +123,8 @@ class Registry:
         claims = self._entries.get((kind, name), [])
         if len(claims) == 1:
             return claims[0].load()
-        if rivalry := self.rivalry(kind, name):
-            raise ConfigError(rivalry)
+        if conflict := self.name_conflict(kind, name):
+            raise ConfigError(conflict)
         if not is_reference(name):
             raise ConfigError(self.missing(kind, name))
         file, _, attribute = (name, "", "") if name.endswith(".py") else name.rpartition(":")
@@ -144,12 +134,12 @@ class Registry:
             file += ".py"
         return self._from_file((base_dir / Path(file).expanduser()).resolve(), attribute)
 
-    def rivalry(self, kind: str, name: str) -> str | None:
-        """The complaint about a name that more than one package claims."""
+    def name_conflict(self, kind: str, name: str) -> str | None:
+        """The error message if more than one package has registered that name."""
         if len(claims := self._entries.get((kind, name), [])) < 2:
             return None
-        rivals = " and ".join(claim.distribution for claim in claims)
-        return f'{kind} "{name}" is claimed by both {rivals}. Uninstall one, or write module:Class.'
+        packages = " and ".join(claim.distribution for claim in claims)
+        return f'{kind} "{name}" is claimed by both {packages}. Uninstall one, or write module:Class.'
 
     def build(self, kind: str, name: str, settings: Mapping[str, Any], base_dir: Path = Path()) -> Any:
         """Make one, with `settings` validated against its signature."""

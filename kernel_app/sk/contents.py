@@ -87,6 +87,7 @@ def result_content(reply: ev.AgentMessage, result: ev.ToolResult) -> ChatMessage
 
 
 def described(content: C, model: str, used: ev.Usage | ModelReply, incomplete: bool) -> C:
+    """The content, with its finish reason, usage and model filled in."""
     calls = any(isinstance(item, FunctionCallContent) for item in content.items)
     content.finish_reason = FinishReason("length" if incomplete else "tool_calls" if calls else "stop")
     content.metadata["usage"], content.ai_model_id = usage_of(used), model

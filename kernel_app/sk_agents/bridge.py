@@ -1,4 +1,4 @@
-"""The implementation of `agents.agent.Bridge`."""
+"""What an `Agent` calls for `session` and `invoke`. It cannot import these, since they are built on agents."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Semantic Kernel's `invoke`: on our agents, and as the turn of an agent that has its own."""
+"""Semantic Kernel's `invoke` in both directions: calling it on our agents, and calling an agent's own for its turn."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextvars import ContextVar
@@ -40,6 +40,7 @@ caller_streams: ContextVar[bool] = ContextVar("caller_streams", default=False)
 
 
 async def speak_by_invoking(agent: Any, run: Run) -> None:
+    """Take a turn through the agent's own `invoke` or `invoke_stream`."""
     messages = sk_contents(run.transcript.view(agent.name))
     token = _turn.set(_Turn(run, count(1)))
     try:
@@ -98,7 +99,7 @@ async def invoke(
 
 
 async def _within(turn: _Turn, agent: Agent, messages: Input | None) -> AsyncGenerator[ev.Event, None]:
-    """Its events are given paths as if it had run by itself."""
+    """Run the `super().invoke` of an override inside the same run. Its events get paths as if it had run alone."""
     above = turn.run.place
     place = above.fork(f"{CALL}invoke-{next(turn.numbers)}")
     await speak_apart(place, agent, from_contents(as_contents(messages)))

@@ -1,4 +1,4 @@
-"""Stand-ins for agents written for Semantic Kernel."""
+"""Adapters that let Semantic Kernel's own agents join our teams."""
 
 from typing import Any
 

@@ -73,7 +73,7 @@ def _is_ours(given: Any, base: type, *sk_methods: str) -> bool:
 
 
 def _history(floor: Floor) -> list[ChatMessageContent]:
-    """Its strategies take the last message for the last turn's, so a turn that said nothing has an empty one."""
+    """Semantic Kernel's strategies take the last message for the last turn's, so a silent turn gets an empty one."""
     silent = [Message("assistant", "", floor.last.agent.name)] if floor.last and not floor.last.text else []
     return [to_content(message) for message in (*floor.history, *silent)]
 

@@ -82,7 +82,7 @@ class Expected:
             return {}
 
 
-def listed(schema: Any) -> list[Any] | None:
+def allowed_values(schema: Any) -> list[Any] | None:
     """The only values that the schema takes, if it lists them."""
     if not isinstance(schema, Mapping):
         return None
@@ -91,7 +91,7 @@ def listed(schema: Any) -> list[Any] | None:
 
 def _takes(option: JsonSchema, kind: str) -> bool:
     kinds = option.get("type", kind)
-    if (values := listed(option)) is not None and all(_TYPES.get(type(it)) != kind for it in values):
+    if (values := allowed_values(option)) is not None and all(_TYPES.get(type(it)) != kind for it in values):
         return False
     return kind == kinds if isinstance(kinds, str) else kind in kinds
 
@@ -104,7 +104,7 @@ def _field_schemas(option: JsonSchema, name: str) -> list[Any]:
 
 
 def _has_tags_of(value: Mapping[str, Any], option: JsonSchema) -> bool:
-    tags = {name: listed(schema) for name, schema in option.get("properties", {}).items()}
+    tags = {name: allowed_values(schema) for name, schema in option.get("properties", {}).items()}
     return all(value[name] in values for name, values in tags.items() if values and value.get(name) is not None)
 
 

@@ -1,4 +1,4 @@
-"""Type hints: evaluating them where some names are missing, and putting them as pydantic takes them."""
+"""Type hints: evaluating them where some names are missing, and turning them into a pydantic model."""
 
 import inspect
 import sys
@@ -51,21 +51,21 @@ def evaluated(hint: Any, function: Any, known: Mapping[str, Any]) -> tuple[Any, 
             supplied[name] = known.get(name) or getattr(typing, name, None) or Missing(name, (), {})
 
 
-def taken_apart(hint: Any) -> tuple[list[Any], list[Any]]:
+def types_and_notes(hint: Any) -> tuple[list[Any], list[Any]]:
     """The types that a hint allows, and what `Annotated` says of them, also in a union or an alias, last first."""
     if type(hint).__name__ == "TypeAliasType":
-        return taken_apart(hint.__value__)
+        return types_and_notes(hint.__value__)
     if get_origin(hint) is Annotated:
-        kinds, notes = taken_apart(hint.__origin__)
+        kinds, notes = types_and_notes(hint.__origin__)
         return kinds, [*reversed(hint.__metadata__), *notes]
     if get_origin(hint) in (Union, UnionType):
-        parts = [taken_apart(it) for it in get_args(hint)]
+        parts = [types_and_notes(it) for it in get_args(hint)]
         return [kind for kinds, _ in parts for kind in kinds], [note for _, notes in parts for note in notes]
     return [hint], []
 
 
 def description_in(hint: Any) -> str | None:
-    notes = taken_apart(hint)[1]
+    notes = types_and_notes(hint)[1]
     texts = [it.get("description") for it in notes if isinstance(it, dict)]
     texts += [it.description for it in notes if isinstance(it, FieldInfo)]
     return next((text for text in (*notes, *texts) if isinstance(text, str)), None)

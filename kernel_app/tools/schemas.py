@@ -16,7 +16,7 @@ from referencing import Registry
 from kernel_app.errors import ConfigError, ToolError
 from kernel_app.models.request import JsonSchema
 from kernel_app.tools.arguments import OUT_OF_RANGE
-from kernel_app.tools.expected import Expected, listed
+from kernel_app.tools.expected import Expected, allowed_values
 
 _LOOSE_TYPES = {
     "dict": "object",
@@ -129,7 +129,7 @@ def _is_out_of_range(value: str | float, expected: Expected) -> bool:
     if isinstance(value, float):
         return True
     texts = [it for it in expected.options("string") if not it.keys() & {"format", "pattern"}]
-    return bool(expected.options("number")) and not any(value in (listed(it) or [value]) for it in texts)
+    return bool(expected.options("number")) and not any(value in (allowed_values(it) or [value]) for it in texts)
 
 
 def _from_schema(loose: JsonSchema) -> Shape:

@@ -12,7 +12,7 @@ from kernel_app.concurrency import call_off_loop
 from kernel_app.errors import ConfigError, ToolError
 from kernel_app.models.request import JsonSchema
 from kernel_app.run.run import Run
-from kernel_app.tools.hints import description_in, evaluated, model_of, taken_apart, values_in
+from kernel_app.tools.hints import description_in, evaluated, model_of, types_and_notes, values_in
 from kernel_app.tools.marks import Host, declared_parameters, name_of
 from kernel_app.tools.schemas import Shape, shape_of
 from kernel_app.tools.wrappers import VARIADIC, unbound_parameters
@@ -39,7 +39,7 @@ class Signature:
             taken = bound | {it.name for it in parameters}
             parameters += [Parameter(name, Parameter.KEYWORD_ONLY) for name in metadata or () if name not in taken]
         try:
-            offered = [field for it in parameters if it.kind not in VARIADIC and (field := self._sort(it))]
+            offered = [field for it in parameters if it.kind not in VARIADIC and (field := self._classify(it))]
             described = shape_of(model_of(offered))
         except (PydanticUserError, NameError, RecursionError) as error:
             cause = str(error).split(". ")[0]
@@ -61,18 +61,18 @@ class Signature:
         positional = [given.pop(name, default) for name, default in self._positional.items()]
         return await call_off_loop(self._function, *positional, **given)
 
-    def _sort(self, parameter: Parameter) -> Parameter | None:
+    def _classify(self, parameter: Parameter) -> Parameter | None:
         """A model's parameter, as it is offered. Any other is noted, to be filled in at the call."""
         name, required = parameter.name, parameter.default is parameter.empty
         written = _UNTYPED.get(name, Any) if parameter.annotation is parameter.empty else parameter.annotation
         hint, missing = evaluated(written, self._function, KNOWN_NAMES)
-        kinds, notes = taken_apart(hint)
+        kinds, notes = types_and_notes(hint)
         for provided in _PROVIDED:
             if any(isinstance(kind, type) and provided in kind.__mro__ for kind in kinds):
                 self._provided[name] = provided
                 return None
         stated = (self._metadata or {}).get(name, {})
-        of_items = [note for kind in kinds for item in get_args(kind) for note in taken_apart(item)[1]]
+        of_items = [note for kind in kinds for item in get_args(kind) for note in types_and_notes(item)[1]]
         if any(map(_marks_host, (*notes, *of_items, stated))):
             self.hosted[name] = required
             return None

@@ -1,4 +1,4 @@
-"""Seeing through what stands around a function: partials, bound methods, decorators and callable objects."""
+"""Looking inside a function's wrappers: partials, bound methods, decorators and callable objects."""
 
 import inspect
 from collections.abc import Callable, Iterator
