@@ -31,7 +31,6 @@ from kernel_app.wiring import wired
 
 AnyAgent: TypeAlias = SkAgent
 """One of ours, or one of Semantic Kernel's own."""
-StockChatAgent: TypeAlias = SkChatAgent
 
 # Under its own name, Semantic Kernel would add `plugins` to the kernel, and so give them to every agent on it.
 _FIELDS = {"plugins": "own_plugins", "members": "sub_agents"}
@@ -42,7 +41,7 @@ class Bridge(Protocol):
 
     def session(self, agent: Agent, id: str | None, **options: Any) -> Session: ...
 
-    def stand_in(self, agent: SkAgent) -> Agent: ...
+    def stand_in(self, agent: SkAgent, *, as_plugin: bool) -> Agent: ...
 
     def invoke(
         self, agent: Agent, messages: Input | None, thread: AgentThread | None, *, streaming: bool, **options: Any
@@ -226,10 +225,15 @@ def is_agent(given: object) -> bool:
     return isinstance(given, SkAgent) or hasattr(given, "as_agent")
 
 
-def adopt(agent: Any) -> Agent:
-    """The agent itself, a team's root, or our stand-in for a Semantic Kernel agent."""
-    if isinstance(agent, Agent):
+def overrides(agent: SkAgent, method: str) -> bool:
+    """True if that method of Semantic Kernel's is neither ours nor that of its own chat agent."""
+    return all(getattr(type(agent), method) is not getattr(base, method) for base in (Agent, SkChatAgent))
+
+
+def adopt(agent: Any, *, as_plugin: bool = False) -> Agent:
+    """The agent itself, a team's root, or our stand-in for an agent that is written the Semantic Kernel way."""
+    if isinstance(agent, Agent) and not (as_plugin and overrides(agent, "get_response")):
         return agent
     if not is_agent(agent):
         raise ConfigError(f"expected an agent, not {type(agent).__name__}")
-    return _bridge().stand_in(agent) if isinstance(agent, SkAgent) else adopt(agent.as_agent())
+    return _bridge().stand_in(agent, as_plugin=as_plugin) if isinstance(agent, SkAgent) else adopt(agent.as_agent())

@@ -79,11 +79,15 @@ def reply_content(reply: ev.AgentMessage, call: ev.ModelCalled | None) -> ChatMe
     return described(content, call.model, call.usage, reply.incomplete) if call else content
 
 
-def result_content(reply: ev.AgentMessage, result: ev.ToolResult) -> ChatMessageContent:
-    """The reply of a turn that a filter ended: the function's own result, unless a guardrail has changed it."""
-    value = result.result if as_text(result.result) == reply.text else reply.text
-    item = FunctionResultContent(id=result.id, name=result.function.replace(".", "-", 1), result=value)
-    return ChatMessageContent(role=AuthorRole.TOOL, items=[item], name=result.agent)
+def results_content(reply: ev.AgentMessage, results: list[ev.ToolResult]) -> ChatMessageContent:
+    """The reply of a turn that a filter ended: the results of its last calls, or what a guardrail left of its own."""
+    final = next(it for it in results if it.final)
+    shown = results if as_text(final.result) == reply.text else [replace(final, result=reply.text)]
+    items: list[Any] = [
+        FunctionResultContent(id=it.id, name=it.function.replace(".", "-", 1), result=it.error or it.result)
+        for it in shown
+    ]
+    return ChatMessageContent(role=AuthorRole.TOOL, items=items, name=reply.agent)
 
 
 def described(content: C, model: str, used: ev.Usage | ModelReply, incomplete: bool) -> C:

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from kernel_app import events as ev
-from kernel_app.agents.agent import Agent, StockChatAgent
+from kernel_app.agents.agent import Agent, overrides
 from kernel_app.agents.chat.agent import ChatCompletionAgent
 from kernel_app.agents.chat.agent_tool import speak_apart
 from kernel_app.log.paths import CALL
@@ -16,12 +16,14 @@ from kernel_app.session.inputs import Input, as_contents
 from kernel_app.sk.connectors import sk_contents
 from kernel_app.sk.contents import from_contents, with_arguments
 from kernel_app.sk_agents.threads import (
+    AddedMessages,
     AgentResponseItem,
     AgentThread,
-    ChatHistoryAgentThread,
     Keep,
+    keep_in,
     replies,
     talk_in_thread,
+    usable_thread,
 )
 from kernel_app.team.team import Team
 
@@ -39,12 +41,14 @@ caller_streams: ContextVar[bool] = ContextVar("caller_streams", default=False)
 """True under a chat's `invoke_stream`."""
 
 
-async def speak_by_invoking(agent: Any, run: Run) -> None:
-    """Take a turn through the agent's own `invoke` or `invoke_stream`."""
+async def speak_by_invoking(agent: Any, run: Run, *, as_plugin: bool = False) -> None:
+    """Take a turn through the agent's own `invoke` or `invoke_stream` or, for a plugin, its `get_response`."""
     messages = sk_contents(run.transcript.view(agent.name))
     token = _turn.set(_Turn(run, count(1)))
     try:
-        if _speaks_by_stream(agent):
+        if as_plugin:
+            await run.say(str((await agent.get_response(messages=messages)).message))
+        elif _speaks_by_stream(agent):
             pieces = []
             async for item in agent.invoke_stream(messages=messages):
                 pieces.append(item.message.content)
@@ -60,11 +64,7 @@ async def speak_by_invoking(agent: Any, run: Run) -> None:
 
 def _speaks_by_stream(agent: Any) -> bool:
     """An override is never skipped. Where both methods have one, the caller's own way decides."""
-
-    def overrides(method: str) -> bool:
-        return all(getattr(type(agent), method) is not getattr(base, method) for base in (Agent, StockChatAgent))
-
-    return overrides("invoke_stream") and (caller_streams.get() or not overrides("invoke"))
+    return overrides(agent, "invoke_stream") and (caller_streams.get() or not overrides(agent, "invoke"))
 
 
 async def invoke(
@@ -88,21 +88,28 @@ async def invoke(
             changed["tools"] = [*agent.tools, *added]
     speaker = agent.model_copy(update=changed) if changed or agent.overrides_invoke else agent
     speaker._invoked = speaker is not agent  # So the copy speaks, and does not come back to the override.
-    thread = ChatHistoryAgentThread() if thread is None else thread
+    thread = usable_thread(thread)
     turn = _turn.get()
     if turn and turn.run.agent.id == agent.id:
-        team, events = turn.run.place.scope.team, _within(turn, speaker, messages)
+        team, events = turn.run.place.scope.team, _within(turn, speaker, thread, messages, on_intermediate_message)
     else:
         events = talk_in_thread(team := Team(speaker), thread, messages, on_intermediate_message)
     async for message in replies(events, team, streaming=streaming):
         yield AgentResponseItem(message=message, thread=thread)
 
 
-async def _within(turn: _Turn, agent: Agent, messages: Input | None) -> AsyncGenerator[ev.Event, None]:
+async def _within(
+    turn: _Turn, agent: Agent, thread: Any, messages: Input | None, on_step: Keep | None
+) -> AsyncGenerator[ev.Event, None]:
     """Run the `super().invoke` of an override inside the same run. Its events get paths as if it had run alone."""
     above = turn.run.place
     place = above.fork(f"{CALL}invoke-{next(turn.numbers)}")
-    await speak_apart(place, agent, from_contents(as_contents(messages)))
+    for content in as_contents(messages):
+        await thread.on_new_message(content)
+    await speak_apart(place, agent, from_contents([content async for content in thread.get_messages()]))
     above.queue(above.branch.values.join(place.branch.start, place.branch.events))
-    for event in place.events_in_branch():
-        yield replace(event, path=event.path[len(place.path) :])
+    added = AddedMessages()
+    for event in [replace(it, path=it.path[len(place.path) :]) for it in place.events_in_branch()]:
+        for content in added.after(event):
+            await keep_in(thread, on_step, content)
+        yield event

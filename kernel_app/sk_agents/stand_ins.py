@@ -1,8 +1,9 @@
 """Adapters that let Semantic Kernel's own agents join our teams."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from kernel_app.agents.agent import Agent, AnyAgent, StockChatAgent
+from kernel_app.agents.agent import Agent, AnyAgent, overrides
 from kernel_app.agents.chat.agent import ChatCompletionAgent
 from kernel_app.agents.chat.tools import agent_behind
 from kernel_app.errors import ConfigError
@@ -16,29 +17,38 @@ _CHAT = (*_SHARED, "instructions", "arguments", "service", "function_choice_beha
 
 
 class OpaqueAgent(Agent):
-    """Runs a Semantic Kernel agent's own turn, inside which there is no approval, budget or resume."""
+    """Runs an agent's own Semantic Kernel methods. Only a subclass of ours has approval, limits and resume there."""
 
     kind = "stock"
     origin: AnyAgent
+    as_plugin: bool = False
 
     @property
     def writes_freely(self) -> bool:
-        return False
+        return isinstance(self.origin, Agent)
+
+    @property
+    def children(self) -> Sequence[Agent]:
+        return self.origin.children if isinstance(self.origin, Agent) else ()
 
     async def speak(self, run: Run) -> None:
-        await speak_by_invoking(self.origin, run)
+        await speak_by_invoking(self.origin, run, as_plugin=self.as_plugin)
 
     async def prepare(self, team: TeamLike) -> None:
-        _refuse_approval(self.origin, self.name, set())
+        if isinstance(self.origin, Agent):
+            await self.origin.prepare(team)
+        else:
+            _refuse_approval(self.origin, self.name, set())
 
 
-def stand_in(agent: AnyAgent) -> Agent:
+def stand_in(agent: AnyAgent, *, as_plugin: bool) -> Agent:
     """A chat agent is rebuilt as ours, unless a subclass changed how it is invoked."""
-    ways = ("invoke", "invoke_stream", "get_response")
-    if all(getattr(type(agent), way) is getattr(StockChatAgent, way) for way in ways):
+    if not any(overrides(agent, method) for method in ("invoke", "invoke_stream", "get_response")):
         return ChatCompletionAgent(origin=agent, **{name: getattr(agent, name) for name in _CHAT})
-    _refuse_approval(agent, agent.name, set())
-    return OpaqueAgent(origin=agent, **{name: getattr(agent, name) for name in _SHARED})
+    if not isinstance(agent, Agent):
+        _refuse_approval(agent, agent.name, set())
+    as_plugin = as_plugin and overrides(agent, "get_response")
+    return OpaqueAgent(origin=agent, as_plugin=as_plugin, **{name: getattr(agent, name) for name in _SHARED})
 
 
 def _refuse_approval(agent: Any, name: str, seen: set[int]) -> None:

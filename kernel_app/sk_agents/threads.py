@@ -1,8 +1,9 @@
 """Semantic Kernel's way of holding a conversation, a thread or a `ChatHistory`, on top of a session."""
 
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing
-from functools import cache
+from functools import cache, partial
 from operator import is_
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -30,7 +31,7 @@ from kernel_app.sk.contents import (
     from_contents,
     lasting_content,
     reply_content,
-    result_content,
+    results_content,
     usage_of,
 )
 from kernel_app.team.team import Team
@@ -46,7 +47,7 @@ class ChatHistoryAgentThread(SkThread):
         super().__init__(self.history, thread_id)
 
 
-class _AddedMessages:
+class AddedMessages:
     """What a run adds to a history, as Semantic Kernel would have it there."""
 
     def __init__(self) -> None:
@@ -54,7 +55,7 @@ class _AddedMessages:
         self._calls: dict[str, ev.ModelCalled] = {}
         self._ended_by_filter: set[ev.Path] = set()
 
-    def after(self, event: ev.AnyEvent) -> Iterator[ChatMessageContent]:
+    def after(self, event: ev.Event) -> Iterator[ChatMessageContent]:
         if isinstance(event, ev.ToolResult) and event.final:
             self._ended_by_filter.add(event.path)
         elif isinstance(event, ev.ModelCalled) and event.answered:
@@ -86,7 +87,7 @@ class HistorySync:
             self.session, self._known = team.session(), []
             self.session.copies = None  # The host has this one conversation, and may look into its own strategies.
         self.session.team = team
-        new, added = list(messages[len(self._known) :]), _AddedMessages()
+        new, added = list(messages[len(self._known) :]), AddedMessages()
 
         async def follow(event: ev.AnyEvent) -> None:
             if not event.path:  # The session has logged the new messages.
@@ -110,19 +111,18 @@ _syncs: WeakKeyDictionary[AgentThread, dict[str, HistorySync]] = WeakKeyDictiona
 """For each thread, by agent."""
 
 
-def talk_in_thread(
-    team: Team, thread: AgentThread, given: Input | None, on_step: Keep | None
-) -> AsyncGenerator[ev.AnyEvent, None]:
-    if not isinstance(thread, SkThread):
+def usable_thread(thread: AgentThread | None) -> SkThread:
+    if not isinstance(thread, SkThread | None):
         raise ConfigError(f"the thread must be a ChatHistoryAgentThread, not {type(thread).__name__}")
+    return ChatHistoryAgentThread() if thread is None else thread
+
+
+def talk_in_thread(
+    team: Team, thread: SkThread, given: Input | None, on_step: Keep | None
+) -> AsyncGenerator[ev.AnyEvent, None]:
     from_contents(contents := as_contents(given))
     team.reducer = reducer_in(getattr(thread, "history", None))
     sync = _syncs.setdefault(thread, {}).setdefault(team.root.id, HistorySync())
-
-    async def keep(content: ChatMessageContent) -> None:
-        await thread.on_new_message(content)
-        if on_step and is_tool_traffic(content):
-            await on_step(content)
 
     async def work(on_event: OnEvent) -> None:
         async with sync.streams.exclusive():
@@ -132,9 +132,15 @@ def talk_in_thread(
             new = [] if repeated else contents
             for content in new:
                 await thread.on_new_message(content)
-            await sync.run(team, earlier + new, keep, on_event)
+            await sync.run(team, earlier + new, partial(keep_in, thread, on_step), on_event)
 
     return sync.streams.stream(work)
+
+
+async def keep_in(thread: AgentThread, on_step: Keep | None, content: ChatMessageContent) -> None:
+    await thread.on_new_message(content)
+    if on_step and is_tool_traffic(content):
+        await on_step(content)
 
 
 def _same(first: ChatMessageContent, second: ChatMessageContent) -> bool:
@@ -146,7 +152,8 @@ async def replies(
 ) -> AsyncGenerator[Any, None]:
     """The replies among the events, whole or in pieces. A turn that a filter ended gives its function's result."""
     streamed: set[ev.Path] = set()
-    sources: dict[str, ev.ModelCalled | ev.ToolResult] = {}
+    sources: dict[str, ev.ModelCalled] = {}
+    rounds: defaultdict[ev.Path, dict[str, ev.ToolEvent]] = defaultdict(dict)
 
     @cache
     def model_of(name: str) -> str | None:
@@ -160,9 +167,11 @@ async def replies(
             if isinstance(event, ev.TextDelta) and live:
                 streamed.add(event.path)
                 yield as_piece(event.agent, event.text, model_of(event.agent))
-            elif isinstance(event, ev.ModelCalled) or (isinstance(event, ev.ToolResult) and event.final):
-                sources[event.agent] = event
-                if isinstance(event, ev.ModelCalled) and event.calls and event.answered and live:
+            elif isinstance(event, ev.ToolEvent):
+                rounds[event.path][event.id] = event
+            elif isinstance(event, ev.ModelCalled):
+                sources[event.agent], rounds[event.path] = event, {}
+                if event.calls and event.answered and live:
                     piece = as_piece(event.agent, "", model_of(event.agent))
                     piece.metadata["usage"] = usage_of(event.usage)
                     yield piece
@@ -173,9 +182,11 @@ async def replies(
                     yield as_piece(event.agent, f"\n{CUT_OFF}\n", model_of(event.agent))
                 if event.interrupted or not is_reply(event):
                     continue
-                if isinstance(source := sources.pop(event.agent, None), ev.ToolResult):
+                source = sources.pop(event.agent, None)
+                results = [it for it in rounds.pop(event.path, {}).values() if isinstance(it, ev.ToolResult)]
+                if any(it.final for it in results):
                     if not streaming:
-                        yield result_content(event, source)
+                        yield results_content(event, results)
                 elif not streaming:
                     yield reply_content(event, source)
                 elif source or not shown:

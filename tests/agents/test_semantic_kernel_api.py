@@ -27,7 +27,7 @@ from kernel_app import (
     Team,
     tool,
 )
-from kernel_app.testing import Reply, call
+from kernel_app.testing import Reply, call, calls
 from kernel_app_strategies import AggregatorTerminationStrategy, Answered, Keyword, SequentialSelectionStrategy
 
 
@@ -372,3 +372,57 @@ async def test_a_position_that_is_not_json_outlives_the_process_too(scripted, ch
         async with Team(chat) as team:
             speakers += (await team.session("s", store=f"sqlite:///{tmp_path}/s.db").run("go")).messages[0].name
     assert speakers == "ABCAB"
+
+
+async def test_a_filter_that_terminates_gives_each_call_of_the_reply_its_own_result(scripted, chat_agent):
+    async def echo(word: str, seconds: float) -> str:
+        await asyncio.sleep(seconds)
+        return word
+
+    async def stop(context, next):
+        await next(context)
+        context.terminate = True
+
+    (kernel := Kernel()).add_filter("auto_function_invocation", stop)
+    scripted.play(calls(call("echo", word="a", seconds=0.05), call("echo", word="b", seconds=0)))
+    response = await chat_agent(kernel=kernel, plugins=[echo]).get_response("go")
+    assert [(it.id, it.result) for it in response.items] == [("call_1_0", "a"), ("call_1_1", "b")]
+
+
+@pytest.mark.parametrize("base", [ChatCompletionAgent, sk.ChatCompletionAgent])
+async def test_an_agent_as_a_plugin_answers_through_its_own_get_response(scripted, chat_agent, refund, base):
+    class Redacting(base):
+        async def get_response(self, messages=None, **options):
+            response = await super().get_response(messages, **options)
+            response.message.content = response.message.content.replace("1234", "****")
+            return response
+
+    ours = base is ChatCompletionAgent
+    scripted.play(call("B-B", messages="card?"), *[call("refund")] * ours, "It is 1234.", "ok")
+    helper = Redacting(name="B", service=scripted.service(), plugins=[refund] * ours)
+    session = chat_agent(plugins=[helper]).session()
+    await session.run("go")
+    if ours:
+        assert ((await session.approve()).usage.model_calls, refund.done) == (4, [1])
+    assert scripted.requests[-1].last == "It is ****."
+
+
+async def test_an_override_can_go_on_in_the_thread_of_its_first_call(scripted):
+    steps = []
+
+    async def note(message):
+        steps.append(message.role)
+
+    def stock() -> int:
+        return 7
+
+    class Revising(ChatCompletionAgent):
+        async def invoke(self, messages=None, **options):
+            [draft] = [it async for it in super().invoke(messages, on_intermediate_message=note)]
+            async for item in super().invoke("Shorter.", thread=draft.thread):
+                yield item
+
+    scripted.play(call("stock"), "There are seven.", "Seven.")
+    result = await Revising(service=scripted.service(), plugins=[stock]).session().run("How many?")
+    assert (result.text, steps) == ("Seven.", ["assistant", "tool"])
+    assert scripted.requests[-1].text == "How many?\n\n7\nThere are seven.\nShorter."

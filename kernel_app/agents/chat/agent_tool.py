@@ -56,7 +56,7 @@ class AgentPlugin(AgentTool):
     }
 
     def __init__(self, agent: Any) -> None:
-        super().__init__(agent)
+        super().__init__(adopt(agent, as_plugin=True))
         self.plugin, check = self.agent.name, self.tool.check
         # A stored call may still have `request`, which is what format 1 called the messages.
         self.tool.check = lambda given: check(
