@@ -8,6 +8,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from kernel_app import events as ev
+from kernel_app.concurrency import Pipe
 from kernel_app.errors import ConfigError, KernelAppError, ModelError
 from kernel_app.models.failures import is_outage, too_long
 from kernel_app.models.fitting import cannot_fit, tokens_of
@@ -80,10 +81,8 @@ class Attempts:
             raise too_long(model.ai_model_id, model.context)
         if id(model) not in scope.prepared:
             await _prepare(scope, model)
-        guessed = (it for it, sent in scope.early.items() if sent.service is service and sent.request == request)
-        if early := next(guessed, None):
-            del scope.early[early]
-        else:
+        early = _take_guess(scope, service, request) if scope.early else None
+        if early is None:
             scope.meter.start_call()
         self.latest = event = self.event_for(model.ai_model_id)
         event.usage, started = ev.Usage(1), time.perf_counter()
@@ -112,6 +111,15 @@ async def spend(scope: Scope, model: Model, request: ModelRequest, reply: ModelR
     cost = tariff(counted) if tariff else None
     scope.meter.add(counted.input_tokens + counted.output_tokens, cost or 0)
     return ev.Usage(1, reply.input_tokens, reply.output_tokens, reply.cached_tokens, reply.reasoning_tokens, cost)
+
+
+def _take_guess(scope: Scope, service: Service, request: ModelRequest) -> Pipe[str, ModelReply] | None:
+    """The reply to this very request, if that was sent early."""
+    for pipe, sent in scope.early.items():
+        if sent.service is service and sent.request == request:
+            del scope.early[pipe]
+            return pipe
+    return None
 
 
 async def _prepare(scope: Scope, model: Model) -> None:

@@ -10,7 +10,7 @@ from kernel_app.messages import Call
 from kernel_app.models.request import ModelReply, ModelRequest, OnText, Question, Service, ignore
 from kernel_app.run.attempts import Attempts
 from kernel_app.run.guardrails import Guardrail, Lines, is_a_choice, with_guarded_reasoning
-from kernel_app.run.model_filters import CallContext, filters_of, through_filters
+from kernel_app.run.model_filters import CallContext, ModelFilter, filters_of, through_filters
 from kernel_app.run.place import Place
 from kernel_app.run.steps import Step
 
@@ -45,22 +45,24 @@ class ModelCall:
         async with self.place.steps.taking(self.step):
             if isinstance(logged := self.step.outcome, ev.ModelCalled):
                 return reply_in(logged)
-            self._guardrail = self.place.on_output
+            question, inherited = self.question, self.place.scope.team.inherited(self.place.agent)
+            self._guardrail = inherited.on_output
             attempts = Attempts(self.place, self._event, self._hear, self._restart, self.is_useless)
             try:
-                reply = await self._answer(attempts)
+                if filters := filters_of(inherited.kernels, question.kernel):
+                    reply = await self._filtered(filters, attempts)
+                else:
+                    reply = await attempts.send(question.service, question.request, True)
                 reply = await self._guarded(self._guardrail, reply) if self._guardrail else reply
             except BaseException as error:
                 if not isinstance(error, StoreError):
                     await self._log_failure(attempts, error)
                 raise
-            return await self._log(attempts.latest or self._event(self.question.service.ai_model_id), reply)
+            return await self._log(attempts.latest or self._event(question.service.ai_model_id), reply)
 
-    async def _answer(self, attempts: Attempts) -> ModelReply:
-        question = self.question
-        if not (filters := filters_of(self.place.kernels, question.kernel)):
-            return await attempts.send(question.service, question.request, True)
-        reply = await through_filters(filters, self.context(question.service, question.request), attempts.send)
+    async def _filtered(self, filters: Sequence[ModelFilter], attempts: Attempts) -> ModelReply:
+        context = self.context(self.question.service, self.question.request)
+        reply = await through_filters(filters, context, attempts.send)
         if reply.text != "".join(self._pieces):
             await self._restart()
             await self._hear(reply.text)
