@@ -10,18 +10,18 @@ from contextlib import asynccontextmanager
 
 _guard = threading.RLock()
 _queues: dict[Hashable, deque[Future[None]]] = {}
+_AT_ONCE: Future[None] = Future()
+_AT_ONCE.set_result(None)
 
 
 @asynccontextmanager
 async def exclusive(key: Hashable) -> AsyncIterator[None]:
     """Wait until all who asked for `key` earlier are done with it."""
-    mine: Future[None] = Future()
-    mine.set_running_or_notify_cancel()
     with _guard:
         queue = _queues.setdefault(key, deque())
+        if (mine := Future[None]() if queue else _AT_ONCE) is not _AT_ONCE:
+            mine.set_running_or_notify_cancel()
         queue.append(mine)
-        if len(queue) == 1:
-            mine.set_result(None)
     try:
         if not mine.done():
             await asyncio.wrap_future(mine)

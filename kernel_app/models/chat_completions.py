@@ -8,6 +8,8 @@ A call's opaque data is such fields of the call.
 from dataclasses import replace
 from typing import Any
 
+import orjson
+
 from kernel_app.errors import ModelError
 from kernel_app.messages import Call, Message, Opaque, Part, Reasoning, Text
 from kernel_app.models.alternation import alternating
@@ -30,11 +32,9 @@ _NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought
 
 
 def body_of(request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
-    key = f"{dialect.provider} {dialect.takes_reasoning}"
+    key = f"{dialect.provider} {sorted(dialect.quirks)}"
     ordered = dialect.with_usable_ids(alternating(request.messages))
-    messages = [it.encoded.get(key) or it.encoded.setdefault(key, _message(it, dialect)) for it in ordered]
-    if dialect.quirks & {Quirk.NEEDS_REASONING, Quirk.NEEDS_SIGNATURE}:
-        _add_placeholders(messages := [dict(it) for it in messages], dialect.quirks)
+    messages = [it.encoded.get(key) or it.encoded.setdefault(key, _encoded(it, dialect)) for it in ordered]
     body: dict[str, Any] = {"model": dialect.model, "messages": messages}
     if request.tools:
         body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
@@ -42,6 +42,16 @@ def body_of(request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
     if Quirk.MAX_COMPLETION_TOKENS in dialect.quirks and "max_tokens" in body:
         body.setdefault("max_completion_tokens", body.pop("max_tokens"))
     return body
+
+
+def messages_of(request: ModelRequest, dialect: Dialect) -> list[dict[str, Any]]:
+    """The body's messages as data."""
+    return [_message(it, dialect) for it in dialect.with_usable_ids(alternating(request.messages))]
+
+
+def _encoded(message: Message, dialect: Dialect) -> orjson.Fragment:
+    written = orjson.dumps(_message(message, dialect), default=dict)
+    return orjson.Fragment(bytes(memoryview(written)))  # A copy, without the spare buffer.
 
 
 def _message(message: Message, dialect: Dialect) -> dict[str, Any]:
@@ -54,6 +64,7 @@ def _message(message: Message, dialect: Dialect) -> dict[str, Any]:
             for part in message.parts:
                 if type(part) is Reasoning:
                     _add_reasoning(wire, part, dialect.provider)
+        _add_placeholders(wire, dialect.quirks)
     elif message.role == "tool" and message.answers:
         wire["tool_call_id"] = message.answers.id
     elif message.images:
@@ -67,16 +78,12 @@ def _call(call: Call, dialect: Dialect) -> dict[str, Any]:
     return wire | (call.data_for(dialect.provider) or {}) if call.opaque and dialect.takes_reasoning else wire
 
 
-def _add_placeholders(messages: list[dict[str, Any]], quirks: frozenset[Quirk]) -> None:
+def _add_placeholders(reply: dict[str, Any], quirks: frozenset[Quirk]) -> None:
     """For a server that demands what another provider's replies do not have."""
-    replies = [it for it in messages if it["role"] == "assistant"]
     if Quirk.NEEDS_REASONING in quirks:
-        for reply in replies:
-            reply["reasoning_content"] = reply.get("reasoning_content") or " "  # Kimi takes an empty one for none.
-    if Quirk.NEEDS_SIGNATURE in quirks:
-        for reply in replies:
-            if calls := reply.get("tool_calls"):  # Gemini signs only the first of several.
-                reply["tool_calls"] = [_NO_SIGNATURE | calls[0], *calls[1:]]
+        reply["reasoning_content"] = reply.get("reasoning_content") or " "  # Kimi takes an empty one for none.
+    if Quirk.NEEDS_SIGNATURE in quirks and (calls := reply.get("tool_calls")):
+        calls[0] = _NO_SIGNATURE | calls[0]  # Gemini signs only the first of several.
 
 
 def _add_reasoning(wire: dict[str, Any], part: Reasoning, provider: str) -> None:

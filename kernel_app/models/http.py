@@ -6,13 +6,14 @@ from base64 import b64encode
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from weakref import finalize
 
 import aiohttp
 import httpx2
 import openai
+from openai._models import FinalRequestOptions
 
 from kernel_app.concurrency import call_off_loop
 from kernel_app.errors import ConfigError, ModelAuthError, ModelConnectionError
@@ -26,11 +27,32 @@ _KEY_HEADERS = {"authorization", "api-key", "x-api-key"}
 _STARTS_A_TICK = 8
 """Requests begun in one pass of the event loop. A burst then neither stalls the loop nor needs a connection each."""
 
-_holders: set[AsyncGenerator[openai.AsyncOpenAI, None]] = set()
+_holders: set[AsyncGenerator["_Client", None]] = set()
 """Keeps clients from the garbage collector until their endpoint goes, so that they are closed without a warning."""
 
 
 class _Client(openai.AsyncOpenAI):
+    """An endpoint's requests differ in little but their body. Building each anew took a fifth of a turn's CPU."""
+
+    _asked: tuple[object, FinalRequestOptions] | None = None
+    _built: tuple[object, httpx2.Request] | None = None
+
+    async def start(self, url: str, options: openai.RequestOptions, body: bytes) -> httpx2.Response:
+        if self._asked is None or self._asked[0] != (url, options):
+            self._asked = (url, options), FinalRequestOptions.construct(method="post", url=url, **options)
+        return await self.request(httpx2.Response, self._asked[1].model_copy(update={"content": body}), stream=True)
+
+    def _build_request(self, options: FinalRequestOptions, *, retries_taken: int = 0) -> httpx2.Request:
+        same = options.url, options.headers, [(it.name, it.value) for it in self._client.cookies.jar]
+        if self._built is None or self._built[0] != same:
+            self._built = same, super()._build_request(options.model_copy(update={"content": b""}))
+        built, body = self._built[1], cast(bytes, options.content)
+        stream = httpx2.ByteStream(body)
+        request = httpx2.Request("POST", built.url, headers=built.headers, stream=stream, extensions=built.extensions)
+        request.headers["Content-Length"] = str(len(body))
+        request.read()
+        return request
+
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
         """None from the environment, which are meant for one address, and none about this machine."""
@@ -38,9 +60,9 @@ class _Client(openai.AsyncOpenAI):
 
 
 class _OnLoop(NamedTuple):
-    client: openai.AsyncOpenAI
+    client: _Client
     starting: asyncio.Semaphore
-    holder: AsyncGenerator[openai.AsyncOpenAI, None]
+    holder: AsyncGenerator["_Client", None]
 
 
 class Endpoint:
@@ -99,13 +121,12 @@ class Endpoint:
         try:
             # Both libraries log each request's address.
             with self._key_in_query.hidden_in_logs("httpx2", "openai") if self._key_in_query else nullcontext():
-                response = await client.post(
-                    url, cast_to=httpx2.Response, content=content, options=options, stream=True
-                )
+                response = await client.start(url, options, content)
         except openai.APIConnectionError as error:
             raise _connection_error(error.__cause__) from None  # The cause may quote the address with its query.
         if response.headers.get("server") == "llama.cpp":
-            self._headers["connection"] = "close"  # It hangs up after a stream without saying so.
+            self._headers = self._headers | {"connection": "close"}  # It hangs up after a stream without saying so.
+            self._options = {**self._options, "headers": self._headers}
         return response
 
     async def aclose(self) -> None:
@@ -145,7 +166,7 @@ class Endpoint:
         return self._clients[loop]
 
 
-async def _hold(address: str, private: list[str]) -> AsyncGenerator[openai.AsyncOpenAI, None]:
+async def _hold(address: str, private: list[str]) -> AsyncGenerator["_Client", None]:
     """An event loop closes its generators as it ends, and so this client, also for a host that never closes us."""
     direct = urlsplit(address).hostname in ("127.0.0.1", "localhost", "::1")  # No proxy can reach our loopback.
     transport = openai.DefaultAioHttpClient(

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Container
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 
 from kernel_app import events as ev
 from kernel_app.errors import ConfigError, ResumeError, StoreError
@@ -40,13 +41,14 @@ class Steps:
         self._logged = journal.steps(path)
         self._by_request: defaultdict[tuple[str, ...], deque[LoggedStep]] = defaultdict(deque)
         self._counts = {"own": 0, "task": 0, "aside": 0}
-        for (lane, number), step in sorted(self._logged.items()):
+        for (lane, number), step in sorted(self._logged.items()) if self._logged else ():
             if lane != "own":
                 self._by_request[step.key[1:]].append(step)
                 self._counts[lane] = number
         self._tasks: set[Task] = set()
         self._unanswered: list[tuple[ev.Key, Container[Task]]] = []
-        self._order, self.supervisor = Order(self._logged.values(), self._mismatch), Supervisor()
+        self._order = Order(self._logged.values(), partial(_mismatch, agent)) if self._logged else None
+        self.supervisor = Supervisor()
         self.caught: list[ev.Key] = []
         """Steps that failed or were given up, which the code has gone on from. They are still to be logged as such."""
 
@@ -77,13 +79,14 @@ class Steps:
         step = Step(self._numbered(asked), counted or None, asker=task)
         compared = slice(1, None if exact and self.supervisor.owner else 3)
         if counted and counted.key[compared] != asked[compared]:
-            step.refusal = self._mismatch(counted.key, asked)
+            step.refusal = _mismatch(self._agent, counted.key, asked)
         return step
 
     def skip(self, key: ev.Key) -> None:
         """Pass over a logged step whose effects have been taken from the log."""
         self._counts[key.lane] = max(self._counts[key.lane], key.number)
-        self._order.delivered(key.id)
+        if self._order:
+            self._order.delivered(key.id)
 
     @asynccontextmanager
     async def taking(self, step: Step) -> AsyncIterator[None]:
@@ -101,7 +104,8 @@ class Steps:
             finally:
                 _inside.set(outer)
                 self.supervisor.end(step)
-                self._order.delivered(step.key.id)
+                if self._order:
+                    self._order.delivered(step.key.id)
         except ENDS_RUN as signal:
             if self.supervisor.owner is None:
                 raise
@@ -132,21 +136,22 @@ class Steps:
     async def _wait_for_turn(self, step: Step) -> None:
         if step.logged and step.logged.given_up:  # The code is to give it up again, as at a timeout.
             await asyncio.sleep(patience_for(step.logged))
-            raise self._mismatch(step.key, differs="it waits for that now, though it gave up before")
+            raise _mismatch(self._agent, step.key, differs="it waits for that now, though it gave up before")
         if self._order and step.key.number and step.key.lane != "aside":
             await self._order.wait(step.key.id, retried=bool(step.logged and step.logged.retried))
             if not self._is_own():
                 await settle()
 
-    def _mismatch(self, logged: ev.Key, asked: ev.Key | None = None, differs: str = "") -> ResumeError:
-        was, now = (f"{it.kind} {it.name}".strip() if it else "" for it in (logged, asked))
-        if now:
-            differs = f'now it is "{now}"' if now != was else "now its input differs"
-        which = f"step {logged.number}" if logged.lane == "own" else "a step in a task"
-        return ResumeError(
-            f'the log no longer fits the team: {which} of "{self._agent}" was "{was}", and '
-            f"{differs or 'it does not ask for that now'}. "
-            "Put the code back, get what varies (such as the time) from run.once, or send a new message.",
-            code="step_mismatch",
-            agent=self._agent,
-        )
+
+def _mismatch(agent: str, logged: ev.Key, asked: ev.Key | None = None, differs: str = "") -> ResumeError:
+    was, now = (f"{it.kind} {it.name}".strip() if it else "" for it in (logged, asked))
+    if now:
+        differs = f'now it is "{now}"' if now != was else "now its input differs"
+    which = f"step {logged.number}" if logged.lane == "own" else "a step in a task"
+    return ResumeError(
+        f'the log no longer fits the team: {which} of "{agent}" was "{was}", and '
+        f"{differs or 'it does not ask for that now'}. "
+        "Put the code back, get what varies (such as the time) from run.once, or send a new message.",
+        code="step_mismatch",
+        agent=agent,
+    )

@@ -24,7 +24,7 @@ class Supervisor:
         self._parent: Task = None
         self._active: dict[object, Task] = {}
         self._parked: dict[Task, BaseException] = {}
-        self._idle = asyncio.Event()
+        self._idle: asyncio.Event | None = None
         self._watch: Task = None
         self._interrupted = False
         self._cancels = 0
@@ -66,7 +66,7 @@ class Supervisor:
 
     def end(self, step: object) -> None:
         del self._active[step]
-        if not self._active:
+        if self._idle and not self._active:
             self._idle.set()
 
     async def park(self, signal: BaseException) -> NoReturn:
@@ -98,6 +98,7 @@ class Supervisor:
                 await asyncio.wait(left)
 
     async def _until_idle(self) -> None:
+        self._idle = self._idle or asyncio.Event()
         self._idle.clear()
         await self._idle.wait()
 

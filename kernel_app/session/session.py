@@ -27,6 +27,7 @@ from kernel_app.session.stream import Streams
 from kernel_app.sk.contents import ChatMessageContent, to_content
 
 Data = Mapping[str, Any]
+_NOTHING_DONE = Journal()
 
 
 class Session(Generic[Output]):
@@ -203,7 +204,10 @@ class Session(Generic[Output]):
         values: Data | None,
         decisions: Mapping[str, Decision],
     ) -> Scope:
-        journal, spent = Journal(earlier), [it.usage for it in earlier if isinstance(it, ev.ModelCalled)]
+        journal, spent = (
+            Journal(earlier) if earlier else _NOTHING_DONE,
+            [it.usage for it in earlier if isinstance(it, ev.ModelCalled)],
+        )
         meter, given = Meter(self.team.limits, spent), {**self._values, **(values or {})}
         return Scope(
             id, self.team, self._log, journal, meter, clock, on_event, given, decisions, self.copies, self.settings

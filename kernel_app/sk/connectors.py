@@ -19,7 +19,7 @@ from semantic_kernel.functions import KernelFunctionMetadata
 from kernel_app.errors import KernelAppError, ModelError
 from kernel_app.messages import Message
 from kernel_app.models.alternation import alternating
-from kernel_app.models.chat_completions import Reader, body_of
+from kernel_app.models.chat_completions import Reader, messages_of
 from kernel_app.models.dialect import Dialect, Quirk, quirks_by_name, suspects
 from kernel_app.models.failures import reworded
 from kernel_app.models.fitting import reply_tokens_in
@@ -158,7 +158,7 @@ class ConnectorService(ChatService):
 
 def _wire(request: ModelRequest, dialect: Dialect) -> tuple[list[dict[str, Any]], str]:
     """The messages in the form of chat completions, with their ids and signatures settled, and the tool choice."""
-    return body_of(ModelRequest(request.messages), dialect)["messages"], dialect.tool_choice(request.tool_choice)
+    return messages_of(request, dialect), dialect.tool_choice(request.tool_choice)
 
 
 class _Verbatim(ChatMessageContent):

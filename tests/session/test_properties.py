@@ -7,6 +7,7 @@ import random
 from collections import Counter
 from contextlib import suppress
 
+import orjson
 import pytest
 
 from kernel_app import (
@@ -50,7 +51,7 @@ class Erratic(ChatService):
     answered: int = 0
 
     async def complete(self, request, on_text=None):
-        body = body_of(request, Dialect("m"))
+        body = orjson.loads(orjson.dumps(body_of(request, Dialect("m")), default=dict))
         self.faults += faults_in(json.loads(json.dumps(body, default=lambda it: {"name": it.name})))
         dice = random.Random(repr([(it.role, it.text) for it in request.messages]))
         for _ in range(random.randrange(4)):  # Unseeded, so that branches finish in any order.
