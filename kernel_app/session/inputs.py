@@ -8,8 +8,8 @@ from kernel_app.errors import ConfigError
 from kernel_app.messages import Message
 from kernel_app.run.guardrails import guarded
 from kernel_app.run.scope import TeamLike
+from kernel_app.schemas.arguments import parse_arguments
 from kernel_app.sk.contents import ChatMessageContent, from_contents, to_content
-from kernel_app.tools.arguments import parse_arguments
 from kernel_app.values import well_formed
 
 Input: TypeAlias = str | ChatMessageContent | Sequence[str | ChatMessageContent]

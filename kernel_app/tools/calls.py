@@ -14,7 +14,7 @@ from kernel_app.log.transcript import INTERRUPTED
 from kernel_app.messages import Call
 from kernel_app.run.place import Place
 from kernel_app.run.run import Run
-from kernel_app.tools.arguments import parse_arguments
+from kernel_app.schemas.arguments import parse_arguments
 from kernel_app.tools.marks import Policy
 from kernel_app.tools.preparation import Prepared
 from kernel_app.tools.tool import legal_name

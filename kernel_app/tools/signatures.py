@@ -12,9 +12,9 @@ from kernel_app.concurrency import call_off_loop
 from kernel_app.errors import ConfigError, ToolError
 from kernel_app.models.request import JsonSchema
 from kernel_app.run.run import Run
+from kernel_app.schemas.shape import Shape, shape_of
 from kernel_app.tools.hints import description_in, evaluated, model_of, types_and_notes, values_in
 from kernel_app.tools.marks import Host, declared_parameters, name_of
-from kernel_app.tools.schemas import Shape, shape_of
 from kernel_app.tools.wrappers import VARIADIC, unbound_parameters
 
 Metadata: TypeAlias = Mapping[str, Mapping[str, Any]]

@@ -22,10 +22,10 @@ from semantic_kernel.functions import (
 
 from kernel_app.models.request import JsonSchema
 from kernel_app.run.run import Run
+from kernel_app.schemas.shape import shape_of
 from kernel_app.tools.hints import evaluated
 from kernel_app.tools.marks import Policy, declared_parameters, declared_policy, description_of, is_marked, name_of
 from kernel_app.tools.preparation import Preparer
-from kernel_app.tools.schemas import shape_of
 from kernel_app.tools.signatures import KNOWN_NAMES, Metadata, Signature
 from kernel_app.tools.wrappers import duplicate, unbound_parameters
 

@@ -11,8 +11,8 @@ from kernel_app import events as ev
 from kernel_app.log.runs import is_reply
 from kernel_app.messages import Call
 from kernel_app.run.scope import TeamLike
+from kernel_app.schemas.arguments import parse_arguments
 from kernel_app.sk.service import chat_services
-from kernel_app.tools.arguments import parse_arguments
 from kernel_app.tracing.tree import SpanNode
 from kernel_app.values import as_text
 

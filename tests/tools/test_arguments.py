@@ -14,7 +14,7 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from kernel_app import ConfigError, Host, Kernel, Run, Tool, ToolError, tool
-from kernel_app.tools.arguments import parse_arguments
+from kernel_app.schemas.arguments import parse_arguments
 from kernel_app.values import jsonable
 
 

@@ -30,13 +30,13 @@ from kernel_app.registry.factories import SettingError
 from kernel_app.run.place import ParentContext
 from kernel_app.run.run import Run
 from kernel_app.run.scope import TeamLike
+from kernel_app.schemas.arguments import parse_json
+from kernel_app.schemas.shape import Shape, shape_of
 from kernel_app.session.result import Output
 from kernel_app.session.session import Session
 from kernel_app.sk.contents import settings_of
 from kernel_app.sk.prompts import Prompt
 from kernel_app.sk.service import Connector
-from kernel_app.tools.arguments import parse_json
-from kernel_app.tools.schemas import Shape, shape_of
 from kernel_app.tools.toolbox import Toolbox
 from kernel_app.values import as_text
 

@@ -15,10 +15,10 @@ from kernel_app.models.request import ModelReply, ModelRequest, Question, Servic
 from kernel_app.run.guardrails import Lines
 from kernel_app.run.model_calls import ModelCall, reply_in
 from kernel_app.run.run import ModelCallContext, Run
+from kernel_app.schemas.arguments import json_in
+from kernel_app.schemas.shape import Shape
 from kernel_app.sk.filters import execute
-from kernel_app.tools.arguments import json_in
 from kernel_app.tools.calls import run_calls
-from kernel_app.tools.schemas import Shape
 from kernel_app.tools.toolbox import Toolbox
 from kernel_app.values import as_text
 

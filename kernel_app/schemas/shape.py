@@ -15,8 +15,8 @@ from referencing import Registry
 
 from kernel_app.errors import ConfigError, ToolError
 from kernel_app.models.request import JsonSchema
-from kernel_app.tools.arguments import OUT_OF_RANGE
-from kernel_app.tools.expected import Expected, allowed_values
+from kernel_app.schemas.arguments import OUT_OF_RANGE
+from kernel_app.schemas.expected import Expected, allowed_values
 
 _LOOSE_TYPES = {
     "dict": "object",

@@ -13,7 +13,7 @@ import json_repair
 from pydantic_core import from_json
 
 from kernel_app.models.request import JsonSchema
-from kernel_app.tools.expected import Expected
+from kernel_app.schemas.expected import Expected
 from kernel_app.values import well_formed
 
 OUT_OF_RANGE = "<number out of range>"

@@ -1,0 +1,1 @@
+"""JSON that models and people write: reading it, and checking it against a schema."""
