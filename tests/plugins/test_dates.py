@@ -28,7 +28,7 @@ DAYS = {
     "2027-03-21": "下週日|下星期天|来週の日曜日",
     "2027-03-26": "下下週五|再来週の金曜日",
     "2027-03-05": "March 5|5 March|the 5th of March|Mar. 5, 2027|Friday, March 5"
-    "|3月5日|三月五號|2027年3月5日(金)|3月5日 星期五|Friday the 5th|Fri 3/5",
+    "|3月5日|三月五號|2027年3月5日(金)|3月5日 星期五|Fri 05.03|2027-03-05 midnight|Friday the 5th|Fri 3/5",
     "2027-12-25": "2027-12-25|2027/12/25|20271225|25/12/2027|12/25|25.12.2027|十二月二十五日|2027-12-25T00:00:00Z",
     "2027-04-04": "04/04/2027|下個月4號|来月4日",
     "2027-05-10": "in 2 months|兩個月後|2ヶ月後",
@@ -107,7 +107,7 @@ def test_a_run_of_days_includes_both_ends(first, last, expected):
     [
         (time(15), "15:00|3pm|3 P.M.|3:00 in the afternoon|下午三點|午後3時|15時"),
         (time(9, 30), "9:30|09:30:00|9:30am|上午九点半|午前9時30分"),
-        (time(12), "noon|12pm|中午12點|正午"),
+        (time(12), "noon|12pm|中午12點|中午|正午"),
         (time(0, 15), "00:15|12:15 am|凌晨12点15分"),
     ],
 )
@@ -172,7 +172,7 @@ MOMENTS = {
     "03-12 02:00": "明天晚上兩點|明晚2點|明日の深夜2時|明日の夜2時|tomorrow night at 2|2 am tomorrow night",
     "03-10 01:30": "last night at 1:30|昨晚1點半",
     "03-10 20:00": "tonight at 8|8 tonight|eight o'clock this evening|今晚八點|今夜8時|in 12 hours|12小時後",
-    "03-11 10:30": "tomorrow 10.30|half past ten tomorrow|10h30 tomorrow|明日の朝10時半",
+    "03-11 10:30": "tomorrow 10.30|half past ten tomorrow|10h30 tomorrow|明日の朝10時半ごろ|tmrw around 10:30",
     "03-11 11:45": "tomorrow at a quarter to twelve|明天中午11點3刻",
     "03-10 09:30": "in 90 minutes|in 1.5 hours|1時間半後|一個半小時後|in an hour and 30 minutes",
     "10-30 15:00": "10.30 15:00|3pm on 30.10",
@@ -203,6 +203,7 @@ def test_tonight_has_two_meanings_after_midnight():
         ("tomorrow 10:00", "11.20", "11 10:00, 11 11:20"),
         ("tomorrow 22:00", "01:00", "11 22:00, 12 01:00"),
         ("tomorrow 9pm", "midnight", "11 21:00, 12 00:00"),
+        ("tomorrow 21:00", "12:30", "11 21:00, 12 00:30"),
         ("今晚一點", "三點", "11 01:00, 11 03:00"),
         ("Monday 09:00", "Friday 17:00", "15 09:00, 19 17:00"),
         ("下週五14:00", "週五16:00", "19 14:00, 19 16:00"),

@@ -16,7 +16,7 @@ _HOURS = {
     for hours, words in {
         range(12): "am morning 凌晨 清晨 早晨 午前 早朝 未明 朝",
         range(13): "上午 早上",
-        range(10, 18): "中午 お昼 昼",
+        range(10, 18): "lunchtime 中午 お昼 昼",
         range(12, 24): "pm afternoon 下午 午後",
         range(15, 27): "evening 傍晚 夕方",
         range(17, 29): "night 晚上 晚間 晚 夜里 夜間 夜晚 夜",
@@ -71,7 +71,7 @@ def read_clock(match: re.Match[str], parts: list[str], phrase: str) -> Clock:
     found = {name: value for name, value in match.groupdict().items() if value is not None}
     if "noon" in found:
         return Clock(timedelta(hours=12), has_part=True)
-    if "midnight" in found and not parts:
+    if "midnight" in found and not any(24 in _HOURS[part] for part in parts):
         doubt = f'"{phrase}" is ambiguous: midnight both starts and ends a day. Write 00:00 with its date.'
         return Clock(timedelta(hours=24), has_part=True, doubt=doubt)
     written = found.get("hour", "0")

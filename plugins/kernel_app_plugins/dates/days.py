@@ -74,7 +74,7 @@ def read_period(text: str, today: date) -> tuple[date, date] | None:
     if match := re.fullmatch(rf"(?:{_STEP}|(?=weekend|週末))(?:week|週)(?P<end>end|末)?", text):
         monday = monday_of(today) + timedelta(weeks=STEPS.get(match["step"], 0))
         return monday + timedelta(5 if match["end"] else 0), monday + timedelta(6)
-    return _month(text, today)
+    return None if text in ("month", "月") else _month(text, today)
 
 
 def monday_of(day: date) -> date:

@@ -58,11 +58,11 @@ def day_named(phrase: str, today: date) -> Day:
     if _ISO_MOMENT.fullmatch(phrase.strip()):
         phrase = phrase.strip()[:10]
     text, parts = without_parts(normalized(phrase))
-    if re.fullmatch(r"\d+\.\d+", text) and not parts:
-        return _day(text, phrase, today)
-    reading = _day_and_clock(text, parts, phrase, today)
-    day = reading.day or _day("", phrase, today)
-    return Day(day.alone() + timedelta(1)) if reading.clock and reading.clock.offset.days > 0 else day
+    with _real(phrase):
+        is_day = read_day(text, today)  # So that 10.30 is one, where only a day will do.
+    reading = Reading(None) if is_day else _day_and_clock(text, parts, phrase, today)
+    day, clock = reading.day or _day(text, phrase, today), reading.clock
+    return Day(day.alone() + timedelta(1)) if clock and clock.offset.days > 0 and not clock.doubt else day
 
 
 def read_start(phrase: str, now: datetime, near: date | None) -> Reading:

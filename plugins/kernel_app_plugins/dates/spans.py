@@ -9,10 +9,11 @@ from kernel_app import ToolError
 from .clocks import HALF_DAY, Clock, clock_text, read_length
 from .days import Day, Unsaid, monday_of
 from .phrases import day_named, period_named, read_moment, read_start
-from .words import MAX_PHRASE, normalized
+from .words import normalized
 
 _TO = re.compile(r"(?:from |從|从)?(.+?)(?: (?:to|through|until|till|-) |[到至~〜～–]|から)(.+?)(?:まで)?", re.I)
 _HALF_YEAR = timedelta(183)
+_EVENING = timedelta(hours=18)
 
 Hours = tuple[timedelta, timedelta]
 """From when to when, counted from the start of a day."""
@@ -20,12 +21,14 @@ Hours = tuple[timedelta, timedelta]
 
 def resolve_days(first: str, last: str, today: date) -> tuple[date, date]:
     """The days from `first` to `last`, both included. Either may be a week or a month; `last` may be empty."""
-    ends = _TO.fullmatch(first.strip()) if not last.strip() and len(first) <= MAX_PHRASE else None
-    if ends and not re.search(r"[後前]$|:\d\d|[點点時]|[ap]m$", first):
-        first, last = ends[1], ends[2]
     opening = period_named(normalized(first), first, today)
     if not last.strip():
-        return opening or (day_named(first, today).alone(),) * 2
+        try:
+            return opening or (day_named(first, today).alone(),) * 2
+        except ToolError:
+            if not (ends := _TO.fullmatch(first.strip())):
+                raise
+        return resolve_days(ends[1], ends[2], today)
     head = Day(opening[0]) if opening else day_named(first, today)
     closing = period_named(normalized(last), last, today)
     if closing and head.usual <= closing[1]:
@@ -106,7 +109,8 @@ def _clocks(first: Clock, last: Clock, overnight: bool) -> Hours:
         first = replace(first, offset=before[-1], doubt="") if before else first
     opens = first.alone()
     later = [2 * HALF_DAY] if overnight else []
-    if last.twelve_hour and (first.has_part or last.doubt or last.offset == HALF_DAY):
+    may_be_midnight = last.offset >= HALF_DAY and opens >= _EVENING
+    if last.twelve_hour and (first.has_part or last.doubt or may_be_midnight):
         later.insert(0, HALF_DAY)
     if last.offset <= opens:
         return opens, next((it for step in later if opens < (it := last.offset + step) < opens + HALF_DAY), last.offset)

@@ -36,7 +36,7 @@ DAYS_AWAY = _table(
         -2: "前天|1昨日|おととい",
         -1: "yesterday|昨天|昨日|きのう",
         0: "today|now|今天|今日|本日|きょう",
-        1: "tomorrow|明天|明日|あした|あす",
+        1: "tomorrow|tmrw|明天|明日|あした|あす",
         2: "後天|明後日|あさって",
         3: "大後天|明々後日|しあさって",
     }
@@ -50,7 +50,7 @@ UNITS = {
 }
 
 _NUMBERS = {name: f"{n}" for n, name in enumerate(_NUMBER_NAMES.split(), 1)}
-_NUMBERS |= {name: f"{n}th" for n, name in enumerate(_ORDINAL_NAMES.split(), 1)}
+_ORDINALS = {name: f"{n}th" for n, name in enumerate(_ORDINAL_NAMES.split(), 1)}
 _ERAS = {"民国": 1911, "令和": 2018}
 _DIGITS = str.maketrans("〇零一二两三四五六七八九", "001223456789")
 _ONE_SCRIPT = str.maketrans("周后這個禮號點兩時时鐘來現间晩裡國", "週後这个礼号点两点点钟来现間晚里国")
@@ -58,10 +58,12 @@ _SPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"星期|礼拜": "週",
     r"\(([一二三四五六])\)": r"(週\1)",
     rf"\b(?:{any_of(_NUMBERS)})\b": lambda word: _NUMBERS[word[0]],
+    rf"\b(?:{any_of(_ORDINALS)})(?= (?:of|day|{any_of(WEEKDAYS)})\b)": lambda word: _ORDINALS[word[0]],
     r"(?<=\d)(?:st|nd|rd)\b": "th",
     r"(?<=[a-z])\.": "",
     r"\b(?:at (\d\d?)(?: o'?clock|(?![^ ,]))|(\d\d?) ?o'?clock)": r"\1\2h",
     r"\b(?:on|at|the|of|in(?= (?:the )?(?:morning|afternoon|evening|night)))\b|[,、。?!的のに]|\.$": " ",
+    r"\b(?:around|about)\b|ごろ|頃|左右|(?:から|まで)$": " ",
     r"\ba fortnight": "2 weeks",
     r"\b(week|month) after next\b": lambda unit: "下下週" if unit[1] == "week" else "下下月",
     r"\btonight\b": "today night",
@@ -69,6 +71,7 @@ _SPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\bthis (?=morning|afternoon|evening)": "today ",
     r"([今明昨])[晚夜]上?": r"\1天晚上",
     r"([今明])[早朝]": r"\1天早上",
+    r"中午$": "正午",
     r"翌朝": "翌日早上",
     r"\b(?:next|following) day\b|翌日|隔天|次日|第二天": "1 day later|",
 }

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 # Lines end in CRLF, LF or CR.
 _END = rb"(?:\r++\n?|\n)"
 _BOUNDARY = re.compile(
-    rb"(?<![^\r\n])(?:\xef\xbb\xbf)?(?:(BEGIN|END):([\w-]{1,40})[ \t]*(?:%b|\Z)|X-WR-(?:TIMEZONE|CALNAME))" % _END, re.I
+    rb"[\r\n](?=((?:\xef\xbb\xbf)?(?i:(BEGIN|END):([\w-]{1,40})[ \t]*(?:%b|\Z)|X-WR-(TIMEZONE|CALNAME))))" % _END
 )
 _DEPTHS = {b"VCALENDAR": [0], b"VEVENT": [1], b"VTIMEZONE": [1]}
 _LINE = re.compile(rb"((?:([\w-]++)(?=[:;]))?[^\r\n]*+(?:%b[ \t][^\r\n]*+)*+%b?)" % (_END, _END))
@@ -61,12 +61,12 @@ def outlines(data: bytes) -> list[Outline]:
     """The calendars in `data`. A file that was cut short is refused, or its missing events would read as free time."""
     found: list[Outline] = []
     opened: list[tuple[bytes, int]] = []
-    for match in _BOUNDARY.finditer(data):
-        edge, kind = (match[1] or b"").upper(), (match[2] or b"").upper()
+    for match in _BOUNDARY.finditer(b"\n" + data):  # With that byte more, a match starts where its line does in `data`.
+        edge, kind = (match[2] or b"").upper(), (match[3] or b"").upper()
         if not edge:
             if len(opened) == 1 and (line := _LINE.match(data, match.start())):
                 value = unfolded(line[0]).partition(b":")[2].strip().decode(errors="replace")
-                setattr(found[-1], "name" if b"CALNAME" in match[0].upper() else "default_zone", value)
+                setattr(found[-1], "name" if match[4].upper() == b"CALNAME" else "default_zone", value)
         elif edge == b"BEGIN" and len(opened) in _DEPTHS.get(kind, range(1, 8)):
             opened.append((kind, match.start()))
             if kind == b"VCALENDAR":
@@ -77,7 +77,7 @@ def outlines(data: bytes) -> list[Outline]:
                 found[-1].end = match.start()
             elif kind in _DEPTHS:
                 blocks = found[-1].events if kind == b"VEVENT" else found[-1].zones
-                blocks.append(Block(start, data[start : match.end()]))
+                blocks.append(Block(start, data[start : match.start() + len(match[1])]))
         else:
             raise ValueError(f"line {line_at(data, match.start())} has an unexpected {edge.decode()}:{kind.decode()}")
     if opened:
@@ -88,7 +88,8 @@ def outlines(data: bytes) -> list[Outline]:
 
 
 def unfolded(line: bytes) -> bytes:
-    return _FOLD.sub(b"", line).rstrip()
+    line = line.rstrip()
+    return _FOLD.sub(b"", line) if b"\n" in line or b"\r" in line else line
 
 
 def line_at(data: bytes, offset: int) -> int:

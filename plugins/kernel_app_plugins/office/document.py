@@ -133,4 +133,4 @@ def _margin(series_zone: tzinfo, user_zone: tzinfo, moment: datetime) -> timedel
 
 
 def _text(event: Event, name: str) -> str:
-    return next((str(value).strip() for value in values(event, name)), "")
+    return next((str(value).replace("\0", "").strip() for value in values(event, name)), "")

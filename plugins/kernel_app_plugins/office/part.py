@@ -4,23 +4,21 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import date
-from difflib import get_close_matches
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import cast
 
 from icalendar import Event, vDuration
 
 from .blocks import Block, unfolded
+from .garbled import is_garbled, may_set_days
 from .limits import MAX_EVENT_BYTES, MAX_RULES, check_rule
 from .times import Times, time_of, values
 from .user import User
 
 _WHEN = {b"DTSTART", b"DTEND", b"DURATION", b"RRULE", b"RDATE", b"RECURRENCE-ID"}
 _READ = _WHEN | {b"UID", b"EXDATE", b"EXRULE", b"SEQUENCE", b"SUMMARY", b"LOCATION", b"STATUS", b"TRANSP"}
-_OTHERS = b"BEGIN END ACKNOWLEDGED ATTACH ATTENDEE CATEGORIES CLASS COMMENT COMPLETED CREATED DESCRIPTION DTSTAMP DUE"
-_KNOWN = {*_OTHERS.split(), b"LAST-MODIFIED", b"ORGANIZER", b"PRIORITY", b"RESOURCES", b"URL", None}
+_UNREAD = {None, *b"BEGIN END ATTENDEE CLASS CREATED DATE DESCRIPTION DTSTAMP LAST-MODIFIED ORGANIZER URL".split()}
 _BUSY_STATUS = {b"X-MICROSOFT-CDO-BUSYSTATUS", b"X-MICROSOFT-MSNCALENDAR-BUSYSTATUS"}
-_TIMING = re.compile(rb"(?:^|[:;= ])(?:\d{8}(?:T\d{6}Z?)?(?:,|$)|FREQ=|P(?:T?\d+[WDHMS])+$)")
 _DAY = re.compile(rb"(?::|UNTIL=)(\d{8})", re.I)
 _ALWAYS = (date.min.toordinal(), date.max.toordinal())
 # No two zones are further apart than this, so days can be compared before any zone is known.
@@ -39,17 +37,21 @@ class Part:
 
     @classmethod
     def of(cls, block: Block, times: Times, user: User) -> "Part":
-        lines, garbled = [], []
+        lines, unknown, garbled = [], [], []
         previous: bytes | None = None
         for name, line in block.lines():
             if name in _READ:
                 lines.append((name, unfolded(line)))
-            elif name not in _KNOWN and not line.startswith((b"X-", b"x-")) and (line := unfolded(line)):
-                # Some programs forget to fold a description, and that loses nothing we need.
-                if (not name and previous in _READ) or _TIMING.search(line) or _is_misspelt(line[:20]):
-                    garbled.append(line)
-                continue
+            elif name not in _UNREAD and not line.startswith((b"X-", b"x-")) and line.strip():
+                # Some programs forget to fold a description, which loses nothing we need. In a title it would.
+                if not name and previous in _READ:
+                    garbled.append(unfolded(line))
+                else:
+                    unknown.append((name or b"", unfolded(line)))
             previous = name
+        if unknown:
+            lacking = frozenset(_READ - dict(lines).keys() | {b"EXDATE"})
+            garbled += [line for name, line in unknown if is_garbled(name, line, lacking)]
         return cls(block, lines, garbled, times, user)
 
     def as_master(self) -> "Part":
@@ -90,7 +92,7 @@ class Part:
         """The ordinals of two days that all its instances lie between. Whatever is unusual reaches every day."""
         when = [(name, line) for name, line in self.lines if name in _WHEN]
         lines = dict(when)
-        if self.garbled and any(map(_TIMING.search, self.garbled)):
+        if any(map(may_set_days, self.garbled)):
             return _ALWAYS
         if len(lines) < len(when) or b"RDATE" in lines or b"RANGE" in lines.get(b"RECURRENCE-ID", b"").upper():
             return _ALWAYS
@@ -126,15 +128,6 @@ class Part:
         for rule in values(event, "RRULE"):
             check_rule(rule, time_of(event, "DTSTART"))
         return event
-
-
-@lru_cache(maxsize=1024)
-def _is_misspelt(start: bytes) -> bool:
-    """Whether a line starts with nearly the name of a property that we read."""
-    name = re.match(rb"([^:;a-z]+)[:;]", start)
-    return bool(
-        name and get_close_matches(name[1].decode(errors="replace"), [it.decode() for it in _READ], cutoff=0.75)
-    )
 
 
 def _ordinal(line: bytes) -> int:

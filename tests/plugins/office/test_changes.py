@@ -79,6 +79,7 @@ def test_a_clash_is_refused_and_named_unless_allowed(office_with, path, brief):
     [
         ((" ", "2040-03-05 09:00"), "needs a title"),
         (("A", "2040-03-05 09:00", "08:00"), "not after the start"),
+        (("A", "2040-03-05 14:00", "12:00"), "not after the start"),
         (("A", "2040-03-05", "10:00"), "for both the start and the end"),
         (("A", "2040-03-05", "2050-03-05"), "limit of 366 days"),
     ],

@@ -66,9 +66,10 @@ def test_several_files_are_merged_and_outside_edits_are_seen(ics, tmp_path, brie
         lambda data: data.replace(b"\r\n", b" \r\n\r\n").rstrip(),
         lambda data: re.sub(rb"(?m)^(BEGIN:\w+|END:\w+|\w+)", lambda name: name[0].lower(), data),
         lambda data: data.replace("設".encode(), b"\xe8\r\n \xa8\xad").replace(b"20400305", b"2040\r\n\t0305"),
+        lambda data: data.replace(b"review", b"review\0"),
         lambda data: b"BEGIN:VCALENDAR\r\nEND:VCALENDAR\r\n" + data,
     ],
-    ids=["bom", "lf", "cr", "stray-space", "lower-case", "folded-anywhere", "two-calendars"],
+    ids=["bom", "lf", "cr", "stray-space", "lower-case", "folded-anywhere", "nul", "two-calendars"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(saved, office_with, path, brief):
     office = office_with(REVIEW)
@@ -140,9 +141,8 @@ def test_an_unusable_event_is_named_with_its_line_and_cause(event, cause, office
 
 
 def test_unknown_properties_and_an_unfolded_description_do_no_harm(office_with, brief):
-    office = office_with(
-        f"{REVIEW}|COLOR:red|X-START:20400305|DESCRIPTION:Agenda|Status of the work: fine||CONTACT:Mei"
-    )
+    unknown = "UID:a|COLOR:red|X-START:20400305|GUID:1|UPDATED:20400101T000000Z"
+    office = office_with(f"{REVIEW}|{unknown}|DESCRIPTION:Agenda|Status of the work: fine||Meeting ID: 12345678")
     assert brief(office, "2040-03-05") == ["03-05 10:00 設計 review"]
 
 
