@@ -1,7 +1,6 @@
 """One VEVENT: cheap to place among the days, and parsed only when a query comes near it."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -17,6 +16,7 @@ from .user import User
 
 _WHEN = {b"DTSTART", b"DTEND", b"DURATION", b"RRULE", b"RDATE", b"RECURRENCE-ID"}
 _READ = _WHEN | {b"UID", b"EXDATE", b"EXRULE", b"SEQUENCE", b"SUMMARY", b"LOCATION", b"STATUS", b"TRANSP"}
+# Common names that need no look at their spelling. None is a line of an alarm.
 _UNREAD = {None, *b"BEGIN END ATTENDEE CLASS CREATED DATE DESCRIPTION DTSTAMP LAST-MODIFIED ORGANIZER URL".split()}
 _BUSY_STATUS = {b"X-MICROSOFT-CDO-BUSYSTATUS", b"X-MICROSOFT-MSNCALENDAR-BUSYSTATUS"}
 _DAY = re.compile(rb"(?::|UNTIL=)(\d{8})", re.I)
@@ -132,8 +132,3 @@ class Part:
 
 def _ordinal(line: bytes) -> int:
     return date.fromisoformat(_DAY.findall(line)[-1].decode()).toordinal()
-
-
-def latest(parts: Iterable[Part]) -> Part | None:
-    """The newest of several versions of one thing."""
-    return max(parts, key=lambda part: part.sequence, default=None)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta, tzinfo
 from functools import cached_property
 from typing import Any, cast
@@ -12,7 +12,7 @@ from icalendar import Event, vDDDLists, vDDDTypes, vRecur
 
 from ..dates.phrases import day_of
 from .limits import MAX_REPEATS, repeats
-from .part import Part, latest
+from .part import Part
 from .times import instant, time_of, values
 
 # A later UNTIL means "for ever", and could overflow in another zone.
@@ -28,7 +28,7 @@ def series_among(parts: list[Part]) -> list["Series"]:
         return [Series(parts)]
     groups: list[list[Part]] = [[]]
     rule_so_far, since = b"", b""
-    for part in sorted(parts, key=lambda part: part.raw(b"RECURRENCE-ID")):
+    for part in sorted(parts, key=lambda part: (part.raw(b"RECURRENCE-ID"), not part.raw(b"RRULE"))):
         due, rule = part.raw(b"RECURRENCE-ID"), part.raw(b"RRULE") or part.raw(b"RDATE")
         if rule and rule != rule_so_far and due != since:
             groups += [[]] if rule_so_far else []
@@ -49,7 +49,7 @@ class Series:
     @cached_property
     def master(self) -> Part | None:
         """The part that the others are changes to. An invitation to a single instance has none."""
-        return latest(part for part in self.parts if not part.is_change)
+        return _latest(part for part in self.parts if not part.is_change)
 
     @cached_property
     def zone(self) -> tzinfo:
@@ -90,7 +90,7 @@ class Series:
     def part_for(self, due: date) -> Part:
         """The part that an instance takes its text from."""
         earlier = [part for it, part in self._later_changes if it < due]
-        return latest(self.own_parts(due)) or (earlier[-1] if earlier else self.master or self.parts[0])
+        return _latest(self.own_parts(due)) or (earlier[-1] if earlier else self.master or self.parts[0])
 
     @cached_property
     def _changes(self) -> dict[date, list[Part]]:
@@ -177,3 +177,8 @@ class Series:
         if not isinstance(self._start, datetime):
             return value.date()
         return value.astimezone(self.zone).replace(tzinfo=None) if value.tzinfo else value
+
+
+def _latest(parts: Iterable[Part]) -> Part | None:
+    """The newest of several versions of one thing."""
+    return max(parts, key=lambda part: part.sequence, default=None)
