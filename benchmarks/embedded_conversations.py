@@ -38,7 +38,10 @@ _TITLES = {
 """Each event of the sample calendar, as it is written or as a Chinese reply may translate it."""
 _CLOCK = r"\d{1,2}(:\d\d| ?[ap]\.?m| ?點)"
 _NOTHING = r"\bno\b|nothing|n't have|not have|free|empty|沒有|無"
-_WELCOME = "welcome|pleasure|glad|happy to|any ?time|no problem|客氣|不用謝|高興|樂意|榮幸|隨時|どういたしまして|こちらこそ|お役に|いつでも|気軽"
+_WELCOME = (
+    "welcome|pleasure|glad|happy to|any ?time|no problem"
+    "|客氣|不用謝|高興|樂意|榮幸|隨時|どういたしまして|こちらこそ|お役に|いつでも|気軽"
+)
 _LANGUAGES = {
     "en": ("[a-z]", "[\u3040-\u9fff]"),
     "zh": ("[\u4e00-\u9fff]", "[们这时间会议点为个说没现还对让车电话请问么气与计划预产设团队应馆务广词]"),
@@ -81,7 +84,12 @@ def checks(turn: Row, team: str, now: datetime) -> Row:
         days = [day_named(name, now.date()) for name in turn["days"]]
         events = [event for day in days for event in events_on(day)]
         listed = [pattern for it in events for pattern in (_TITLES[it["SUMMARY"]], clock(it.start))]
-        return {**agent, "returns": list(map(str, days)), "matches": listed or [_NOTHING], "avoids": anything_but(events)}
+        return {
+            **agent,
+            "returns": list(map(str, days)),
+            "matches": listed or [_NOTHING],
+            "avoids": anything_but(events),
+        }
     if "about" in turn:
         return {"avoids": anything_but(events_on(day_named(turn["about"], now.date())))}
     match turn.get("says"):

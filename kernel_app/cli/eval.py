@@ -48,13 +48,14 @@ def evaluate(
     from kernel_app.teamfile.loader import load_team
 
     loaded = load_team(team, model, base_url, inputs={*initial, *(key for case in listed for key in case.given)})
-    ready = runnable(loaded, (case for case in listed if case.expects), routing_only=routing_only, state=initial)
+    wanted = (case for case in listed if case.expects or case.conversation)
+    ready = runnable(loaded, wanted, routing_only=routing_only, state=initial)
     announce_model(loaded)
     if len(ready) < len(listed):
         note(f"left out, having nothing to check: {len(listed) - len(ready)} of {len(listed)} cases")
     report = _run(loaded, ready, routing_only, concurrency)
     print(as_json(report.to_dict(by or ())) if json else "\n\n".join(filter(None, _sections(report, by or []))))
-    if report.errors == len(ready):
+    if report.errors == len(report.outcomes):
         complain(f"every run failed: {report.outcomes[0].error}")
         raise typer.Exit(1)
     if report.accuracy < min_accuracy:
@@ -70,7 +71,7 @@ def _run(team: Team, cases: list[Case], routing_only: bool, concurrency: int | N
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     bar = Progress(*columns, console=console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-    task = bar.add_task("cases", total=len(cases))
+    task = bar.add_task("cases", total=sum(runner.is_scored(case, routing_only) for case in cases))
     with event_loop(team) as loop:
         if isinstance(service := team.model(), ChatService):
             loop.run(service.prepare())  # Loading a model is not part of the first case's latency.

@@ -17,7 +17,7 @@ from kernel_app.evals.cases import EXPECTATIONS, Case
 MAX_BYTES = 20_000_000
 MAX_CASES = 100_000
 _TITLE_ROWS = 20
-_COLUMNS = ("text", "arguments", "given", *EXPECTATIONS)
+_COLUMNS = ("text", "conversation", "arguments", "given", *EXPECTATIONS)
 
 Row = tuple[str, Iterable[tuple[str, Any]]]
 """A place in the file, and the names and values found there."""

@@ -1,6 +1,8 @@
 """Comparing what a run did with what its case expects."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 from unicodedata import normalize
 
@@ -23,7 +25,8 @@ def faults_in(result: RunResult, case: Case) -> Iterator[str]:
     """What is wrong with the calls, the state and the reply."""
     made = calls_in(result)
     rejected = {it.id for it in result.events if isinstance(it, ev.ToolResult) and it.rejected}
-    valid = [call for call in made if call.id not in rejected]
+    resolved = {it.id: it.arguments for it in result.pending}
+    valid = [[it, replace(it, arguments=resolved.get(it.id, it.arguments))] for it in made if it.id not in rejected]
     if case.function:
         wanted = ExpectedCall(function=case.function, arguments=case.arguments)
         if not any(_is_call(wanted, call) for call in valid):
@@ -33,9 +36,23 @@ def faults_in(result: RunResult, case: Case) -> Iterator[str]:
     for key, expected in case.state.items():
         if not fits(expected, value := lookup(result.state, key)):
             yield f"expected {key} = {as_text(expected)}, got {'no value' if value is MISSING else as_text(value)}"
-    for text in case.contains:
-        if plain(text) not in plain(result.text):
-            yield f'expected "{text}" in the reply, got ' + (f'"{result.text}"' if result.text else "no reply")
+    returned = plain(" ".join(as_text(it.result) for it in result.events if isinstance(it, ev.ToolResult)))
+    for text in case.returns:
+        if plain(text) not in returned:
+            yield f'expected "{text}" in the result of a call, got {_listed(made, rejected)}'
+    yield from _faults_in_replies(result, case)
+
+
+def _faults_in_replies(result: RunResult, case: Case) -> Iterator[str]:
+    last = plain(result.text)
+    missing = [text for text in case.contains if plain(text) not in last]
+    missing += [pattern for pattern in case.matches if not re.search(pattern, last, re.IGNORECASE)]
+    for text in missing:
+        yield f'expected "{text}" in the reply, got ' + (f'"{result.text}"' if result.text else "no reply")
+    for said in (it.text for it in result.events if isinstance(it, ev.AgentMessage)):
+        for pattern in case.avoids:
+            if found := re.search(pattern, plain(said), re.IGNORECASE):
+                yield f'did not expect "{found[0]}" in the reply "{said}"'
 
 
 def fits(expected: Any, value: Any) -> bool:
@@ -59,12 +76,13 @@ def plain(text: str) -> str:
     return " ".join(normalize("NFKC", text).casefold().split())
 
 
-def _is_call(expected: ExpectedCall, call: ev.ToolCall) -> bool:
-    names = call.function, call.function.partition(".")[2], call.name
-    return plain(expected.function) in map(plain, names) and fits(expected.arguments, call.arguments)
+def _is_call(expected: ExpectedCall, forms: Sequence[ev.ToolCall]) -> bool:
+    """`forms` are one call as the model made it, and as it was put up for approval."""
+    names = forms[0].function, forms[0].function.partition(".")[2], forms[0].name
+    return plain(expected.function) in map(plain, names) and any(fits(expected.arguments, it.arguments) for it in forms)
 
 
-def _paired(expected: Sequence[ExpectedCall], made: Sequence[ev.ToolCall]) -> bool:
+def _paired(expected: Sequence[ExpectedCall], made: Sequence[Sequence[ev.ToolCall]]) -> bool:
     """True if each expected call can have a call of its own. A loose one gives way to a stricter one."""
     fitting = [[n for n, call in enumerate(made) if _is_call(wanted, call)] for wanted in expected]
     taken: dict[int, int] = {}

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 
 from kernel_app.concurrency import stop
@@ -12,7 +13,7 @@ from kernel_app.evals.checks import calls_in, faults_in, plain
 from kernel_app.evals.report import NOBODY, Outcome, Report
 from kernel_app.evals.routes import no_guessing, receiver, routes, stop_when_routed
 from kernel_app.session.result import RunResult
-from kernel_app.session.session import Data
+from kernel_app.session.session import Data, Session
 from kernel_app.team.team import Team
 
 CONCURRENCY = 8
@@ -28,24 +29,28 @@ async def evaluate(
     values: Data | None = None,
     on_outcome: Callable[[Outcome], None] | None = None,
 ) -> Report:
-    """Run each case in a new session in memory. A function that needs approval is checked, but never run.
+    """Run each case, or each conversation of them, in a new session in memory. Each turn has its own outcome.
 
-    `routing_only` stops each run at its first selection or transfer, and checks only `agent`.
+    A function that needs approval is checked, but never run.
+    `routing_only` checks only `agent`, and stops a session's last run at its first selection or transfer.
     `concurrency` is 8 by default, or 1 for a model that serves one request at a time.
     """
     ready = runnable(team, cases, routing_only=routing_only, state=state)
     await team.prepare()
-    waiting, outcomes = enumerate(ready), dict[int, Outcome]()
+    waiting, outcomes = iter(_conversations(ready)), dict[int, Outcome]()
 
     async def work() -> None:
-        for number, case in waiting:
-            started = time.perf_counter()
-            result, error = await _run(team, case, routing_only, values)
-            if error and _unusable(error) and all(it.error for it in outcomes.values()):
-                raise error
-            outcomes[number] = _scored(team, case, result, error, routing_only, time.perf_counter() - started)
-            if on_outcome:
-                on_outcome(outcomes[number])
+        for turns in waiting:
+            session = team.session()
+            for number in turns:
+                case, started = ready[number], time.perf_counter()
+                result, error = await _run(team, session, case, routing_only and number == turns[-1], values)
+                if error and _unusable(error) and all(it.error for it in outcomes.values()):
+                    raise error
+                if is_scored(case, routing_only):
+                    outcomes[number] = _scored(team, case, result, error, routing_only, time.perf_counter() - started)
+                    if on_outcome:
+                        on_outcome(outcomes[number])
 
     width = concurrency or (CONCURRENCY if getattr(team.model(), "speculative", True) else 1)
     started = time.perf_counter()
@@ -55,25 +60,43 @@ async def evaluate(
             await asyncio.gather(*workers)
         finally:
             await asyncio.gather(*map(stop, workers))
-    return Report([outcomes[number] for number in range(len(ready))], time.perf_counter() - started)
+    return Report([outcomes[number] for number in sorted(outcomes)], time.perf_counter() - started)
 
 
 def runnable(team: Team, cases: Iterable[Case], *, routing_only: bool, state: Data | None) -> list[Case]:
     """The cases to run. A mistake in any of them shows here, before a model is called."""
     if routing_only and not any(map(routes, team.agents.values())):
         raise ConfigError(f'team "{team.name}" has no group chat and no transfers, so there is no routing to check')
-    ready = list(_fitted(team, (case for case in cases if case.agent or not routing_only), state or {}))
-    if not ready:
+    kept = (case for case in cases if case.conversation or is_scored(case, routing_only))
+    ready = list(_fitted(team, kept, state or {}))
+    if not any(is_scored(case, routing_only) for case in ready):
         raise ConfigError('no case names an "agent", so routing cannot be checked' if routing_only else "no cases")
     return ready
 
 
+def is_scored(case: Case, routing_only: bool) -> bool:
+    """A turn with nothing to check only sets the scene for later ones."""
+    return bool(case.agent) if routing_only else case.expects or not case.conversation
+
+
+def _conversations(cases: Sequence[Case]) -> Iterable[list[int]]:
+    """The positions of the cases of each session."""
+    turns = defaultdict[str | int, list[int]](list)
+    for number, case in enumerate(cases):
+        turns[case.conversation or number].append(number)
+    return turns.values()
+
+
 def _fitted(team: Team, cases: Iterable[Case], state: Data) -> Iterator[Case]:
     names = {plain(name): name for name in team.agents}
+    begun: set[str | None] = set()
     for number, case in enumerate(cases, 1):
-        given, agent = {**state, **case.given}, case.agent
+        opens = not case.conversation or case.conversation not in begun
+        begun.add(case.conversation)
+        given, agent = {**state, **case.given} if opens else case.given, case.agent
         try:
-            team.require([*team.state, *given])
+            if opens:
+                team.require([*team.state, *given])
             if agent and agent not in team.agents and not (agent := names.get(plain(agent))):
                 raise ConfigError(f"the team has {unknown('agent', case.agent or '', team.agents)}")
         except ConfigError as error:
@@ -82,11 +105,11 @@ def _fitted(team: Team, cases: Iterable[Case], state: Data) -> Iterator[Case]:
 
 
 async def _run(
-    team: Team, case: Case, routing_only: bool, values: Data | None
+    team: Team, session: Session, case: Case, routing_only: bool, values: Data | None
 ) -> tuple[RunResult, KernelAppError | None]:
     watch = stop_when_routed(team, case.agent) if routing_only and case.agent else None
     try:
-        return await team.session().run(case.text, state=case.given, values=values, on_event=watch), None
+        return await session.run(case.text, state=case.given, values=values, on_event=watch), None
     except KernelAppError as error:
         if error.result is None:
             raise
