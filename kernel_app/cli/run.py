@@ -1,8 +1,6 @@
 """`kernel-app run`."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +10,7 @@ from kernel_app.cli import options
 from kernel_app.cli.background import QUEUE, Detach, Detached, Queue, Temporal
 from kernel_app.cli.driver import Driver, announce_model, open_session, repeated_flags
 from kernel_app.cli.terminal import complain, inert, note
+from kernel_app.cli.typed_lines import typed_lines
 from kernel_app.errors import ConfigError, KernelAppError
 
 if TYPE_CHECKING:
@@ -55,7 +54,8 @@ def run(
 
 def _chat(driver: Driver, session: "Session") -> None:
     note(f"session {session.id}. Ctrl-C stops a reply, and Ctrl-D leaves.")
-    for message in _typed_lines():
+    # A team's guardrail must see a text before it is stored anywhere.
+    for message in typed_lines(session.id, save=session.team.on_input is None):
         try:
             driver.play(partial(session.run, message))
         except KernelAppError as error:
@@ -64,20 +64,3 @@ def _chat(driver: Driver, session: "Session") -> None:
 
 def _piped() -> str:
     return sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()
-
-
-def _typed_lines() -> Iterator[str]:
-    with suppress(ImportError):
-        import readline  # noqa: F401  (gives `input` history, and editing that knows wide characters)
-    while True:
-        try:
-            line = input("\nYou: ").strip()
-        except KeyboardInterrupt:
-            continue
-        except EOFError:
-            print()
-            return
-        if line in ("exit", "quit"):
-            return
-        if line:
-            yield line

@@ -18,6 +18,7 @@ from kernel_app.cli.background import QUEUE, Detach, Detached, Queue, Temporal
 from kernel_app.cli.driver import Driver, announce_model, open_session, repeated_flags
 from kernel_app.cli.terminal import as_json, note, one_line
 from kernel_app.cli.transcripts import markdown, show_transcript
+from kernel_app.cli.typed_lines import forget_lines
 from kernel_app.errors import ConfigError, ResumeError, unknown
 from kernel_app.run.pause import Decision
 from kernel_app.values import well_formed
@@ -90,6 +91,7 @@ def delete(id: Id, store: options.Store = None) -> None:
         await sessions.delete(id)
 
     _with_store(store, remove)
+    forget_lines(id)
     note(f"deleted session {id}")
 
 
