@@ -1,9 +1,7 @@
-# The consult team, answering in Japanese. The default embedded model cannot write it, so this names another.
+# The consult team, answering in Japanese.
 name: consult_ja
 description: 質問を営業アドバイザー、Google Cloud エンジニア、何でも相談役に振り分けます。
 global_instructions: 必ず日本語で、三文以内で答えてください。
-models:
-  default: {name: "local:Qwen/Qwen2.5-1.5B-Instruct-GGUF"}
 agents:
   Coordinator:
     instructions: 依頼を最も適したエージェントに引き継いでください。自分では答えないでください。

@@ -8,7 +8,7 @@ agents:
     type: group_chat
     members: [CopyWriterAgent, OfficeSecretaryAgent]
     max_iterations: 5
-    selection: {type: prompt, fallback: OfficeSecretaryAgent, reducer: {type: truncate, keep: 1}}
+    selection: {type: prompt, fallback: OfficeSecretaryAgent, reducer: {type: truncate, keep: 3}}
     termination: {type: prompt, automatic_reset: true, reducer: {type: truncate, keep: 1}}
   CopyWriterAgent:
     description: Writes advertising copy, slogans and taglines.
@@ -19,8 +19,7 @@ agents:
   OfficeSecretaryAgent:
     description: Looks up the schedule, meetings, dates and times.
     instructions: >-
-      You are an office secretary. Look the schedule up, and never guess it.
-      List each event with its time, briefly.
-    examples: [What meetings do I have on Monday?, Am I busy this afternoon?]
-    plugins: [OfficePlugin.GetSchedule, DateTimePlugin]
-    tool_choice: required
+      You are an office secretary. You do not know the schedule, the date or the time: always call a function for them.
+      Answer briefly. List each event with its start time.
+    examples: [What meetings do I have on Monday?, Thank you]
+    plugins: [OfficePlugin.GetSchedule, DateTimePlugin.Now]

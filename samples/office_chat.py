@@ -24,15 +24,14 @@ async def main() -> None:
             kernel=kernel,
             name="OfficeSecretaryAgent",
             description="Looks up the schedule, meetings, dates and times.",
-            instructions="You are an office secretary. Look the schedule up, and list each event with its time.",
-            examples=["What meetings do I have on Monday?", "Am I busy this afternoon?"],
-            plugins=["OfficePlugin.GetSchedule", "DateTimePlugin"],
-            tool_choice="required",
+            instructions="You are an office secretary. Always call a function for the schedule, the date or the time.",
+            examples=["What meetings do I have on Monday?", "Thank you"],
+            plugins=["OfficePlugin.GetSchedule", "DateTimePlugin.Now"],
         )
         chat = AgentGroupChat(
             agents=[writer, secretary],
             kernel=kernel,
-            selection_strategy=KernelFunctionSelectionStrategy(history_reducer=Truncate(keep=1), fallback=secretary),
+            selection_strategy=KernelFunctionSelectionStrategy(history_reducer=Truncate(keep=3), fallback=secretary),
             termination_strategy=KernelFunctionTerminationStrategy(
                 history_reducer=Truncate(keep=1), maximum_iterations=5, automatic_reset=True
             ),

@@ -10,7 +10,7 @@ agents:
     max_iterations: 5
     selection:
       type: router
-      otherwise: {type: prompt, fallback: OfficeSecretaryAgent, reducer: {type: truncate, keep: 1}}
+      otherwise: {type: prompt, fallback: OfficeSecretaryAgent, reducer: {type: truncate, keep: 3}}
     termination: answered
   CopyWriterAgent:
     description: Writes advertising copy, slogans and taglines.
@@ -25,12 +25,11 @@ agents:
   OfficeSecretaryAgent:
     description: Looks up the schedule, meetings, dates and times.
     instructions: >-
-      You are an office secretary. Look the schedule up, and never guess it.
-      List each event with its time, briefly.
+      You are an office secretary. You do not know the schedule, the date or the time: always call a function for them.
+      Answer briefly. List each event with its start time.
     examples:
       - What meetings do I have on Monday?
       - Am I busy this afternoon?
       - Show me my calendar for Friday
       - What is the date today?
-    plugins: [OfficePlugin.GetSchedule, DateTimePlugin]
-    tool_choice: required
+    plugins: [OfficePlugin.GetSchedule, DateTimePlugin.Now]

@@ -6,6 +6,7 @@ plugins:
   OfficePlugin: {calendars: [office.ics]}
 agents:
   Secretary:
-    instructions: You keep the user's calendar. Use your functions, never guess, and say briefly what you found or did.
+    instructions: >-
+      You keep the user's calendar. Use your functions, never guess, and say briefly what you found or did.
+      Give days to a function as the user said them, such as "Friday 15:00".
     plugins: [OfficePlugin]
-    tool_choice: required

@@ -20,6 +20,8 @@ class ToolSpec:
     name: str
     description: str
     parameters: JsonSchema
+    days: Sequence[str] = ()
+    """The parameters that were marked `x-day`. The mark itself is not sent, as some servers refuse unknown keywords."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,8 @@ class ModelRequest:
     """The reply should be JSON that fits this."""
     purpose: str = "reply"
     """`reply`, `selection`, `termination`, `summary` or `prompt`."""
+    fixed: Sequence[str] = field(default=(), compare=False)
+    """Texts that are the same in every conversation. A message that is one of them holds no user's words."""
 
 
 @dataclass(frozen=True, init=False)

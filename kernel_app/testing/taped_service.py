@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from kernel_app.errors import ModelContextError, ModelError
 from kernel_app.messages import Call, Message
 from kernel_app.models.failures import is_outage
-from kernel_app.models.request import ModelReply, ModelRequest, OnText
+from kernel_app.models.request import ModelReply, ModelRequest, OnText, ToolSpec
 from kernel_app.run.model_filters import ModelFilter
 from kernel_app.run.run import ModelCallContext
 from kernel_app.sk.connectors import as_service
@@ -117,8 +117,12 @@ def _as_data(value: Any) -> Any:
         case ModelReply():
             counts = [it.name for it in fields(value) if it.name != "parts"]
             return _set_in(value, "text", "calls", "reasoning", *counts)
+        case ToolSpec():
+            return to_jsonable_python(value, exclude={"days"}, fallback=str)
         case ModelRequest():
-            return _set_in(value, *(it.name for it in fields(value) if getattr(value, it.name) != it.default))
+            return _set_in(
+                value, *(it.name for it in fields(value) if it.compare and getattr(value, it.name) != it.default)
+            )
     return to_jsonable_python(value, fallback=str)
 
 

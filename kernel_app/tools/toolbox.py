@@ -49,9 +49,7 @@ class Toolbox:
             self._offered[offered.name] = self._labels[label] = offered
         if stray := next((name for name in approve if name not in listed), None):
             raise ConfigError(f"approve: {unknown('function', stray, self._labels)}")
-        self.specs = tuple(
-            ToolSpec(it.name, it.tool.description or "", it.tool.input_schema) for it in self._offered.values()
-        )
+        self.specs = tuple(map(_spec, self._offered.values()))
 
     def find(self, name: str) -> Offered | None:
         """The function of that name, or the only one that it can be a misspelling of."""
@@ -66,6 +64,15 @@ class Toolbox:
         if len(name) <= MAX_NAME and name not in self._offered:
             return name
         return f"{name[: MAX_NAME - 9]}_{zlib.crc32(label_of(plugin, tool).encode()):08x}"
+
+
+def _spec(offered: Offered) -> ToolSpec:
+    schema = offered.tool.input_schema
+    properties = schema.get("properties") or {}
+    if days := tuple(name for name, it in properties.items() if isinstance(it, dict) and it.get("x-day")):
+        unmarked = {name: {key: it for key, it in properties[name].items() if key != "x-day"} for name in days}
+        schema = {**schema, "properties": {**properties, **unmarked}}
+    return ToolSpec(offered.name, offered.tool.description or "", schema, days)
 
 
 def _squashed(name: str) -> str:

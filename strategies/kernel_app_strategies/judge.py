@@ -5,14 +5,18 @@ from typing import Any
 
 from kernel_app import Floor, Message, Termination, Verdict
 from kernel_app_strategies.parsing import bare, verdict_in
-from kernel_app_strategies.prompted import Prompted, lines, quoted
+from kernel_app_strategies.prompted import Prompted, quoted
 
-_JUDGE = "Has the user's latest request been answered, so that no agent needs to add anything? Answer yes or no."
+_JUDGE = (
+    "Has the user's latest request been answered? Any response counts, in any language and however brief, "
+    "unless it leaves work for another agent. Answer yes or no."
+)
 _EXAMPLES = (
-    ("User: Suggest a name for my bakery.\nAgent: The Daily Crumb.", "yes"),
-    ("User: What does a ticket to Osaka cost?\nAgent: That is not my field. A colleague will have to look.", "no"),
-    ("User: When is my dentist's appointment?\nAgent: It is on Monday at 14:00.", "yes"),
+    ("User: 幫麵包店取個名字。\nAgent: 每日麥香。", "yes"),
+    ("User: What is the fare?\nAgent: That is not my field. A colleague will have to look.", "no"),
+    ("User: Thanks!\nAgent: Any time. Anything else?", "yes"),
     ("User: Write a toast.\nWriter: To us.\nEditor: Too short. Please rewrite it.", "no"),
+    ("User: Any mail?\nAgent: There is none.", "yes"),
 )
 
 
@@ -36,9 +40,9 @@ class KernelFunctionTerminationStrategy(Prompted, Termination):
     def agent_variable(self, floor: Floor) -> str:
         return str(floor.turns[-1].agent.name)
 
-    def built_in(self, floor: Floor, history: Sequence[Message]) -> list[Message]:
+    def preamble(self, floor: Floor) -> list[Message]:
         turns = [it for said, verdict in _EXAMPLES for it in (Message("user", said), Message("assistant", verdict))]
-        return [Message("system", _JUDGE), *turns, Message("user", lines(floor, history))]
+        return [Message("system", _JUDGE), *turns]
 
     @staticmethod
     def _read(parsed: Any) -> bool | None:

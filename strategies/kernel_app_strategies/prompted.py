@@ -67,7 +67,8 @@ class Prompted(BaseModel):
     def choices(self, floor: Floor) -> Sequence[str]: ...
 
     @abstractmethod
-    def built_in(self, floor: Floor, history: Sequence[Message]) -> list[Message]: ...
+    def preamble(self, floor: Floor) -> list[Message]:
+        """The built-in prompt up to the conversation. It must hold nothing that was said: a model may save it."""
 
     @abstractmethod
     def agent_variable(self, floor: Floor) -> str: ...
@@ -123,17 +124,20 @@ class Prompted(BaseModel):
         if tokens:
             history = _within(history, tokens, run.transcript.request)
         kernels = [self.kernel, *(it for it in run.kernels if it is not self.kernel)] if self.kernel else run.kernels
+        fixed: list[str] = []
         if template:
             messages = await template.render(kernels, self._variables(floor, history))
         elif self.function:
             return await self.function.invoke(kernels[0], KernelArguments() | self._variables(floor, history)) or ""
         else:
-            messages = await Prompt.filter(kernels, self.built_in(floor, history))
+            preamble = self.preamble(floor)
+            messages = await Prompt.filter(kernels, [*preamble, Message("user", lines(floor, history))])
+            fixed = [message.text for message in preamble]
         if isinstance(messages, str):
             return messages
         model, settings = self._model_and_settings(kernels)
         choices = () if self.result_parser else self.choices(floor)
-        request = ModelRequest(messages, settings=settings, choices=choices, purpose=self.purpose)
+        request = ModelRequest(messages, settings=settings, choices=choices, purpose=self.purpose, fixed=fixed)
         return Question(run.model(model, self.kernel), request, self.kernel)
 
     def _recent(self, floor: Floor, history: Sequence[Message]) -> Sequence[Message]:

@@ -8,7 +8,7 @@ from semantic_kernel.agents import Agent
 
 from kernel_app import Choice, Floor, Forecast, Message, Question, Selection
 from kernel_app_strategies.parsing import bare, name_in, verdict_in
-from kernel_app_strategies.prompted import Prompted, describe, lines, quoted
+from kernel_app_strategies.prompted import Prompted, describe, quoted
 
 DONE = "DONE"
 _MAX_EXAMPLES = 8
@@ -47,7 +47,7 @@ class KernelFunctionSelectionStrategy(Prompted, Selection):
     def agent_variable(self, floor: Floor) -> str:
         return describe(floor) if self.agent_variable_name == "agents" else ",".join(it.name for it in floor.candidates)
 
-    def built_in(self, floor: Floor, history: Sequence[Message]) -> list[Message]:
+    def preamble(self, floor: Floor) -> list[Message]:
         """Small models follow worked examples far better than rules, so the agents' `examples` become turns."""
         examples = zip_longest(*([(text, it.name) for text in it.examples] for it in floor.candidates))
         shown = [example for example in chain.from_iterable(examples) if example]
@@ -57,7 +57,7 @@ class KernelFunctionSelectionStrategy(Prompted, Selection):
             for message in (Message("user", f"User: {text}"), Message("assistant", name))
         ]
         system = _ROUTE.format(describe(floor)) + (_OR_DONE if self.finishes else "")
-        return [Message("system", system), *turns, Message("user", lines(floor, history))]
+        return [Message("system", system), *turns]
 
     def _may_finish(self, floor: Floor) -> bool:
         return self.finishes and bool(floor.turns)

@@ -8,14 +8,14 @@ import pytest
 
 from kernel_app import Call, Message, ModelAuthError, ModelContextError, OpenAIChatService, ToolSpec
 from kernel_app_plugins.local.server import LocalServer
-from kernel_app_plugins.local.service import DEFAULT_MODEL
+from kernel_app_plugins.local.service import DEFAULT_MODEL, TEMPLATE
 
 pytestmark = pytest.mark.real_model
 
 
 @pytest.fixture(scope="module")
 def server():
-    server = LocalServer(DEFAULT_MODEL, Path(), 1024)
+    server = LocalServer(DEFAULT_MODEL, Path(), 1024, template=TEMPLATE.read_text("utf-8"))
     yield f"{asyncio.run(server.start()).url}/v1", server.job.key
     server.stop()
 

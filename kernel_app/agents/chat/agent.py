@@ -186,6 +186,7 @@ class ChatCompletionAgent(Agent, Generic[Output]):
         return ChatTurn(
             run,
             self.system_message,
+            fixed=["\n\n".join(filter(str.strip, [*team.inherited(self).instructions, self._instructions]))],
             service=self.service_in(team),
             settings=(self.settings if isinstance(self.settings, dict) else {}) | settings_of(chosen),
             toolbox=await self.toolbox(team, run.place.parents),

@@ -39,6 +39,7 @@ class ChatTurn:
     max_rounds: int
     reducer: Reducer | None
     shape: Shape | None
+    fixed: Sequence[str] = ()
     _rounds: int = 0
     _called: bool = False
     _corrections: list[Message] = field(default_factory=list)
@@ -78,7 +79,8 @@ class ChatTurn:
         constrained = (not self.toolbox.specs or self._corrections) and self._choice != "required"
         schema = self.shape.schema if self.shape and constrained else None
         settings = {**self.run.place.scope.settings, **self.settings}
-        return Question(self.service, ModelRequest(messages, self.toolbox.specs, self._choice, settings, schema=schema))
+        request = ModelRequest(messages, self.toolbox.specs, self._choice, settings, schema=schema, fixed=self.fixed)
+        return Question(self.service, request)
 
     @property
     def _choice(self) -> ToolChoice:

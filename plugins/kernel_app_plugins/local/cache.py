@@ -10,16 +10,19 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from kernel_app import ConfigError, ModelError, unknown
+from kernel_app_plugins.local.resources import check_disk, check_memory, gigabytes, memory_for
 
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 _PREFERRED = ("q4_k_m", "q5_k_m", "q6_k", "q8_0")
 _DESCRIPTIONS = re.compile(r"(config|tokenizer|tokenizer_config)\.json|chat_template\.jinja")
 _WEIGHTS = re.compile(r"model[^/]*\.safetensors")
+_CONVERTED_SHARE = 8.5 / 16
+"""Bits for a weight after conversion, and as most models are published."""
 
 
 def cached(name: str) -> Path:
     """The file for `OWNER/REPO` or `OWNER/REPO/FILE.gguf`. Its folder appears whole or not at all."""
-    root = Path(os.environ.get("KERNEL_APP_CACHE") or platformdirs.user_cache_dir("kernel-app")).expanduser()
+    root = _root()
     folder = root / "models" / name.replace("/", "--")
     try:
         if not _first_file(folder):
@@ -31,6 +34,21 @@ def cached(name: str) -> Path:
         cause = error.strerror or f"the disk seems full ({error})"
         raise ModelError(f"cannot write to {root}: {cause}. Make room, or set KERNEL_APP_CACHE.") from error
     return _first_file(folder) or folder
+
+
+def prefix_folder() -> str:
+    """Where prompt prefixes are saved, for this user alone to read. Empty if the cache cannot hold such a folder."""
+    folder = _root().absolute() / "prefixes"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+    except OSError:
+        return ""
+    return str(folder)
+
+
+def _root() -> Path:
+    return Path(os.environ.get("KERNEL_APP_CACHE") or platformdirs.user_cache_dir("kernel-app")).expanduser()
 
 
 def _first_file(folder: Path) -> Path | None:
@@ -63,16 +81,30 @@ def _install(name: str, folder: Path) -> None:
                 writer = describe(hub.folder, staged / "model.gguf")
             except (FileNotFoundError, KeyError) as error:
                 raise ConfigError(f"its configuration or tokenizer is incomplete ({error})") from error
+            _check_room(hub, weights, converted=True)
             hub.fetch(weights)
             write_weights(writer, hub.folder)
         else:
-            for file in hub.fetch(_choose(files, "/".join(path))):
+            _check_room(hub, chosen := _choose(files, "/".join(path)), converted=False)
+            for file in hub.fetch(chosen):
                 file.rename(staged / file.name)
         shutil.rmtree(folder, ignore_errors=True)
         staged.rename(folder)
         shutil.rmtree(hub.folder, ignore_errors=True)
     finally:
         shutil.rmtree(staged, ignore_errors=True)
+
+
+def _check_room(hub: "_Repository", files: list[str], *, converted: bool) -> None:
+    """Refuse before the download what would fail after it, and say what it takes."""
+    sizes = hub.sizes(files)
+    download = sum(sizes.values())
+    kept = round(download * _CONVERTED_SHARE) if converted else download
+    disk = sum(size for file, size in sizes.items() if not (hub.folder / file).exists()) + (kept if converted else 0)
+    check_memory(kept)
+    check_disk(hub.folder.parent, disk)
+    needs = f"{gigabytes(disk)} of disk space now, {gigabytes(kept)} afterwards, and {gigabytes(memory_for(kept))}"
+    print(f"Fetching {hub.name} ({gigabytes(download)}). It needs {needs} of memory.", file=sys.stderr)
 
 
 def _choose(files: list[str], wanted: str) -> list[str]:
@@ -99,6 +131,14 @@ class _Repository:
 
         try:
             return sorted(list_repo_files(self.name))
+        except Exception as error:
+            raise _hub_error(error) from error
+
+    def sizes(self, files: list[str]) -> dict[str, int]:
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+        try:
+            return {file: get_hf_file_metadata(hf_hub_url(self.name, file)).size or 0 for file in files}
         except Exception as error:
             raise _hub_error(error) from error
 

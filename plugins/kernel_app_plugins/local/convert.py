@@ -16,7 +16,7 @@ from kernel_app_plugins.local.vocabulary import add_vocabulary
 
 _STORED = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 _Q8, _F32 = gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.F32
-_ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "bert": gguf.MODEL_ARCH.BERT}
+_ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "smollm3": gguf.MODEL_ARCH.SMOLLM3, "bert": gguf.MODEL_ARCH.BERT}
 _ROWS_AT_ONCE = 4096
 
 
@@ -34,7 +34,7 @@ def describe(folder: Path, target: Path) -> gguf.GGUFWriter:
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_head_count(config["num_attention_heads"])
-    if kind == "llama":
+    if kind != "bert":
         head = _head_size(config)
         writer.add_head_count_kv(config.get("num_key_value_heads") or config["num_attention_heads"])
         writer.add_key_length(head)
@@ -68,7 +68,7 @@ def write_weights(writer: gguf.GGUFWriter, folder: Path) -> None:
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     for name, stored in tqdm(tensors.items(), desc="Converting", unit="tensor", mininterval=1):
-        if config["model_type"] == "llama" and (".attn_q." in name or ".attn_k." in name):
+        if config["model_type"] != "bert" and (".attn_q." in name or ".attn_k." in name):
             # Rope pairs row i of a head with row i + half in transformers, and with its neighbour in llama.cpp.
             stored = (
                 stored.reshape(-1, 2, _head_size(config) // 2, *stored.shape[1:]).swapaxes(1, 2).reshape(stored.shape)

@@ -1,65 +1,88 @@
-"""What a small model may write for a date. Left free, it makes up a year, or copies "tomorrow" from an example."""
+"""The days that a request names. Left free, a small model makes up a year, skips a day, or makes up a day's events.
 
+A parameter asks for this with `"x-day": true` in its schema. Its function must read phrases such as "next Friday".
+"""
+
+import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import date
-from typing import Any
 
-from kernel_app import Message, ToolError
-from kernel_app_plugins.dates.phrases import resolve_day
+from kernel_app import Call, ModelReply, ModelRequest, ToolError, ToolSpec
+from kernel_app_plugins.dates.phrases import day_named
+from kernel_app_plugins.dates.spans import resolve_days
 
-_ABOUT_A_DATE = re.compile(r"(?<![a-z])date(?![a-z])", re.IGNORECASE)
-_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]+")
-_MAX_WORDS, _LONGEST, _AROUND = 200, 7, 3
+_MAX_WORDS, _LONGEST = 100, 7
+_Period = tuple[date, date]
 
 
-def with_dates_held(schema: Mapping[str, Any], messages: Sequence[Message]) -> dict[str, Any]:
-    """A function's parameters, with a lone date held to the request's own words, and any date kept from digits.
+def held_to_days(request: ModelRequest) -> tuple[Sequence[ToolSpec], bool]:
+    """The functions, with each marked parameter held to the days of the user's latest request, and if a call is due.
 
-    Neither applies once the instructions, or anything since the user last spoke, name a year.
+    One is due at the start of the turn, and then for each day that the model has passed over while looking days up.
+    After that the dates in this turn's results are allowed too, for a chain of calls.
     """
-    asked = max((index for index, message in enumerate(messages) if message.from_user), default=0)
-    if any(_YEAR.search(it.text) for index, it in enumerate(messages) if index >= asked or it.role == "system"):
-        return dict(schema)
-    properties = dict(schema.get("properties", {}))
-    dates = [name for name, it in properties.items() if _is_free_date(name, it)]
-    named = _days_named(messages[asked].text) if len(dates) == 1 else []
-    for name in dates:
-        properties[name] = {**properties[name], **({"enum": named} if named else {"pattern": "^[^0-9].{0,60}$"})}
-    return {**schema, "properties": properties}
+    messages, marked = request.messages, {tool.name: tool for tool in request.tools if tool.days}
+    turn = messages[max((at for at, it in enumerate(messages) if it.from_user), default=len(messages)) :]
+    if not (marked and turn and (named := _days_named(turn[0].text))):
+        return request.tools, False
+    calls = [call for message in turn for call in message.calls]
+    if calls and all(call.name in marked for call in calls):
+        seen = [period for call in calls for period in _periods_in(call)]
+        if left := [it for it, (first, last) in named.items() if not any(a <= last and first <= b for a, b in seen)]:
+            return [_held(tool, left) for tool in marked.values()], True
+    days = [*named, *(day for it in turn if it.answers for day in _ISO_DAY.findall(it.text))]
+    return [_held(tool, days) for tool in request.tools], not calls
 
 
-def _is_free_date(name: str, schema: Any) -> bool:
-    free = (
-        isinstance(schema, Mapping)
-        and schema.get("type") == "string"
-        and not schema.keys() & {"enum", "format", "pattern"}
-    )
-    return free and bool(_ABOUT_A_DATE.search(f"{name} {schema.get('description', '')}"))
+def each_day_once(reply: ModelReply, tools: Sequence[ToolSpec]) -> ModelReply:
+    """A model that wanted one more day, and was held from it, repeats the call that it has just made."""
+    marked = {tool.name for tool in tools if tool.days}
+    calls = {(it.name, it.arguments) if it.name in marked else it.id: it for it in reply.calls}
+    return reply if len(calls) == len(reply.calls) else replace(reply, calls=tuple(calls.values()))
 
 
-def _days_named(text: str) -> list[str]:
-    """Each whole phrase that names a day. It may take words ahead of it along, as in "a week from Friday"."""
+def _held(tool: ToolSpec, days: Sequence[str]) -> ToolSpec:
+    if not tool.days:
+        return tool
+    allowed = list(dict.fromkeys([*days, *(it[0].swapcase() + it[1:] for it in days)]))
+    properties = tool.parameters["properties"]
+    held = {name: {**properties[name], "enum": allowed} for name in tool.days}
+    return replace(tool, parameters={**tool.parameters, "properties": {**properties, **held}})
+
+
+def _periods_in(call: Call) -> Iterator[_Period]:
+    with suppress(ValueError, AttributeError):
+        yield from filter(None, (_period(it) for it in json.loads(call.arguments).values() if isinstance(it, str)))
+
+
+def _days_named(text: str) -> dict[str, _Period]:
+    """Each phrase that names a day or a period, and is not part of a longer one that names another day."""
     words = list(_WORD.finditer(text))[:_MAX_WORDS]
 
     def phrase(first: int, last: int) -> str:
         return text[words[first].start() : words[last].end()]
 
     spans = ((first, last) for first in range(len(words)) for last in range(first, min(first + _LONGEST, len(words))))
-    days = {span: day for span in spans if (day := _day(phrase(*span)))}
-    # "tomorrow" within "the day after tomorrow" is another day, but "Friday" within "on Friday" is the same.
-    whole = [
-        (a, b) for (a, b), day in days.items() if all(day == it for (c, d), it in days.items() if c <= a <= b <= d)
-    ]
-    found = [phrase(start, last) for first, last in whole for start in range(max(0, first - _AROUND), first + 1)]
-    return list(dict.fromkeys([*found, *(it[0].swapcase() + it[1:] for it in found)]))
+    days = {span: day for span in spans if (day := _period(phrase(*span)))}
+    # "tomorrow" within "the day after tomorrow" is another day, but "Friday" within "on Friday" is the same,
+    # and within "Monday to Friday" it is one end of the period.
+    return {
+        phrase(a, b): day
+        for (a, b), day in days.items()
+        if all(day == it or it[0] < it[1] for (c, d), it in days.items() if c <= a <= b <= d)
+    }
 
 
-def _day(phrase: str) -> date | None:
-    if phrase.isdigit() or phrase.lower().endswith(("sun", "sat", "wed")):
-        return None  # More often a count or a word than a day.
-    try:
-        return resolve_day(phrase, date.today())
-    except ToolError:
-        return None
+def _period(phrase: str) -> _Period | None:
+    if re.fullmatch(r"\d+(\.\d+)?|(.*\s)?(sun|sat|wed)", phrase, re.IGNORECASE):
+        return None  # More often a number or a word than a day.
+    with suppress(ToolError):
+        return resolve_days(phrase, "", date.today())
+    with suppress(ToolError):  # A phrase with two meanings goes to the function whole, which says so.
+        return (date.min, date.min) if day_named(phrase, date.today()).rival else None
+    return None

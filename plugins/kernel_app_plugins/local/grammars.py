@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernel_app import ToolSpec
+from kernel_app_plugins.local.written_calls import CLOSING, OPENINGS
 
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
 
@@ -17,17 +18,16 @@ def fitting(schema: Mapping[str, Any]) -> str:
     return _grammar(f"start: {_json(schema)}")
 
 
-def sentence_starting(opening: str) -> str:
-    return _grammar(f'start: {_literal(opening)} /[^\\n.]{{1,200}}/ "."')
-
-
-def call_to(tools: Sequence[ToolSpec], *, opening: str, optional: bool) -> str:
-    """`opening`, then a JSON list of one call: allowed more, a small model adds calls that nobody asked for.
-
-    If `optional`, the list may be empty, or give way to the first word of some prose.
-    """
-    start = f"{_literal(opening + '[')} call" + ('? "]" | /[^<\\[\\s]{1,12}/' if optional else ' "]"')
-    rules = [f"start: {start}", f"call: {' | '.join(f'tool{index}' for index in range(len(tools)))}"]
+def calls_to(tools: Sequence[ToolSpec], *, required: bool) -> str:
+    """One or more calls, and nothing after them. Unless `required`, prose may come first, or alone."""
+    opening, closing = _literal(f"{OPENINGS[0]}\n"), _literal(f"\n{CLOSING}")
+    rules = [
+        f"start: {opening} calls" if required else 'start: TEXT | prose "\\n" calls',
+        f'calls: call {closing} ("\\n" {opening} call {closing})*',
+        f"call: {' | '.join(f'tool{index}' for index in range(len(tools)))}",
+        f"prose[lazy]: TEXT ({' | '.join(map(_literal, OPENINGS))})",
+        "TEXT: /(.|\\n)*/",
+    ]
     for index, tool in enumerate(tools):
         head = _literal(f'{{"name": {_literal(tool.name)}, "arguments": ')
         arguments = _json({"additionalProperties": False, "properties": {}, **tool.parameters, "type": "object"})

@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
+from datetime import date
 from typing import Any
 
 from kernel_app import as_text
+from kernel_app_plugins.dates.words import WEEKDAY_NAMES
 
 _DAY = re.compile(r'"(\d{4}-\d\d-\d\d)"')
 
@@ -15,10 +17,18 @@ def readable(result: str) -> str:
     if len(days := set(_DAY.findall(result))) == 1:
         result = re.sub(rf'"{days.pop()}T(\d\d:\d\d):00(?:Z|[+-][\d:]+)?"', r'"\1"', result)
     try:
-        value = json.loads(result)
+        value = json.loads(_DAY.sub(_with_weekday, result))
     except ValueError:
         return result
     return "\n".join(_lines(value)) if value else _inline(value)
+
+
+def _with_weekday(day: re.Match[str]) -> str:
+    """A model cannot work it out, and then denies that the result is about the day that was asked for."""
+    try:
+        return f'"{day[1]} ({WEEKDAY_NAMES[date.fromisoformat(day[1]).weekday()]})"'
+    except ValueError:
+        return day[0]
 
 
 def _lines(value: Any) -> Iterator[str]:

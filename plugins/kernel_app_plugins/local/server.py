@@ -21,18 +21,22 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*((/\w[\w.+-]*)+\.gguf)?")
 
 @dataclass(frozen=True, slots=True)
 class Listening:
-    """A server that is up. `takes_tools` is false when the model's chat template would drop them."""
+    """A server that is up. `renders_calls` is false when the model's chat template would drop functions or calls."""
 
     url: str
-    takes_tools: bool
+    renders_calls: bool
+    model_id: str
+    """Changes with the weights, the template and the runtime: with all that a saved prefix depends on."""
+    prefix_folder: str
+    """Empty if prefixes cannot be saved."""
 
 
 class LocalServer:
     """One model on a loopback port, started on demand. It belongs to no event loop, and ends with the host."""
 
-    def __init__(self, name: str, base_dir: Path, context: int, *, embedding: bool = False) -> None:
+    def __init__(self, name: str, base_dir: Path, context: int, *, embedding: bool = False, template: str = "") -> None:
         self.name = name
-        self.job = Job(_locate(name, base_dir), secrets.token_urlsafe(), context, embedding)
+        self.job = Job(_locate(name, base_dir), secrets.token_urlsafe(), context, embedding, template)
         self._worker: _Worker | None = None
 
     async def start(self) -> Listening:

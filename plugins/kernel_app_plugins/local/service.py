@@ -18,10 +18,12 @@ from kernel_app import (
     OpenAIChatService,
     Price,
 )
-from kernel_app_plugins.local.coaxing import Coaxed
+from kernel_app_plugins.local.constrained import ConstrainedModel
+from kernel_app_plugins.local.prefixes import SavedPrefixes, fixed_part
 from kernel_app_plugins.local.server import LocalServer
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
+TEMPLATE = Path(__file__).with_name("smollm3.jinja")
 _SETTINGS = {"temperature": 0, "max_tokens": 512}
 _PATIENCE = 3600
 """Seconds. Requests queue and a long prompt takes minutes on a CPU; the run's own limit is the one that counts."""
@@ -38,7 +40,7 @@ class LocalChatService(ChatService):
 
     _server: LocalServer = PrivateAttr()
     _settings: Mapping[str, Any] = PrivateAttr()
-    _coaxed: Coaxed | None = PrivateAttr(None)
+    _connection: tuple[ConstrainedModel, SavedPrefixes] | None = PrivateAttr(None)
 
     def __init__(
         self,
@@ -53,7 +55,8 @@ class LocalChatService(ChatService):
         if context < 256:
             raise ConfigError(f"the embedded model's context must be at least 256 tokens, not {context}")
         self.context, self.price = context, Price(0, 0)
-        self._server = LocalServer(self.ai_model_id, base_dir, context)
+        template = TEMPLATE.read_text("utf-8") if self.ai_model_id == DEFAULT_MODEL else ""
+        self._server = LocalServer(self.ai_model_id, base_dir, context, template=template)
         self._settings = {**_SETTINGS, **(settings or {})}
 
     async def prepare(self) -> None:
@@ -63,9 +66,9 @@ class LocalChatService(ChatService):
         if any(message.images for message in request.messages):
             reason = "it reads no images. Name a model that does."
             raise ModelError(f'embedded model "{self.ai_model_id}": {reason}', code="refused", reason=reason)
-        coaxed = await self._connect()
+        model, prefixes = await self._connect()
         try:
-            return await coaxed.complete(request, on_text)
+            return await _ask(model, prefixes, request, on_text)
         except ModelError as error:
             if isinstance(error, ModelConnectionError):
                 error.reason = "its process ended. Is memory short?"
@@ -78,19 +81,34 @@ class LocalChatService(ChatService):
             raise
 
     async def aclose(self) -> None:
-        coaxed, self._coaxed = self._coaxed, None
+        connection, self._connection = self._connection, None
         self._server.stop()
-        if coaxed:
-            await coaxed.model.aclose()
+        if connection:
+            await connection[0].model.aclose()
 
-    async def _connect(self) -> Coaxed:
+    async def _connect(self) -> tuple[ConstrainedModel, SavedPrefixes]:
         listening = await self._server.start()
         url, key = f"{listening.url}/v1", self._server.job.key
-        if not self._coaxed or self._coaxed.model.service_url() != url:
+        if not self._connection or self._connection[0].model.service_url() != url:
             # The server hangs up after a stream without saying so, which would fail the next request.
             headers = {"Connection": "close"}
             model = OpenAIChatService(
                 "local", url, key, settings=self._settings, headers=headers, timeout=_PATIENCE, max_retries=0
             )
-            self._coaxed = Coaxed(model, listening.takes_tools)
-        return self._coaxed
+            self._connection = ConstrainedModel(model, listening.renders_calls), SavedPrefixes(listening, key)
+        return self._connection
+
+
+async def _ask(
+    model: ConstrainedModel, prefixes: SavedPrefixes, request: ModelRequest, on_text: OnText | None
+) -> ModelReply:
+    async with prefixes.turn() as release:
+
+        async def show(text: str) -> None:
+            release()  # The server has the request now, and `on_text` may wait for another.
+            if on_text:
+                await on_text(text)
+
+        if fixed := fixed_part(request):
+            await prefixes.load(model.as_sent(fixed))
+        return await model.complete(request, show)

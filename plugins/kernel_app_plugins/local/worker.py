@@ -4,6 +4,7 @@ It reads a `Job` on standard input, answers with one JSON line, and lives until 
 it can be stopped in mid-download, keeps llama.cpp's log and crashes from the host, and gives all its memory back.
 """
 
+import hashlib
 import json
 import logging
 import os
@@ -29,6 +30,8 @@ class Job:
     key: str
     context: int
     embedding: bool = False
+    template: str = ""
+    """A chat template to use in place of the model's own."""
 
     def call(self, url: str, body: object = None) -> Any:
         """One JSON exchange with the server. It is on this machine, so no proxy applies."""
@@ -49,9 +52,8 @@ def main() -> None:
     watcher = threading.Thread(target=lambda: (orders.read(), os._exit(0)))
     watcher.start()
     try:
-        server = _serve(job)
-        abilities = job.call(f"{server.listening_address}/props").get("chat_template_caps", {})
-        answer = {"url": server.listening_address, "takes_tools": bool(abilities.get("supports_tools"))}
+        server, folder = _serve(job)
+        answer = _described(job, server.listening_address) | {"prefix_folder": folder}
     except Exception as error:
         text = str(error) if isinstance(error, KernelAppError) else f"{type(error).__name__}: {error}"
         answer = {"error": " ".join(text.split()), "config": isinstance(error, ConfigError)}
@@ -60,7 +62,19 @@ def main() -> None:
     watcher.join()
 
 
-def _serve(job: Job) -> Any:
+def _described(job: Job, url: str) -> dict[str, object]:
+    about = job.call(f"{url}/props")
+    abilities, file = about.get("chat_template_caps", {}), Path(about["model_path"]).stat()
+    identity = about["model_path"], file.st_size, file.st_mtime_ns, about.get("build_info"), about.get("chat_template")
+    return {
+        "url": url,
+        "renders_calls": bool(abilities.get("supports_tools") and abilities.get("supports_tool_calls")),
+        "model_id": hashlib.sha256(repr(identity).encode()).hexdigest(),
+    }
+
+
+def _serve(job: Job) -> tuple[Any, str]:
+    """The server, and the folder where it saves prefixes."""
     # Spinning threads starve the host, and each other, when cores are few.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -68,17 +82,21 @@ def _serve(job: Job) -> Any:
         with needs_extra("local", "it"):
             import xllamacpp
 
-            from kernel_app_plugins.local.cache import cached
+            from kernel_app_plugins.local.cache import cached, prefix_folder
+            from kernel_app_plugins.local.resources import check_memory
 
             path = Path(job.model) if Path(job.model).is_absolute() else cached(job.model)
     except ImportError as error:
         fix = " Install it: apt install libgomp1, or dnf install libgomp." if "libgomp" in str(error) else ""
         raise ConfigError(f"llama.cpp cannot be loaded: {error}.{fix}") from error
+    check_memory(path.stat().st_size)
+    os.umask(0o077)
+    folder = "" if job.embedding else prefix_folder()
     with tempfile.TemporaryFile() as log:
         sys.stderr.flush()
         os.dup2(log.fileno(), 2)
         try:
-            return xllamacpp.Server(_configure(xllamacpp.CommonParams(), job, path))
+            return xllamacpp.Server(_configure(xllamacpp.CommonParams(), job, path, folder)), folder
         except RuntimeError as error:
             log.seek(0)
             said = next((line for line in log.read().decode(errors="replace").splitlines() if "error" in line), error)
@@ -87,7 +105,7 @@ def _serve(job: Job) -> Any:
             ) from error
 
 
-def _configure(params: Any, job: Job, path: Path) -> Any:
+def _configure(params: Any, job: Job, path: Path, prefix_folder: str) -> Any:
     params.model.path = str(path)
     params.hostnames, params.port, params.api_keys, params.ui = ["127.0.0.1"], 0, [job.key], False
     params.n_ctx, params.n_parallel, params.warmup = job.context, 1, False
@@ -96,6 +114,7 @@ def _configure(params: Any, job: Job, path: Path) -> Any:
     else:
         # With no similarity rule, each prompt is put aside when another comes: agents do not evict each other's.
         params.cache_ram_mib, params.slot_prompt_similarity = _PROMPT_CACHE_MIB, 0
+        params.chat_template, params.slot_save_path = job.template, prefix_folder and prefix_folder + os.sep
     return params
 
 

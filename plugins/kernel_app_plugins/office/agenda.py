@@ -124,6 +124,8 @@ class Agenda:
         named = [
             s for s in self._sources if _plain(calendar) in ("", _plain(s.name), _plain(s.name).removesuffix(".ics"))
         ]
+        if not named and _plain(calendar) == "default":  # How a small model leaves an argument out.
+            return self._named("")
         if not named:
             raise ToolError(unknown("calendar", calendar, [source.name for source in self._sources]))
         return named

@@ -19,8 +19,10 @@ from .free_time import WorkingTime, free_time
 from .sources import open_source
 from .user import User
 
-Day = Annotated[str, 'The day: "today", "tomorrow", a weekday, or YYYY-MM-DD']
-Days = Annotated[str, 'The first day ("tomorrow", a weekday, YYYY-MM-DD), or "this week" or "next week"']
+_NAMED_DAY = Field(json_schema_extra={"x-day": True})
+"""Has the embedded model look up the day that the user named, in the user's words."""
+Day = Annotated[str, 'The day: "today", "tomorrow", a weekday, or YYYY-MM-DD', _NAMED_DAY]
+Days = Annotated[str, 'The first day ("tomorrow", a weekday, YYYY-MM-DD), or "this week" or "next week"', _NAMED_DAY]
 LastDay = Annotated[str, "The last day, if there are several"]
 Title = Annotated[str, "The event's title, as in the schedule"]
 When = Annotated[str, "The day the event is on. Add its time if two have that title"]

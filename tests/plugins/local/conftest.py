@@ -54,7 +54,7 @@ def hub(monkeypatch, tmp_path, tiny_repository):
 
     class Hub:
         def __init__(self):
-            self.files, self.fetched, self.failure = dict(tiny_repository), [], None
+            self.files, self.fetched, self.failure, self.size = dict(tiny_repository), [], None, 1
 
         def download(self, repository, file, local_dir):
             if self.failure and file.endswith((".safetensors", ".gguf")):
@@ -68,4 +68,5 @@ def hub(monkeypatch, tmp_path, tiny_repository):
     monkeypatch.setenv("KERNEL_APP_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("huggingface_hub.list_repo_files", lambda repository: list(hub.files))
     monkeypatch.setattr("huggingface_hub.hf_hub_download", hub.download)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda url: hub)
     return hub

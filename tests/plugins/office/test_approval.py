@@ -100,6 +100,10 @@ async def test_a_change_that_must_fail_is_told_to_the_model_and_nobody_is_asked(
     assert told in scripted.requests[-1].last
 
 
+async def test_a_calendar_called_default_is_the_usual_one(ask):
+    assert (await ask("AddEvent", {"summary": "A", "start": "tomorrow 15:00", "calendar": "default"})).pending
+
+
 @pytest.mark.parametrize(
     ("function", "arguments", "shown"),
     [

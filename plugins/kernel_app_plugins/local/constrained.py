@@ -1,0 +1,53 @@
+"""Puts a request to llama.cpp's server, with a grammar for whatever the reply must be."""
+
+from dataclasses import dataclass, replace
+
+from kernel_app import ChatService, ModelReply, ModelRequest, OnText
+from kernel_app_plugins.local import grammars
+from kernel_app_plugins.local.days import each_day_once, held_to_days
+from kernel_app_plugins.local.labels import Unlabelled
+from kernel_app_plugins.local.written_calls import ProseOnly, as_text_only, defused, with_calls_read
+
+_CALL_TOKENS = 1024
+NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+
+
+@dataclass(frozen=True, slots=True)
+class ConstrainedModel:
+    """A model on that server. Unless its chat template `renders_calls`, functions and calls are written as text."""
+
+    model: ChatService
+    renders_calls: bool
+
+    def as_sent(self, request: ModelRequest) -> ModelRequest:
+        """What the server is asked."""
+        tools = () if request.tool_choice == "none" else request.tools
+        settings, messages = dict(request.settings), [defused(message) for message in request.messages]
+        # The server takes "required" as a hint, and a model may then write prose without end.
+        if self.renders_calls and not (tools and request.tool_choice == "required"):
+            sent = ModelRequest(messages, tools)
+        else:
+            sent, settings = ModelRequest(as_text_only(messages, tools)), NO_THINKING | settings
+        if tools and not sent.tools:
+            held, due = held_to_days(request)
+            required = due or request.tool_choice == "required"
+            settings["grammar"] = grammars.calls_to(held, required=required)
+            if required:  # The agent's limit and stop words are meant for its answer.
+                settings |= {"max_tokens": _CALL_TOKENS, "stop": []}
+        elif not tools and request.choices:
+            settings |= NO_THINKING | {"grammar": grammars.one_of(request.choices)}
+        elif not tools and request.schema is not None:
+            settings |= NO_THINKING | {"grammar": grammars.fitting(request.schema)}
+        return replace(sent, settings=settings)
+
+    async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
+        own = Unlabelled(request.messages, on_text)
+        return await own.finish(await self._complete(request, own))
+
+    async def _complete(self, request: ModelRequest, on_text: OnText) -> ModelReply:
+        sent = self.as_sent(request)
+        if sent.tools or not request.tools or request.tool_choice == "none":
+            return await self.model.complete(sent, on_text)
+        reply = await self.model.complete(sent, prose := ProseOnly(on_text))
+        await prose.finish()
+        return each_day_once(with_calls_read(reply), request.tools)

@@ -1,0 +1,141 @@
+"""Functions, calls and results as text, in the tagged format that SmolLM3, Qwen and Hermes models were trained on."""
+
+import json
+import re
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any
+
+from kernel_app import Call, Message, ModelError, ModelReply, OnText, ToolSpec
+from kernel_app_plugins.local.results import readable
+
+OPENINGS = ("<tool_call>", "<tools>")
+"""The second is a slip that a model makes when it means the first."""
+CLOSING = "</tool_call>"
+_OPENING = re.compile("|".join(OPENINGS))
+_MARKUP = re.compile(r"<(?=\|\w+\|>|/?tool_(?:call|response)>)")
+_TOOLS = """\
+### Tools
+
+You may call one or more functions to assist with the user query.
+You are provided with function signatures within <tools></tools> XML tags:
+
+<tools>
+{}
+</tools>
+
+For each function call, return a json object with function name and arguments within <tool_call></tool_call> XML tags:
+<tool_call>
+{{"name": <function-name>, "arguments": <args-json-object>}}
+</tool_call>"""
+_LANGUAGE = "\nUnless told otherwise, reply in the user's language."
+"""Results are mostly in English, and a small model goes on in the language that it read last."""
+_UNSAID = ("additionalProperties", "title", "maxLength")
+"""The grammar enforces these, and on a CPU every 30 tokens of prompt are a second of waiting."""
+
+
+def defused(message: Message) -> Message:
+    """The server reads `<|im_end|>` in any text as the end of a turn, so a zero-width space is put into such tags."""
+    text = _defuse(message.text)
+    if text == message.text:
+        return message
+    return Message(message.role, text, message.name, calls=message.calls, answers=message.answers)
+
+
+def as_text_only(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[Message]:
+    """The whole conversation, with the functions after the instructions and each result on the user's side."""
+    listed = [Message("system", _TOOLS.format(_defuse("\n".join(map(_signature, tools)))))] if tools else []
+    system = [message for message in messages if message.role == "system"]
+    return [*system, *listed, *_conversation([message for message in messages if message.role != "system"])]
+
+
+def with_calls_read(reply: ModelReply) -> ModelReply:
+    """The reply, with the calls that it wrote as real ones."""
+    if not (opening := _OPENING.search(reply.text)):
+        return reply
+    calls, position = [], opening.end()
+    try:
+        while (position := reply.text.find("{", position)) >= 0:
+            written, position = json.JSONDecoder().raw_decode(reply.text, position)
+            calls.append((written["name"], _dumps(written["arguments"])))
+    except (ValueError, LookupError):
+        calls.clear()
+    if not calls:
+        begun = reply.text[opening.end() :][:80]
+        raise ModelError(f"it did not finish a function call within max_tokens: {begun!r}", code="invalid_call")
+    made = [Call(f"call_{secrets.token_hex(8)}", name, arguments) for name, arguments in calls]
+    return replace(reply, text=reply.text[: opening.start()].rstrip(), calls=tuple(made))
+
+
+@dataclass(slots=True)
+class ProseOnly:
+    """Passes a streamed reply on as far as its first call. What may be the start of one is held back."""
+
+    on_text: OnText | None
+    _held: str = ""
+
+    async def __call__(self, text: str) -> None:
+        held = self._held + text
+        if opening := _OPENING.search(held):
+            end = opening.start()
+        else:
+            end = next(at for at in range(len(held) + 1) if any(tag.startswith(held[at:]) for tag in OPENINGS))
+        await self._pass(held, len(held[:end].rstrip()))
+
+    async def finish(self) -> None:
+        if not _OPENING.search(self._held):
+            await self._pass(self._held, len(self._held))
+
+    async def _pass(self, text: str, end: int) -> None:
+        self._held = text[end:]
+        if end and self.on_text:
+            await self.on_text(text[:end])
+
+
+def _defuse(text: str) -> str:
+    return _MARKUP.sub("<\u200b", text)
+
+
+def _conversation(messages: Sequence[Message]) -> Iterator[Message]:
+    request = ""
+    for message, following in zip_longest(messages, messages[1:]):
+        request = message.text if message.from_user else request
+        if not message.answers:
+            yield _with_calls_written(message)
+            continue
+        reminds = not (following and following.answers) and any(it.isalpha() and not it.isascii() for it in request)
+        result = f"<tool_response>\n{_defuse(readable(message.text))}\n</tool_response>"
+        yield Message("user", result + (_LANGUAGE if reminds else ""))
+
+
+def _with_calls_written(message: Message) -> Message:
+    calls = (f'{{"name": {_dumps(it.name)}, "arguments": {_defuse(_respaced(it.arguments))}}}' for it in message.calls)
+    text = "\n".join(filter(None, [message.text, *(f"{OPENINGS[0]}\n{call}\n{CLOSING}" for call in calls)]))
+    return Message(message.role, text, message.name)
+
+
+def _respaced(arguments: str) -> str:
+    """As the grammar had the model write them, so that the server need not read them again."""
+    try:
+        return _dumps(json.loads(arguments or "{}"))
+    except ValueError:
+        return arguments
+
+
+def _signature(tool: ToolSpec) -> str:
+    properties = {name: _brief(schema) for name, schema in tool.parameters.get("properties", {}).items()}
+    rest = {key: it for key, it in _brief(tool.parameters).items() if it and key not in ("type", "properties")}
+    return _dumps({"name": tool.name, "description": tool.description, "parameters": properties, **rest})
+
+
+def _brief(schema: Any) -> Any:
+    if not isinstance(schema, Mapping):
+        return schema
+    said = {key: it for key, it in schema.items() if key not in _UNSAID and not key.startswith("x-")}
+    return {key: it for key, it in said.items() if key != "default" or it}
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=dict)
