@@ -3,7 +3,9 @@ from .agents.agent import Agent as Agent
 from .agents.chat.agent import ChatCompletionAgent as ChatCompletionAgent
 from .agents.chat.agent_tool import AgentTool as AgentTool
 from .agents.custom import agent as agent
+from .agents.fan_out import MapAgent as MapAgent
 from .agents.fan_out import ParallelAgent as ParallelAgent
+from .agents.human import HumanAgent as HumanAgent
 from .agents.reducer import SUMMARIZE as SUMMARIZE
 from .agents.reducer import Reducer as Reducer
 from .agents.reducer import as_reducer as as_reducer
@@ -17,6 +19,8 @@ from .agents.strategy import RoundRobin as RoundRobin
 from .agents.strategy import Selection as Selection
 from .agents.strategy import Termination as Termination
 from .agents.strategy import Verdict as Verdict
+from .agents.switch import SwitchAgent as SwitchAgent
+from .agents.switch import When as When
 from .agents.traits import Traits as Traits
 from .agents.workflows import LoopAgent as LoopAgent
 from .agents.workflows import SequentialAgent as SequentialAgent
@@ -70,9 +74,10 @@ from .registry.hooks import hookimpl as hookimpl
 from .run.limits import Limits as Limits
 from .run.model_filters import is_filtered as is_filtered
 from .run.pause import Decision as Decision
+from .run.retry import Retry as Retry
 from .run.run import ModelCallContext as ModelCallContext
 from .run.run import Run as Run
-from .run.run import Turn as Turn
+from .run.turn import Turn as Turn
 from .secrets import Secrets as Secrets
 from .serve.app import create_app as create_app
 from .serve.caller import Caller as Caller
@@ -99,4 +104,5 @@ from .tools.marks import Host as Host
 from .tools.preparation import Prepared as Prepared
 from .tools.tool import Tool as Tool
 from .tools.tool import tool as tool
+from .tools.toolbox import ApprovalRule as ApprovalRule
 from .values import as_text as as_text

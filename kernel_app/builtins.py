@@ -15,3 +15,6 @@ def register_agents(register: Register) -> None:
     register("kernel_app.agents.workflows:SequentialAgent", "sequential")
     register("kernel_app.agents.workflows:LoopAgent", "loop")
     register("kernel_app.agents.fan_out:ParallelAgent", "parallel")
+    register("kernel_app.agents.fan_out:MapAgent", "map")
+    register("kernel_app.agents.switch:SwitchAgent", "switch")
+    register("kernel_app.agents.human:HumanAgent", "human")

@@ -136,6 +136,15 @@ async def together(jobs: Sequence[Awaitable[T]]) -> list[T]:
     return outcomes
 
 
+def on_loop(loop: asyncio.AbstractEventLoop, job: Coroutine[Any, Any, None]) -> Awaitable[None]:
+    """The job, for code on that loop to await. From another thread, it is done before this returns."""
+    if asyncio._get_running_loop() is loop:
+        return job
+    asyncio.run_coroutine_threadsafe(job, loop).result()
+    (done := loop.create_future()).set_result(None)
+    return done
+
+
 async def stop(task: asyncio.Task[Any]) -> None:
     """Cancel the task and wait until it is gone."""
     task.cancel()

@@ -15,7 +15,12 @@ from kernel_app.messages import Call, Part
 Path: TypeAlias = tuple[str, ...]
 """Agent names from the root down, with `turn:N`, `pass:N`, `branch:N` or `call:ID` between them."""
 
-Reason: TypeAlias = Literal["completed", "max_iterations", "budget", "awaiting_approval", "cancelled", "error"]
+Reason: TypeAlias = Literal[
+    "completed", "max_iterations", "budget", "awaiting_approval", "awaiting_input", "cancelled", "error"
+]
+
+Audience: TypeAlias = Literal["all", "others", "none"]
+"""Which agents are shown a question and its answer. `others` leaves out the one that asked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -277,19 +282,31 @@ class ApprovalNeeded(ToolEvent):
     """The call waits for a person's yes. It will run with these `arguments`, which its function may have resolved.
 
     `preview` is the function's own line about what the call will do, if it gives one.
+    After an edit that the function refused, the call waits again, with the `problem`.
     """
 
     type: ClassVar[Literal["approval_needed"]] = "approval_needed"
     preview: str = ""
+    problem: str = ""
 
 
 @dataclass(slots=True)
 class ApprovalDecided(ToolEvent):
-    """A person answered."""
+    """A person answered. `by` says who, and `arguments` are those that run, which they may have `edited`."""
 
     type: ClassVar[Literal["approval_decided"]] = "approval_decided"
     approved: bool = False
     reason: str = ""
+    by: str = ""
+    edited: bool = False
+
+
+@dataclass(slots=True)
+class ApprovalDropped(ToolEvent):
+    """The call was still waiting when a new message came, so it will never run. Logged in the new message's run."""
+
+    type: ClassVar[Literal["approval_dropped"]] = "approval_dropped"
+    preview: str = ""
 
 
 @dataclass(slots=True)
@@ -304,6 +321,76 @@ class ToolResult(ToolEvent):
     error: str | None = None
     rejected: bool = False
     final: bool = False
+
+
+@dataclass(slots=True)
+class InputNeeded(Event):
+    """A question waits for a person's answer. After a wrong one, it is asked again with the `problem`."""
+
+    type: ClassVar[Literal["input_needed"]] = "input_needed"
+    agent: str
+    id: str
+    question: str
+    choices: tuple[str, ...] = ()
+    schema: dict[str, Any] | None = None
+    problem: str = ""
+
+    @property
+    def prompt(self) -> str:
+        """The question as plain text, with all that is needed to answer it."""
+        fields = (self.schema or {}).get("properties", ())
+        form = f"(Answer as JSON, with the keys {', '.join(fields)}.)" if len(fields) > 1 else ""
+        choices = f"({' / '.join(self.choices)})" if self.choices else ""
+        return " ".join(filter(None, [self.problem, self.question, choices, form]))
+
+
+@dataclass(slots=True)
+class InputGiven(Event):
+    """A person answered the question with that `id`. The answer is still to be checked."""
+
+    type: ClassVar[Literal["input_given"]] = "input_given"
+    agent: str
+    id: str
+    text: str
+    by: str = ""
+
+
+@dataclass(slots=True)
+class InputAccepted(Event):
+    """The answer fitted the question, and both are part of the conversation from here on."""
+
+    type: ClassVar[Literal["input_accepted"]] = "input_accepted"
+    agent: str
+    id: str
+    question: str
+    text: str
+    audience: Audience = "all"
+
+
+@dataclass(slots=True)
+class Progress(Event):
+    """A long function or agent says how far it is: in words, and as a `fraction` from 0 to 1 if it knows.
+
+    `id` is that of the function call, if it is in one. Never stored.
+    """
+
+    type: ClassVar[Literal["progress"]] = "progress"
+    agent: str
+    text: str
+    fraction: float | None = None
+    id: str = ""
+
+
+@dataclass(slots=True)
+class Retried(Event):
+    """An agent with `retry` failed with that `error`, and takes its turn again after `seconds`."""
+
+    type: ClassVar[Literal["retried"]] = "retried"
+    agent: str
+    attempt: int
+    error: str
+    code: str
+    seconds: float
 
 
 @dataclass(slots=True)
@@ -453,13 +540,14 @@ class RunEnded(Event):
 
     @property
     def resumable(self) -> bool:
-        return self.reason in ("awaiting_approval", "cancelled", "error")
+        return self.reason in ("awaiting_approval", "awaiting_input", "cancelled", "error")
 
 
 AnyEvent: TypeAlias = (
     UserMessage | Instruction | TextDelta | AgentMessage | ModelCalled | Selected | Judged | ToolCall | ApprovalNeeded
-    | ApprovalDecided | ToolResult | Transfer | Escalated | StateChanged | Summarized | ContextReduced
-    | StrategyChanged | StepStarted | StepEnded | FailureCaught | TurnEnded | RunEnded
+    | ApprovalDecided | ApprovalDropped | ToolResult | InputNeeded | InputGiven | InputAccepted | Progress | Retried
+    | Transfer | Escalated | StateChanged | Summarized | ContextReduced | StrategyChanged
+    | StepStarted | StepEnded | FailureCaught | TurnEnded | RunEnded
 )  # fmt: skip
 """The built-in events, which a type checker tells apart by `type`. Find a plugin's event with `isinstance`."""
 

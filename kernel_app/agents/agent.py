@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import AsyncIterator, Collection, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol, TypeAlias
 
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, field_validator
 from semantic_kernel import Kernel as SkKernel
@@ -20,8 +20,10 @@ from kernel_app.errors import AgentError, ConfigError
 from kernel_app.kernel import Kernel
 from kernel_app.log.paths import MARKERS
 from kernel_app.models.request import Question
-from kernel_app.registry.factories import setting_error
+from kernel_app.registry.factories import SettingError, setting_error
 from kernel_app.run.guardrails import Guardrail
+from kernel_app.run.place import Place
+from kernel_app.run.retry import Retry
 from kernel_app.run.run import Run
 from kernel_app.run.scope import TeamLike
 from kernel_app.session.inputs import Input
@@ -78,6 +80,8 @@ class Agent(SkAgent):
     """The state key that its reply is written to."""
     global_instructions: str = ""
     """Given to every chat agent from this one down, ahead of its own."""
+    retry: Annotated[int, Field(ge=0, le=100, strict=True)] | Retry | None = None
+    """How often it takes its turn again after a failure. The calls that had succeeded are not repeated."""
     origin: SkAgent | None = Field(default=None, exclude=True, repr=False)
     """The Semantic Kernel agent that this one stands for."""
     team_on_output: Guardrail | None = Field(default=None, exclude=True, repr=False)
@@ -116,7 +120,8 @@ class Agent(SkAgent):
         """Take one turn."""
         raise ConfigError(f'{type(self).__name__} needs a method "async def speak(self, run)"')
 
-    async def take_turn(self, run: Run) -> None:
+    async def take_turn(self, place: Place) -> None:
+        run = Run(place)
         await (
             _bridge().speak_by_invoking(self, run) if self.overrides_invoke and not self._invoked else self.speak(run)
         )
@@ -148,6 +153,15 @@ class Agent(SkAgent):
     def reads(self, global_instructions: str) -> Collection[str]:
         """The state keys that must be set when its turn starts."""
         return ()
+
+    @property
+    def provides(self) -> Collection[str]:
+        """The state keys that it sets for its members alone."""
+        return ()
+
+    def condition_for(self, member: Agent) -> str:
+        """When that member gets a turn, in words, if that depends on the state."""
+        return ""
 
     def reads_at_end(self) -> Collection[str]:
         """The state keys that something must be able to write before its turn ends."""
@@ -218,6 +232,13 @@ class Agent(SkAgent):
     @classmethod
     def _adopted(cls, agents: Any) -> Any:
         return [adopt(agent) for agent in agents] if isinstance(agents, list | tuple) else agents
+
+
+def without_members(given: dict[str, Any], instead: str) -> dict[str, Any]:
+    """A team file's settings for an agent that names its members in another way."""
+    for key in given.keys() & {"members", "sub_agents"}:
+        raise SettingError(f'{instead}, and no "{key}"', [key])
+    return given
 
 
 def is_agent(given: object) -> bool:

@@ -9,8 +9,9 @@ from kernel_app.agents.agent import Agent
 from kernel_app.agents.speculation.guesser import Guesser
 from kernel_app.agents.speculation.lookahead import Lookahead
 from kernel_app.agents.strategy import Choice, Floor, Selection, Termination
-from kernel_app.errors import ResumeError
-from kernel_app.run.run import Run, take_turn
+from kernel_app.errors import AgentError, ResumeError
+from kernel_app.run.run import Run
+from kernel_app.run.turn import take_turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,11 +20,12 @@ class Conversation:
     selection: Selection
     termination: Termination | None
     max_turns: int
-    at_limit: str
-    """What to report on reaching `max_turns`."""
+    at_limit: str | None
+    """What to report on reaching `max_turns`. None if that is simply its end."""
     allow_repeat: bool = True
     guesser: Guesser | None = None
     step: Callable[[int], str] = "turn:{}".format
+    fails_at_limit: bool = False
 
     async def converse(self, run: Run) -> Floor:
         floor = Floor(run, self.members, allow_repeat=self.allow_repeat)
@@ -42,8 +44,11 @@ class Conversation:
                 floor = replace(floor, turns=(*floor.turns, await take_turn(floor.run.place, speaker)))
                 if run.escalated or await self._is_done(floor, ahead):
                     return floor
-        run.place.capped = self.at_limit
-        await run.place.emit(ev.Judged(run.agent.name, True, "max_iterations", self.at_limit))
+        if self.at_limit is not None:
+            run.place.capped = self.at_limit
+            await run.place.emit(ev.Judged(run.agent.name, True, "max_iterations", self.at_limit))
+            if self.fails_at_limit:
+                raise AgentError(self.at_limit, code="exhausted")
         return floor
 
     async def _select(self, floor: Floor, number: int) -> Agent | None:

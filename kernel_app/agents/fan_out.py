@@ -1,17 +1,22 @@
-"""Agents that work at the same time."""
+"""Agents that work at the same time: several members on one request, or one member on each item of a list."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
 
-from pydantic import Field
+from pydantic import AliasChoices, Field, PositiveInt, field_validator
 
 from kernel_app import events as ev
-from kernel_app.agents.agent import Agent
+from kernel_app.agents.agent import Agent, adopt, without_members
 from kernel_app.agents.traits import Traits
-from kernel_app.concurrency import together
-from kernel_app.errors import AgentError, KernelAppError
-from kernel_app.log.paths import BRANCH
+from kernel_app.errors import AgentError
+from kernel_app.log.merge import MISSING
+from kernel_app.log.state import lookup
+from kernel_app.run.fan_out import Job, fan_out, map_over
 from kernel_app.run.place import Place
-from kernel_app.run.run import Run, take_turn
+from kernel_app.run.run import Run
+from kernel_app.run.turn import take_turn
+from kernel_app.values import as_text
 
 
 class ParallelAgent(Agent):
@@ -25,27 +30,64 @@ class ParallelAgent(Agent):
     replays = True
 
     sub_agents: Sequence[Agent] = Field(min_length=1)
+    concurrency: PositiveInt | None = None
+    """How many run at a time. By default all do."""
 
     async def speak(self, run: Run) -> None:
-        branches = [(member, run.place.fork(f"{BRANCH}{number}")) for number, member in enumerate(self.sub_agents, 1)]
-        await together([self._branch(member, branch) for member, branch in branches])
-        writers: dict[str, tuple[Agent, bytes | None]] = {}
-        for member, branch in branches:
-            run.transcript.join(branch.events_in_branch())
-            for change in branch.branch.events:
-                if isinstance(change, ev.StateChanged):
-                    value = branch.branch.values.logged.get(change.key)
-                    first, theirs = writers.setdefault(change.key, (member, value))
-                    if theirs != value:
-                        raise AgentError(conflict(self, first, member, change.key), code="state_conflict")
-                    run.place.apply(change)
+        jobs = [Job(f'branch "{it.name}"', partial(take_turn, agent=it)) for it in self.sub_agents]
+        await fan_out(run.place, jobs, self.concurrency or len(jobs), self._refuse_conflicts)
 
-    async def _branch(self, member: Agent, branch: Place) -> None:
-        try:
-            await take_turn(branch, member)
-        except KernelAppError as error:
-            error.args = (f'branch "{member.name}" of "{self.name}": {error.args[0]}',)
-            raise
+    def _refuse_conflicts(self, branches: Sequence[Place]) -> None:
+        writers: dict[str, tuple[Agent, bytes | None]] = {}
+        for member, place in zip(self.sub_agents, branches, strict=True):
+            for key in (it.key for it in place.branch.events if isinstance(it, ev.StateChanged)):
+                first, theirs = writers.setdefault(key, (member, value := place.branch.values.logged.get(key)))
+                if theirs != value:
+                    raise AgentError(conflict(self, first, member, key), code="state_conflict")
+
+
+class MapAgent(Agent):
+    """Runs its `member` once for each item of the list in the state key `over`, `concurrency` at a time.
+
+    An item is the member's whole request, and is in its state under `key` (`as` in a team file).
+    Its `output_key` holds the replies as a list, in the order of the items. A failure is as in a `ParallelAgent`.
+    """
+
+    kind = "map"
+    traits = Traits(speaks=False, at_once=True)
+    replays = True
+
+    over: str
+    key: str = Field(default="item", validation_alias=AliasChoices("key", "as", "as_"), pattern=r"^[^\W\d]\w*$")
+    member: Agent
+    concurrency: PositiveInt = 4
+
+    def model_post_init(self, context: Any, /) -> None:
+        self.sub_agents = [self.member]
+        super().model_post_init(context)
+
+    @classmethod
+    def file_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return without_members(given, 'a map has one "member"')
+
+    @property
+    def provides(self) -> Collection[str]:
+        return [self.key]
+
+    def reads(self, global_instructions: str) -> Collection[str]:
+        return [self.over]
+
+    async def speak(self, run: Run) -> None:
+        if not isinstance(items := lookup(run.state, self.over), list):
+            found = "not set" if items is MISSING else f"{as_text(items)[:80]!r}, not a list. Use an output_schema"
+            raise AgentError(f'"{self.name}" maps over the state key "{self.over}", which is {found}.')
+        turns = await map_over(run.place, self.member, items, self.key, self.concurrency)
+        run.place.gathered = [turn.last_output for turn in turns]
+
+    @field_validator("member", mode="before")
+    @classmethod
+    def _adopted_member(cls, given: Any) -> Agent:
+        return adopt(given)
 
 
 def conflict(parallel: Agent, first: Agent, second: Agent, key: str) -> str:

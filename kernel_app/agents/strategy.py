@@ -18,7 +18,8 @@ from kernel_app.agents.custom import FunctionAgent
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.messages import Message
 from kernel_app.models.request import Question, Service
-from kernel_app.run.run import Run, Turn
+from kernel_app.run.run import Run
+from kernel_app.run.turn import Turn
 
 T = TypeVar("T")
 

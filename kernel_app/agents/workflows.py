@@ -1,28 +1,41 @@
 """Agents in a fixed order: once through, or round and round."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal
 
-from pydantic import AliasChoices, Field, PositiveInt, model_validator
+from pydantic import AliasChoices, Field, PositiveInt
 
 from kernel_app.agents.agent import Agent
 from kernel_app.agents.conversation import Conversation
 from kernel_app.agents.strategy import Choice, Floor, Selection, Termination, Verdict
 from kernel_app.agents.traits import Traits
-from kernel_app.errors import AgentError, ConfigError
+from kernel_app.errors import AgentError
 from kernel_app.log.merge import MISSING
 from kernel_app.log.state import lookup
 from kernel_app.run.run import Run
+from kernel_app.schemas.conditions import Condition
 from kernel_app.values import as_text
 
 
-class Until(Termination):
-    """Ends when the state key (`review.score`) `equals` a value or is `at_least` one or, with neither, is true."""
+class StateCondition(Condition):
+    """A condition on a state key, which may reach into a value (`review.score`). It is false if that is not set."""
 
     state: str = Field(validation_alias=AliasChoices("state", "key"))
-    equals: Any = None
-    at_least: float | None = None
+
+    def holds_in(self, state: Mapping[str, Any]) -> bool:
+        try:
+            return (value := lookup(state, self.state)) is not MISSING and self.holds(value)
+        except ValueError:
+            shown = as_text(value)[:80]
+            raise AgentError(f'state "{self.state}" is {shown!r}, not a number. Use an output_schema.') from None
+
+    def __str__(self) -> str:
+        return self.about(self.state)
+
+
+class Until(StateCondition, Termination):
+    """Ends when the state key `equals` a value, is `at_least` or `at_most` a number or, with none of these, is true."""
 
     @property
     def pure(self) -> bool:
@@ -36,35 +49,7 @@ class Until(Termination):
         value = lookup(floor.run.state, self.state)
         if value is MISSING or floor.run.place.branch.values.is_stale(self.state):
             return Verdict(False, "state", f"{self.state} has not been set in this run")
-        return Verdict(self._holds(value), "state", f"{self.state} is {as_text(value)[:80]}")
-
-    def __str__(self) -> str:
-        if self.at_least is not None:
-            return f"{self.state} is at least {self.at_least:g}"
-        return f"{self.state} is {as_text(self.equals) if 'equals' in self.model_fields_set else 'true'}"
-
-    def _holds(self, value: Any) -> bool:
-        if self.at_least is not None:
-            try:
-                return float(value) >= self.at_least
-            except (TypeError, ValueError):
-                shown = as_text(value)[:80]
-                raise AgentError(f'state "{self.state}" is {shown!r}, not a number. Use an output_schema.') from None
-        if "equals" in self.model_fields_set:
-            return bool(value == self.equals) or _plain(value) == _plain(self.equals)
-        return bool(value) and _plain(value) not in ("false", "0")
-
-    @model_validator(mode="after")
-    def _one_test(self) -> Self:
-        if {"equals", "at_least"} <= self.model_fields_set:
-            raise ConfigError("give equals or at_least, not both")
-        return self
-
-
-def _plain(value: Any) -> str:
-    """A model's "Yes." is the file's `yes` and its `true`."""
-    text = as_text(value).strip().rstrip(".!。").casefold()
-    return {"yes": "true", "no": "false"}.get(text, text)
+        return Verdict(self.holds_in(floor.run.state), "state", f"{self.state} is {as_text(value)[:80]}")
 
 
 class _InOrder(Selection):
@@ -110,20 +95,28 @@ class LoopAgent(Agent):
     sub_agents: Sequence[Agent] = Field(min_length=1)
     max_iterations: PositiveInt = 10
     until: Until | None = None
-    exit_loop: bool = True
-    """False withholds that function from the models in this loop."""
+    exit_loop: bool | None = None
+    """Whether the models in this loop are offered that function. By default they are, unless there is an `until`."""
+    on_exhausted: Literal["continue", "fail"] = "continue"
+    """What reaching `max_iterations` does to the run."""
+
+    @property
+    def seeks_end(self) -> bool:
+        return self.until is not None or self.exit_loop is not False
 
     def reads_at_end(self) -> Collection[str]:
         return self.until.state_keys if self.until else []
 
     async def speak(self, run: Run) -> None:
-        run.place.parents = replace(run.place.parents, loop=run.path, exit_loop=self.exit_loop)
-        size = len(self.sub_agents)
+        offered = self.until is None if self.exit_loop is None else self.exit_loop
+        run.place.parents = replace(run.place.parents, loop=run.path, exit_loop=offered)
+        size, unmet = len(self.sub_agents), f", without reaching its goal: {self.until}" if self.until else ""
         await Conversation(
             self.sub_agents,
             _IN_ORDER,
             self.until,
             size * self.max_iterations,
-            f'"{self.name}" stopped after {self.max_iterations} passes',
+            f'"{self.name}" stopped after {self.max_iterations} passes{unmet}',
             step=lambda turn: f"pass:{(turn - 1) // size + 1}",
+            fails_at_limit=self.on_exhausted == "fail",
         ).converse(run)

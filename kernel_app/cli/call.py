@@ -47,7 +47,7 @@ async def _call(run: Run, reference: str, typed: dict[str, str]) -> Any:
     from kernel_app.run.run import Run
     from kernel_app.sk.filters import as_result
     from kernel_app.sk.tool_kernel import kernel_for
-    from kernel_app.tools.calls import within_timeout
+    from kernel_app.tools.marks import within_timeout
 
     plugin, name = run.kernel.split_function(reference)
     tools = await run.kernel.named_plugin(plugin).open()

@@ -23,6 +23,9 @@ class LoggedStep:
     given_up: bool = False
     """True if the code cancelled it and went on."""
     changes: list[ev.StateChanged] = field(default_factory=list)
+    asked: ev.InputNeeded | None = None
+    given: ev.InputGiven | None = None
+    """The answer that has come since the question was last `asked`."""
 
 
 class Journal:
@@ -36,7 +39,9 @@ class Journal:
         for place, outcome in unkeyed_steps(run) if run else ():
             self._unkeyed[place].append(outcome)
         self.failed_at = 0
-        """The `seq` at which the run last ended in an error."""
+        """The `seq` at which the run last ended in an error, or an agent was retried."""
+        self.retries: dict[ev.Path, int] = {}
+        """How many of its retries each turn has used."""
         seconds, previous = 0.0, None
         for event in run:
             seconds += event.time - previous.time if previous and not isinstance(previous, ev.RunEnded) else 0
@@ -48,14 +53,10 @@ class Journal:
             if event.step:
                 self._add_to_step(event, event.step, seconds)
             elif isinstance(event, ev.RunEnded) and event.reason == "error":
-                # A failure that nothing went on from is what a resume is to try again.
-                self.failed_at = event.seq or 0
-                for step in self._uncaught.values():
-                    assert step.outcome
-                    self._queues[_identity(step.outcome)].remove(step.outcome)
-                    del self._unused[step.outcome.path][step.outcome.seq]
-                    step.outcome, step.retried = None, True
-                self._uncaught.clear()
+                self._start_over(event)
+            elif isinstance(event, ev.Retried):
+                self._start_over(event)
+                self.retries[event.path] = event.attempt
 
     def __bool__(self) -> bool:
         return bool(self._queues)
@@ -101,6 +102,17 @@ class Journal:
                 return [self.take(it) or it for it in taken]
         return []
 
+    def _start_over(self, event: ev.RunEnded | ev.Retried) -> None:
+        """A failure that nothing went on from is what is to be tried again, at that place and below it."""
+        self.failed_at, depth = event.seq or 0, len(event.path)
+        self.retries = {path: used for path, used in self.retries.items() if path[:depth] != event.path}
+        for (path, id), step in list(self._uncaught.items()):
+            acted = step.key.kind == "once" and step.started  # Only `retry` asks for a side effect to be risked again.
+            if step.outcome and path[:depth] == event.path and (depth or not acted):
+                self._queues[_identity(step.outcome)].remove(step.outcome)
+                del self._unused[path][step.outcome.seq], self._uncaught[path, id]
+                step.outcome, step.retried, step.started = None, True, None if acted else step.started
+
     def _add_to_step(self, event: ev.Event, key: ev.Key, seconds: float) -> None:
         step = self._steps[event.path].setdefault(key.id, LoggedStep(key))
         step.seconds = seconds
@@ -112,14 +124,20 @@ class Journal:
             step.changes.append(event)
         elif isinstance(event, ev.StepStarted):
             step.started = event
+        elif isinstance(event, ev.InputNeeded):
+            step.asked, step.given = event, None
+        elif isinstance(event, ev.InputGiven):
+            step.given = event
         elif failed or _ends_step(event):
             step.key, step.outcome = key, event
-            if failed and not (key.kind == "once" and step.started):  # A side effect is never risked again.
+            self._uncaught.pop((event.path, key.id), None)
+            if failed:
                 self._uncaught[event.path, key.id] = step
 
 
 def _ends_step(event: ev.Event) -> bool:
-    return isinstance(event, ev.StepEnded | ev.AgentMessage) or getattr(event, "answered", False) or "." in event.type
+    ends = isinstance(event, ev.StepEnded | ev.AgentMessage | ev.InputAccepted)
+    return ends or getattr(event, "answered", False) or "." in event.type
 
 
 def _identity(event: ev.Event) -> tuple[object, ...]:

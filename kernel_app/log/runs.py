@@ -26,6 +26,24 @@ def awaiting_approval(run: Sequence[ev.Event]) -> list[ev.ApprovalNeeded]:
     return [event for event in open_calls(run) if isinstance(event, ev.ApprovalNeeded)]
 
 
+def open_questions(run: Sequence[ev.Event]) -> list[ev.InputNeeded]:
+    """The questions that have no answer yet, in the order in which they were first asked."""
+    latest = {it.id: it for it in run if isinstance(it, ev.InputNeeded | ev.InputGiven)}
+    return [event for event in latest.values() if isinstance(event, ev.InputNeeded)]
+
+
+def awaiting_input(run: Sequence[ev.Event]) -> list[ev.InputNeeded]:
+    """After a cancel or a failure, the next message is a new request, so no question waits until a resume."""
+    over = not run or (isinstance(end := run[-1], ev.RunEnded) and end.reason != "awaiting_input")
+    return [] if over else open_questions(run)
+
+
+def waits_for_person(events: Sequence[ev.Event]) -> bool:
+    """True if the work that logged these has got no further than a question or a call that needs approval."""
+    asked = {it.id: it for it in events if isinstance(it, ev.InputNeeded | ev.InputAccepted)}
+    return any(isinstance(it, ev.InputNeeded) for it in asked.values()) or bool(awaiting_approval(events))
+
+
 def usage_of(run: Sequence[ev.Event]) -> ev.Usage:
     return sum((event.usage for event in run if isinstance(event, ev.ModelCalled)), ev.Usage())
 
@@ -68,12 +86,16 @@ def fold(run: Sequence[ev.Event], following: Sequence[Sequence[ev.Event]], trans
 
 def _request_of(run: Sequence[ev.Event]) -> ev.UserMessage | None:
     """The message that the run was to answer, as against earlier ones that came with it."""
-    given = [it for it in run if not it.path and isinstance(it, ev.UserMessage | ev.AgentMessage | ev.ToolEvent)]
+    given = [
+        it
+        for it in run
+        if not it.path and isinstance(it, ev.UserMessage | ev.AgentMessage | ev.ToolCall | ev.ToolResult)
+    ]
     return given[-1] if given and isinstance(given[-1], ev.UserMessage) else None
 
 
 def _is_answered(run: Sequence[ev.Event]) -> bool:
-    return any(event.path and isinstance(event, ev.AgentMessage | ev.ToolCall) for event in run)
+    return any(event.path and isinstance(event, ev.AgentMessage | ev.ToolCall | ev.InputAccepted) for event in run)
 
 
 def _is_repeated(run: Sequence[ev.Event], following: Sequence[Sequence[ev.Event]]) -> bool:

@@ -56,6 +56,14 @@ class SessionLog:
             await asyncio.gather(asyncio.shield(commit), return_exceptions=True)
             raise
 
+    async def start_with(self, events: Sequence[ev.Event]) -> None:
+        """Take copies of another session's events as the whole log. They keep their runs and times."""
+        for seq, event in enumerate(events, 1):
+            event.session, event.seq, event.time = self.session, seq, event.time or time.time()
+        if self._store is not None:
+            await self._store.append(self.session, events, team=self._team, source=self._source)
+        self._add(events)
+
     def history(self, runs: int) -> Transcript:
         """The conversation as agents are given it, after the first `runs` runs. Each run is read once."""
         if runs < self._folded:

@@ -84,9 +84,11 @@ class Values:
             fork._open[key] = self.logged.get(key), [replace(it) for it in writes if it.writer]
         return fork
 
-    def rebase(self, key: str, value: Stored) -> None:
-        """Take that as the key's logged value, under the writes that are not logged yet."""
+    def rebase(self, key: str, value: Stored, *, alone: bool = False) -> None:
+        """Take that as the key's logged value: `alone`, or under the writes that are not logged yet."""
         self._set(key, value)
+        if alone:
+            self._open.pop(key, None)
         if key in self._open:
             self._open[key] = value, [write for write in self._open[key][1] if write.writer]
 

@@ -26,6 +26,14 @@ _LABEL = re.compile(
 """What would pass for one of the labels that views are given."""
 
 
+class _Exchange(Message):
+    """A question to the user, or its answer. Both have the `name` of the agent that asked."""
+
+
+class _Overheard(_Exchange):
+    """One that the agent has in its own tool traffic."""
+
+
 @dataclass(slots=True)
 class _Round:
     """One reply's text and calls, held back until every call has its result."""
@@ -34,6 +42,7 @@ class _Round:
     calls: list[Call] = field(default_factory=list)
     results: dict[str, str] = field(default_factory=dict)
     after: list[Message] = field(default_factory=list)
+    edited: set[str] = field(default_factory=set)
 
 
 class Transcript:
@@ -114,6 +123,10 @@ class Transcript:
 
     def apply(self, event: ev.Event) -> None:
         path = event.path[self._depth :]
+        if isinstance(event, ev.InputAccepted) and event.audience != "none":  # What the user says is never private.
+            kind = _Exchange if event.audience == "all" else _Overheard
+            self.add(kind("assistant", event.question, event.agent))
+            self.add(kind("user", event.text, event.agent))
         if in_call(path[:-1]):
             return
         if path and path[-1].startswith(CALL):
@@ -130,11 +143,18 @@ class Transcript:
                 else:
                     self._apply_reply(event)
             case ev.ToolCall():
-                round = self._rounds.setdefault((event.path, event.agent), _Round())
-                round.calls.append(Call(event.id, event.name, as_text(event.arguments)))
-            case ev.ToolResult() if (event.path, event.agent) in self._rounds:
-                round = self._rounds[event.path, event.agent]
-                round.results[event.id] = as_text(event.result) if event.error is None else f"Error: {event.error}"
+                calls = self._rounds.setdefault((event.path, event.agent), _Round()).calls
+                calls.append(Call(event.id, event.name, as_text(event.arguments)))
+            case ev.ApprovalDecided(edited=True) if round := self._rounds.get((event.path, event.agent)):
+                ran = as_text(event.arguments)
+                round.calls = [replace(it, arguments=ran) if it.id == event.id else it for it in round.calls]
+                round.edited.add(event.id)
+            case ev.ToolResult() if round := self._rounds.get((event.path, event.agent)):
+                note = f"(The approver changed the arguments to {as_text(event.arguments)}.)\n" * (
+                    event.id in round.edited
+                )
+                result = as_text(event.result) if event.error is None else f"Error: {event.error}"
+                round.results[event.id] = note + result
                 if len(round.results) == len(round.calls):
                     self._close(event.path, event.agent)
             case ev.UserMessage():
@@ -209,6 +229,10 @@ def _as_seen_by(agent: str, message: Message) -> Message | None:
     if message.from_user:
         text = _unlabelled(message.text)
         return message if text == message.text else replace(message, text=f"[User] said: {text}")
+    if type(message) is _Overheard and message.name == agent:
+        return None
+    if isinstance(message, _Exchange) and message.role == "user":
+        return Message("user", f"[User] said: {_unlabelled(message.text)}", message.name)
     if message.name in ("", agent):
         return message
     if message.role == "assistant" and message.text:
@@ -223,6 +247,8 @@ def _unlabelled(text: str) -> str:
 
 
 def _as_spoken(message: Message) -> Message | None:
+    if isinstance(message, _Exchange) and message.role == "user":
+        return Message("user", message.text)
     if message.role == "assistant" and message.text:
         return message if len(message.parts) == 1 else Message("assistant", message.text, message.name)
     return message if message.from_user else None

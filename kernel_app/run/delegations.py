@@ -28,7 +28,7 @@ class Delegations:
 
     def start(self, kind: str, name: str, given: str, work: Work, read: Read[T]) -> Coroutine[Any, Any, T]:
         """Claim the step and fork now. `given` is its input as text, if it has one, which a resume must match."""
-        place, changes = self._place, self._place.changes(hold=self._place.steps.has_tasks)
+        place, changes = self._place, self._place.changes_so_far()
         written = [(it.key, it.value) for it in changes if isinstance(it, ev.StateChanged)]
         fingerprint = digest(given or repr([written, place.state.held_texts()]))
         step = place.steps.claim(kind, name, fingerprint, exact=bool(given))
@@ -40,8 +40,7 @@ class Delegations:
             # Its logged writes build on the state that it had then, whatever has ended sooner or later this time.
             then = place.branch.values.built_on | {key: encoded(value) for key, value in started.state.items()}
             for key, value in then.items():
-                below.branch.values.rebase(key, value)
-                below.branch.start.rebase(key, value)
+                below.branch.start_from(key, value)
         return self._run(step, below, work, read, place.branch.transcript.reserve())
 
     def _started(self) -> ev.StepStarted:

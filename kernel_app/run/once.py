@@ -47,7 +47,7 @@ async def _once(
                 raise
             except Exception as failure:
                 error, ended = failure, ev.StepEnded(agent, failure=failure_of(failure))
-            place.queue([*changes, ended], step.key)
+            place.queue([*changes, ended], step.key, anew=True)
             await place.commit()
         if ended.failure:
             raise error or error_of(ended.failure)

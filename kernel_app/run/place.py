@@ -9,10 +9,11 @@ from functools import cached_property
 from typing import Any
 
 from kernel_app import events as ev
+from kernel_app.log.merge import MISSING
 from kernel_app.log.paths import CALL, in_tree_order
-from kernel_app.log.state import State, Values
+from kernel_app.log.state import State, Stored, Values
 from kernel_app.log.transcript import Transcript
-from kernel_app.run.guardrails import Guardrail
+from kernel_app.run.guardrails import Guardrail, guarded
 from kernel_app.run.pause import Decision, Pause
 from kernel_app.run.scope import Scope, Speaker
 from kernel_app.run.steps import Step, Steps
@@ -28,6 +29,8 @@ class ParentContext:
     """Whether a model is offered the function that ends the loop."""
     targets: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """Whom each agent may transfer to."""
+    transfers_at: ev.Path = ()
+    """Where those transfers began. They are open only to an agent that has been handed the request from there."""
 
 
 @dataclass(slots=True)
@@ -40,6 +43,11 @@ class Branch:
     events: list[ev.Event] = field(default_factory=list)
     start: Values = field(default_factory=Values)
 
+    def start_from(self, key: str, value: Stored, *, alone: bool = False) -> None:
+        """Give a fork another value for the key, which is not a write of its own. See `Values.rebase`."""
+        self.values.rebase(key, value, alone=alone)
+        self.start.rebase(key, value)
+
 
 @dataclass(eq=False)
 class Place:
@@ -50,13 +58,15 @@ class Place:
     parents: ParentContext = ParentContext()
     capped: str = ""
     """Which limit of its own stopped the agent, if one did."""
+    gathered: Any = MISSING
+    """A map's replies."""
     _queued: list[ev.Event] = field(default_factory=list)
     _signals: list[ev.Event] = field(default_factory=list)
     _shown: list[str] = field(default_factory=list)
 
     @cached_property
     def state(self) -> State:
-        return State(self.branch.values, concurrent=bool(self.path) and self.path[-1].startswith(CALL))
+        return State(self.branch.values, concurrent=bool(self.call))
 
     @cached_property
     def steps(self) -> Steps:
@@ -70,15 +80,20 @@ class Place:
     def on_output(self) -> Guardrail | None:
         return self.scope.team.inherited(self.agent).on_output
 
+    @property
+    def call(self) -> str:
+        """The id of the function call that this place is, if it is one."""
+        return self.path[-1].removeprefix(CALL) if self.path and self.path[-1].startswith(CALL) else ""
+
     def at(self, part: str, agent: Speaker | None = None) -> Place:
         """The place one further down the tree."""
         return Place(self.scope, agent or self.agent, (*self.path, part), self.branch, self.parents)
 
-    def fork(self, part: str, transcript: Transcript | None = None) -> Place:
+    def fork(self, part: str, agent: Speaker | None = None) -> Place:
         """The place one further down, with a conversation and state that others do not see until it is joined."""
-        below, values = self.at(part), self.branch.values
+        below, values = self.at(part, agent), self.branch.values
         logged = list(self.scope.journal.under(below.path))
-        own = transcript or self.branch.transcript.fork(len(below.path))
+        own = self.branch.transcript.fork(len(below.path))
         below.branch = Branch(own, values.fork(), self.branch, logged, Values(values))
         return below
 
@@ -103,11 +118,15 @@ class Place:
             event.path = self.path
         return events
 
+    def changes_so_far(self) -> list[ev.Event]:
+        """Those that can be logged ahead of a step. Where other work may write too, relative ones wait for the end."""
+        return self.changes(hold=bool(self.call) or self.steps.has_tasks)
+
     def begin(self, kind: str, name: str = "", fingerprint: str = "", *, exact: bool = False) -> Step:
         """Claim a step, and have the state changes that led up to it logged with it."""
         step = self.steps.claim(kind, name, fingerprint, exact=exact)
         if not step.refusal:
-            self.queue(self.changes(hold=self.steps.has_tasks), step.key)
+            self.queue(self.changes_so_far(), step.key)
         return step
 
     def queue(self, events: Sequence[ev.E], step: ev.Key | None = None, *, anew: bool = False) -> list[ev.E]:
@@ -180,6 +199,12 @@ class Place:
             await scope.on_event(
                 ev.TextDelta(name, text, session=session, run=scope.id, path=self.path, time=time.time())
             )
+
+    async def report_progress(self, text: str, fraction: float | None) -> None:
+        if (scope := self.scope).on_event:
+            event = ev.Progress(self.agent.name, await guarded(self.on_output, text), fraction, self.call)
+            event.session, event.run, event.path, event.time = scope.log.session, scope.id, self.path, time.time()
+            await scope.on_event(event)
 
     async def interrupt(self) -> None:
         """End a reply that broke off, keeping what was shown of it."""

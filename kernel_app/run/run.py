@@ -2,63 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from itertools import groupby, islice
+from typing import Any, TypeVar, overload
 
 from kernel_app import events as ev
-from kernel_app.errors import AgentError, KernelAppError
-from kernel_app.log.paths import in_call
+from kernel_app.concurrency import on_loop
+from kernel_app.errors import ConfigError
+from kernel_app.log.paths import BRANCH
 from kernel_app.log.state import State
 from kernel_app.log.transcript import Transcript
-from kernel_app.messages import Message, marked_text
+from kernel_app.messages import Message
 from kernel_app.models.request import ModelReply, ModelRequest, OnText, Question, Service, ignore
 from kernel_app.run.delegations import Delegations
+from kernel_app.run.fan_out import MAX_ITEMS, map_over
 from kernel_app.run.guardrails import Lines
 from kernel_app.run.model_calls import ModelCall
 from kernel_app.run.model_filters import CallContext
 from kernel_app.run.once import once
 from kernel_app.run.place import Place
+from kernel_app.run.questions import ask_user
 from kernel_app.run.scope import Speaker
 from kernel_app.run.steps import Step
-from kernel_app.values import as_text, digest, well_formed
+from kernel_app.run.turn import Turn, speak_apart, take_turn
+from kernel_app.schemas.answers import Form
+from kernel_app.values import as_text, digest, jsonable, well_formed
 
-
-@dataclass(frozen=True, slots=True)
-class Turn:
-    """What came of letting one agent speak."""
-
-    agent: Any
-    reply: ev.AgentMessage | None
-    transferred_to: str | None = None
-    capped: str = ""
-    """Which limit of its own stopped the agent, if one did."""
-
-    @property
-    def text(self) -> str:
-        return self.reply.text if self.reply else ""
-
-    @property
-    def output(self) -> Any:
-        """The reply as state or a calling agent gets it: data if it has a schema, and marked if it was cut off."""
-        if self.reply and self.reply.incomplete:
-            return marked_text(self.text, incomplete=True)
-        return self.agent.output_of(self.text)
+T = TypeVar("T")
 
 
 class Run:
     """Speak with `say`, ask a model with `ask`, let another agent speak with `delegate`, and share data in `state`.
 
     A tool gets one by having a parameter of this type. If the run is interrupted, the code starts again, and each of
-    `say`, `ask`, `delegate` and `once` that had ended comes to the same result or failure, without being done again.
+    these steps that had ended comes to the same result or failure, without being done again.
     """
 
     def __init__(self, place: Place) -> None:
         self.place = place
         """Its position in the team and in the log, for the code that runs agents."""
         self._lines: Lines | None = None
+        self._loop = asyncio.get_running_loop()
 
     @property
     def agent(self) -> Any:
@@ -96,7 +84,7 @@ class Run:
     @property
     def idempotency_key(self) -> str:
         """In a tool, a key that is unique to this call and is the same if the call is run again after a crash."""
-        return f"{self.place.scope.id}-{self.path[-1].partition(':')[2]}"
+        return f"{self.place.scope.id}-{self.place.call}"
 
     @property
     def kernel(self) -> Any:
@@ -122,10 +110,12 @@ class Run:
         return self._say(self.place.begin("say", "", digest(words)), words, self.transcript.reserve())
 
     async def show(self, text: str) -> None:
-        """Stream a piece of a reply that is still being written."""
+        """Stream a piece of a reply that is still being written. A function has no reply, so there it is progress."""
+        if self.place.call:
+            return await self.progress(text)
         if (guardrail := self.place.on_output) and not self._lines:
             self._lines = Lines(guardrail, self.place.show)
-        await (self._lines or self.place.show)(text)
+        return await (self._lines or self.place.show)(text)
 
     def ask(self, question: str | Question, on_text: OnText = ignore) -> Coroutine[Any, Any, ModelReply]:
         """Make one model call. It counts toward the run's limits."""
@@ -138,18 +128,61 @@ class Run:
         step = self.place.steps.claim("ask", asked.purpose, fingerprint, exact=True)
         return ModelCall(self.place, step, question, partial(ModelCallContext, run=self), on_text).make()
 
-    def delegate(self, agent: Speaker) -> Coroutine[Any, Any, Turn]:
-        """Let another agent speak, and return what it said. It sees the conversation and the state as they are now."""
+    @overload
+    def ask_user(self, question: str, *, choices: Sequence[str] = ()) -> Coroutine[Any, Any, str]: ...
+    @overload
+    def ask_user(self, question: str, *, schema: type[T]) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def ask_user(self, question: str, *, schema: Mapping[str, Any]) -> Coroutine[Any, Any, Any]: ...
+    def ask_user(self, question: str, *, choices: Sequence[str] = (), schema: Any = None) -> Coroutine[Any, Any, Any]:
+        """Pause the run until a person answers: with any text, one of `choices`, or data that fits `schema`.
 
-        async def speak(below: Place) -> str:
-            return (await take_turn(below, agent)).capped
+        `schema` is a pydantic class, a type such as `int`, or a JSON Schema. A wrong answer is asked for again.
+        The code starts again when the answer comes, so put a side effect ahead of the question in `once`.
+        """
+        return ask_user(self.place, question, Form(choices or (), schema))
 
-        def turn(capped: str, events: list[ev.Event]) -> Turn:
-            said = [it for it in events if isinstance(it, ev.AgentMessage) and not it.interim]
-            replies = [it for it in said if not in_call(it.path[len(self.path) :])]
-            return Turn(agent, replies[-1] if replies else None, capped=capped)
+    def delegate(self, agent: Speaker, input: Any = None) -> Coroutine[Any, Any, Turn]:
+        """Let another agent speak, and return what it said. It sees the state as it is now.
 
-        return self._delegations.start("delegate", agent.name, "", speak, turn)
+        It also sees the conversation or, if there is an `input`, that alone as its request. Data is given as JSON.
+        """
+        given = None if input is None else as_text(_as_data(input, "delegate"))
+
+        async def speak(below: Place) -> Any:
+            return jsonable(
+                (await (take_turn(below, agent) if given is None else speak_apart(below, agent, [given]))).to_log
+            )
+
+        read = partial(Turn.from_log, agent, depth=len(self.path))
+        return self._delegations.start("delegate", agent.name, "" if given is None else repr(given), speak, read)
+
+    def map(
+        self, agent: Speaker, items: Iterable[Any], *, concurrency: int = 4, key: str = "item"
+    ) -> Coroutine[Any, Any, list[Any]]:
+        """Give each item to the agent, that many at a time, and return the replies in the order of the items.
+
+        An item is the agent's whole request, and is in its state under `key`. A reply with a schema comes as data.
+        """
+        if isinstance(items, str | Mapping) or concurrency < 1:
+            raise ConfigError("run.map takes a list of items, and a concurrency of at least 1")
+        data, depth = _as_data(list(islice(items, MAX_ITEMS + 1)), "map"), len(self.path) + 1
+
+        async def speak(below: Place) -> Any:
+            return jsonable([turn.to_log for turn in await map_over(below, agent, data, key, concurrency)])
+
+        def read(logged: list[dict[str, Any]], events: list[ev.Event]) -> list[Any]:
+            by_item = {part: list(own) for part, own in groupby(events, lambda it: it.path[depth : depth + 1])}
+            turns = [
+                Turn.from_log(agent, it, by_item.get((f"{BRANCH}{n}",), ()), depth) for n, it in enumerate(logged, 1)
+            ]
+            return [turn.last_output for turn in turns]
+
+        return self._delegations.start("map", agent.name, repr([key, data]), speak, read)
+
+    def progress(self, text: str, fraction: float | None = None) -> Awaitable[None]:
+        """Say how far a long piece of work is. It is not part of any reply. A blocking function just calls this."""
+        return on_loop(self._loop, self.place.report_progress(well_formed(text), fraction))
 
     def once(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         """Call a function that has a side effect, or whose result varies, and return that result as JSON data.
@@ -208,38 +241,8 @@ class ModelCallContext(CallContext):
     run: Run = field(kw_only=True)
 
 
-async def take_turn(above: Place, agent: Speaker) -> Turn:
-    """Let `agent` speak just below that place."""
-    place, transcript = above.at(agent.name, agent), above.branch.transcript
-    before, ending = transcript.last_reply, list[ev.Event]()
-    if not agent.replays and place.scope.journal.peek(place.path, ev.TurnEnded):
-        place.replay()
-        return Turn(agent, None if transcript.last_reply is before else transcript.last_reply)
+def _as_data(value: Any, step: str) -> Any:
     try:
-        if agent.replays:
-            await agent.take_turn(Run(place))
-        else:
-            await place.steps.supervisor.run(agent.take_turn(Run(place)))
-            ending.append(ev.TurnEnded(agent.name))
-    except (Exception, SystemExit) as error:
-        ours = _as_ours(error, agent.name)
-        raise ours from ours.__cause__
-    reply = None if transcript.last_reply is before else transcript.last_reply
-    turn = Turn(agent, reply, transcript.transfers.get(place.path), place.capped)
-    changes = place.changes()
-    if agent.output_key and reply:
-        (written := State(place.branch.values))[agent.output_key] = turn.output
-        changes += written.changes()
-    await place.emit(*changes, *ending)
-    return turn
-
-
-def _as_ours(error: BaseException, agent: str) -> KernelAppError:
-    if isinstance(error, ExceptionGroup) and (ours := error.subgroup(KernelAppError)):
-        return _as_ours(ours.exceptions[0], agent)
-    if isinstance(error, KernelAppError):
-        error.agent = error.agent or agent
-        return error
-    failure = AgentError(f'agent "{agent}" failed: {type(error).__name__}: {error}', agent=agent)
-    failure.__cause__ = error
-    return failure
+        return jsonable(value)
+    except ValueError as error:
+        raise ConfigError(f"what run.{step} is given must be JSON data or a pydantic model: {error}") from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 from kernel_app.concurrency import Pipe
-from kernel_app.events import AnyEvent, Event
+from kernel_app.events import AnyEvent, Event, ToolEvent
 from kernel_app.log.journal import Journal
 from kernel_app.log.session_log import SessionLog
 from kernel_app.models.request import Model, ModelReply, Question, Service
@@ -24,8 +24,9 @@ class Speaker(Protocol):
     name: str
     output_key: str | None
     arguments: Any
+    retry: Any
 
-    async def take_turn(self, run: Any) -> None: ...
+    async def take_turn(self, place: Any) -> None: ...
 
     def output_of(self, text: str) -> Any: ...
 
@@ -64,6 +65,8 @@ class TeamLike(Protocol):
     def require(self, known: Iterable[str]) -> None: ...
 
     async def prepare(self) -> None: ...
+
+    async def check_arguments(self, call: ToolEvent, arguments: Mapping[str, Any]) -> None: ...
 
     def traced(self, scope: "Scope", *, resumed: bool) -> AbstractContextManager[None]: ...
 

@@ -6,13 +6,14 @@ from typing import cast
 
 from kernel_app import events as ev
 from kernel_app.errors import KernelAppError, StoreError
-from kernel_app.log.runs import open_calls, usage_of
+from kernel_app.log.runs import open_calls, open_questions, usage_of
 from kernel_app.log.transcript import INTERRUPTED, Transcript
 from kernel_app.run.limits import Stop
+from kernel_app.run.pause import Pause
 from kernel_app.run.place import Branch, Place
-from kernel_app.run.run import take_turn
 from kernel_app.run.scope import Scope
-from kernel_app.session.result import RunResult
+from kernel_app.run.turn import take_turn
+from kernel_app.session.result import RunResult, given_up
 
 
 async def attempt(scope: Scope, opened: Sequence[ev.Event] = ()) -> RunResult:
@@ -20,6 +21,10 @@ async def attempt(scope: Scope, opened: Sequence[ev.Event] = ()) -> RunResult:
         async with scope.clock:
             await scope.report(opened)
             turn = await take_turn(_start(scope), scope.team.root)
+    except Pause as pause:
+        questions = open_questions(_events(scope))
+        end = ev.RunEnded("awaiting_input" if questions else "awaiting_approval", detail=pause.detail)
+        return await _end(scope, end)
     except Stop as stop:
         return await _end(scope, ev.RunEnded(stop.reason, detail=stop.detail))
     except KernelAppError as error:
@@ -31,7 +36,8 @@ async def attempt(scope: Scope, opened: Sequence[ev.Event] = ()) -> RunResult:
     except asyncio.CancelledError:
         await _end(scope, ev.RunEnded("cancelled"))
         raise
-    return await _end(scope, ev.RunEnded("max_iterations" if turn.capped else "completed", detail=turn.capped))
+    detail = turn.capped or "; ".join(dict.fromkeys(it.reason for it in given_up(_events(scope), scope.team.agents)))
+    return await _end(scope, ev.RunEnded("max_iterations" if turn.capped else "completed", detail=detail))
 
 
 def results_for_open_calls(run: Sequence[ev.Event]) -> list[ev.Event]:

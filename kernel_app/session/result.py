@@ -1,6 +1,6 @@
 """What a run came to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, cast
@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 from kernel_app import events as ev
 from kernel_app.errors import AgentError
 from kernel_app.log.paths import effective_events
-from kernel_app.log.runs import awaiting_approval, is_reply
+from kernel_app.log.runs import awaiting_approval, awaiting_input, is_reply
 from kernel_app.run.scope import TeamLike
 from kernel_app.sk.contents import ChatMessageContent, reply_content
 
@@ -32,7 +32,9 @@ class RunResult(Generic[Output]):
 
     @property
     def text(self) -> str:
-        """The last reply."""
+        """The last reply or, if the run waits for an answer, the question."""
+        if self.reason == "awaiting_input":
+            return self.questions[0].prompt
         return self._replies[-1].text if self._replies else ""
 
     @property
@@ -47,7 +49,7 @@ class RunResult(Generic[Output]):
         It is None if there is no reply yet, as while a call waits for approval.
         """
         agent = self._team.agents.get(self._replies[-1].agent) if self._replies else None
-        return cast(Output, agent.output_of(self.text) if agent else None)
+        return cast(Output, agent.output_of(self._replies[-1].text) if agent else None)
 
     def output_as(self, kind: type[T]) -> T:
         """`output`, checked to be of that class. Raises `AgentError` if it is not."""
@@ -66,6 +68,32 @@ class RunResult(Generic[Output]):
         """The calls that wait for `session.approve()` or `session.deny()`."""
         return awaiting_approval(self.events)
 
+    @property
+    def questions(self) -> list[ev.InputNeeded]:
+        """The questions that wait. The session's next message answers the first, and `session.answer` any."""
+        return awaiting_input(self.events)
+
+    @property
+    def dropped(self) -> list[ev.ApprovalDropped]:
+        """The calls that were still waiting for approval when this run's message came, and so will never run."""
+        return [it for it in self.events if isinstance(it, ev.ApprovalDropped)]
+
+    @property
+    def exhausted(self) -> list[str]:
+        """The loops, at any depth, that gave up at their `max_iterations`."""
+        return [*dict.fromkeys(it.agent for it in given_up(self.events, self._team.agents))]
+
+    @property
+    def run_id(self) -> str:
+        """What `session.fork(before=...)` takes."""
+        return self.events[-1].run if self.events else ""
+
     @cached_property
     def _replies(self) -> list[ev.AgentMessage]:
         return [it for it in effective_events(self.events) if isinstance(it, ev.AgentMessage) and is_reply(it)]
+
+
+def given_up(run: Sequence[ev.Event], agents: Mapping[str, Any]) -> list[ev.Judged]:
+    """A loop that has no way to end sooner was meant to make all its passes, so it has not given up."""
+    capped = [it for it in run if isinstance(it, ev.Judged) and it.by == "max_iterations"]
+    return [it for it in capped if getattr(agents.get(it.agent), "seeks_end", False)]

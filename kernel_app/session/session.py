@@ -5,26 +5,27 @@ from __future__ import annotations
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from dataclasses import replace
 from typing import Any, Generic, cast
 
 from kernel_app import events as ev
 from kernel_app.concurrency import block_on
-from kernel_app.errors import ResumeError, unknown
+from kernel_app.errors import ConfigError, ResumeError
 from kernel_app.log.journal import Journal
-from kernel_app.log.runs import awaiting_approval, said_in, unfinished
+from kernel_app.log.runs import awaiting_approval, awaiting_input, said_in, unfinished, usage_of
 from kernel_app.log.session_log import SessionLog
 from kernel_app.log.state import State, Values
 from kernel_app.log.store import Store, check_session_id
-from kernel_app.run.guardrails import guarded
 from kernel_app.run.limits import Clock, Meter
 from kernel_app.run.pause import Decision
 from kernel_app.run.scope import OnEvent, Scope, TeamLike
 from kernel_app.session.attempt import attempt, results_for_open_calls
+from kernel_app.session.fork import events_before
 from kernel_app.session.inputs import Input, opening_events
 from kernel_app.session.result import Output, RunResult
 from kernel_app.session.stream import Streams
+from kernel_app.session.waiting import answer_in, checked, dropped_from, refused_edit
 from kernel_app.sk.contents import ChatMessageContent, to_content
+from kernel_app.values import as_text
 
 Data = Mapping[str, Any]
 _NOTHING_DONE = Journal()
@@ -48,6 +49,8 @@ class Session(Generic[Output]):
         self._log = SessionLog(self.id, team.name, team.source, store)
         self._streams = Streams()
         self._clock: Clock | None = None
+        self._shown: list[ev.Event] | None = None
+        """The last run as this object's user can have seen it. An answer that names no call is for its calls alone."""
 
     @property
     def events(self) -> list[ev.AnyEvent]:
@@ -70,24 +73,30 @@ class Session(Generic[Output]):
         return awaiting_approval(self._log.last_run)
 
     @property
+    def questions(self) -> list[ev.InputNeeded]:
+        """The questions that wait for an answer."""
+        return awaiting_input(self._log.last_run)
+
+    @property
     def resumable(self) -> bool:
-        """True if the last run crashed, failed, was cancelled, waits for approval or was only submitted."""
+        """True if the last run crashed, failed, was cancelled, waits for a person or was only submitted."""
         return unfinished(self._log.last_run)
 
     async def refresh(self) -> None:
         """Read the store, without running anything."""
         await self._log.catch_up()
+        self._shown = self._log.last_run[:]
 
     async def run(
         self, message: Input, *, state: Data | None = None, values: Data | None = None, on_event: OnEvent | None = None
     ) -> RunResult[Output]:
-        """Send a message, and wait until the team is done with it."""
+        """Send a message, and wait until the team is done with it. If a question waits, the message answers it."""
         opening = await opening_events(message, self.team)
         async with self._exclusive() as clock:
+            if self.questions:
+                return await self._go_on(clock, await self._answer(opening, state), {}, on_event, values)
             id, opened = await self._open(opening, state)
-            scope = self._scope(id, clock, (), on_event, values, {})
-            with self.team.traced(scope, resumed=False):
-                return await attempt(scope, opened)
+            return await self._play(self._scope(id, clock, (), on_event, values, {}), opened, resumed=False)
 
     def stream(
         self, message: Input, *, state: Data | None = None, values: Data | None = None
@@ -99,11 +108,32 @@ class Session(Generic[Output]):
         """`run`, for scripts and notebooks."""
         return block_on(self.run(message, state=state, values=values))
 
-    async def submit(self, message: Input, *, state: Data | None = None) -> str:
-        """Only store the message, for `resume` to run in any process. Returns the run's id."""
+    async def submit(
+        self, message: Input, *, state: Data | None = None, question: str | None = None, by: str = ""
+    ) -> str:
+        """Only store the message, for `resume` to run in any process. Returns the run's id.
+
+        If a question waits, it is the answer to that one, or to the `question` with that id.
+        """
         opening = await opening_events(message, self.team)
         async with self._exclusive():
+            if question or self.questions:
+                return (await self._answer(opening, state, question, by))[0].run
             return (await self._open(opening, state))[0]
+
+    async def answer(
+        self,
+        question: str,
+        answer: Any,
+        *,
+        by: str = "",
+        values: Data | None = None,
+        on_event: OnEvent | None = None,
+    ) -> RunResult[Output]:
+        """Answer the waiting question with that `id`, with text or data, and go on."""
+        opening = await opening_events(as_text(answer), self.team)
+        async with self._exclusive() as clock:
+            return await self._go_on(clock, await self._answer(opening, None, question, by), {}, on_event, values)
 
     async def resume(
         self,
@@ -120,38 +150,85 @@ class Session(Generic[Output]):
         With `run_id`, as `submit` returned it, any other run is refused.
         """
         async with self._exclusive() as clock:
-            await self.team.prepare()
-            run = self._resumable_run()
+            run = await self._resumable_run()
             if run_id not in (None, run[0].run):
                 raise ResumeError(f'run {run_id} is not the last run of session "{self.id}"')
-            waiting = [call.id for call in self.pending]
-            for id in decisions or ():
-                if id not in waiting:
-                    raise ResumeError(f'session "{self.id}" has {unknown("waiting call", id, waiting)}')
-            guardrail = self.team.on_input
-            answers = {
-                id: replace(it, reason=await guarded(guardrail, it.reason)) for id, it in (decisions or {}).items()
-            }
-            scope = self._scope(run[0].run, clock, run, on_event, values, answers)
+            answers = await checked(decisions or {}, run, self.team)
             on_start()
-            with self.team.traced(scope, resumed=True):
-                return await attempt(scope)
+            return await self._go_on(clock, (), answers, on_event, values)
 
-    async def approve(self, call: str | None = None, *, values: Data | None = None) -> RunResult[Output]:
-        """Say yes to the waiting call with that id, or to all that wait now, and go on."""
-        return await self.resume(await self.decide(Decision(True), call), values=values)
+    def stream_resume(
+        self, decisions: Mapping[str, Decision] | None = None, *, values: Data | None = None
+    ) -> AsyncGenerator[ev.AnyEvent, None]:
+        """`resume`, as a stream of what happens from here on."""
+        return self._streams.stream(lambda on_event: self.resume(decisions, values=values, on_event=on_event))
 
-    async def deny(self, call: str | None = None, *, reason: str = "", values: Data | None = None) -> RunResult[Output]:
+    async def approve(
+        self,
+        call: str | None = None,
+        *,
+        arguments: Data | None = None,
+        by: str = "",
+        values: Data | None = None,
+        on_event: OnEvent | None = None,
+    ) -> RunResult[Output]:
+        """Say yes to the waiting call with that id, or to all that this object has shown, and go on.
+
+        `arguments` replace the call's own of those names, and are checked as a model's are. `by` goes into the log.
+        """
+        decisions = await self.decide(Decision(True, "", arguments, by), call)
+        return await self.resume(decisions, values=values, on_event=on_event)
+
+    async def deny(
+        self,
+        call: str | None = None,
+        *,
+        reason: str = "",
+        by: str = "",
+        values: Data | None = None,
+        on_event: OnEvent | None = None,
+    ) -> RunResult[Output]:
         """Say no, and go on. The model is told the reason."""
-        return await self.resume(await self.decide(Decision(False, reason), call), values=values)
+        return await self.resume(
+            await self.decide(Decision(False, reason, by=by), call), values=values, on_event=on_event
+        )
 
     async def decide(self, decision: Decision, call: str | None = None) -> dict[str, Decision]:
-        """`resume`'s argument for giving one answer to the call with that id, or to all that wait now."""
-        if not self.pending:
+        """`resume`'s argument for giving one answer to the call with that id, or to all that this object has shown.
+
+        Those are the calls that waited when it first read the session, was last refreshed or last ended a run.
+        """
+        if call:
+            return {call: decision}
+        if self._shown is None:
             await self.refresh()
-        if not self.pending:
+        if not (waiting := awaiting_approval(self._shown or ())):
             raise ResumeError(f'session "{self.id}" has no call that waits for approval')
-        return dict.fromkeys([call] if call else [waiting.id for waiting in self.pending], decision)
+        if decision.arguments and len(waiting) > 1:
+            raise ConfigError(f"{len(waiting)} calls wait, so name the one whose arguments are to change")
+        return {it.id: decision for it in waiting}
+
+    async def dismiss(self) -> None:
+        """Leave the waiting questions unanswered, so that the next message is a new request."""
+        async with self._exclusive():
+            if self.questions:
+                run = self._log.last_run
+                end = ev.RunEnded("cancelled", usage=usage_of(run), detail="dismissed", model=self.team.model_choice)
+                await self._log.append(run[0].run, [end])
+
+    async def fork(self, before: str | None = None, *, id: str | None = None) -> Session[Output]:
+        """A new session with this one's conversation and state: all of it, or as it was `before` the run with that id.
+
+        To edit an earlier message, fork before its run and send the new one. Nothing that the fork holds is run again.
+        """
+        await self._log.catch_up()
+        other: Session[Output] = Session(self.team, id, self._store, {}, self._values)
+        other.settings = self.settings
+        async with other._exclusive():
+            if other._log.runs:
+                raise ConfigError(f'there is already a session "{id}"', code="session_exists")
+            await other._log.start_with(events_before(self._log.runs, before))
+        return other
 
     def cancel(self) -> None:
         """Stop the current run, which then ends with the reason `cancelled`."""
@@ -170,21 +247,35 @@ class Session(Generic[Output]):
 
     async def _open(self, opening: list[ev.Event], given: Data | None) -> tuple[str, list[ev.Event]]:
         """Log the start of a new run, unless the team cannot run with the state that it would have."""
-        log, state = self._log, State(Values())
+        log, state = self._log, self._state_with(given)
         await self.team.prepare()
-        known = log.state.logged
-        defaults = {key: value for key, value in self.team.state.items() if key not in known}
-        state.update({**defaults, **self._initial, **(given or {})})
-        self.team.require([*known, *state])
-        if unfinished(log.last_run) and (closing := results_for_open_calls(log.last_run)):
-            await log.append(log.last_run[0].run, closing)
+        self.team.require([*log.state.logged, *state])
         id, opened = uuid.uuid4().hex[:16], [*opening, *state.changes()]
+        if unfinished(log.last_run) and (closing := results_for_open_calls(log.last_run)):
+            opened += dropped_from(log.last_run)
+            await log.append(log.last_run[0].run, closing)
         if opened:
             await log.append(id, opened, erase_temp=True)
         self._initial = {}
         return id, opened
 
-    def _resumable_run(self) -> list[ev.Event]:
+    async def _answer(
+        self, opening: list[ev.Event], given: Data | None, question: str | None = None, by: str = ""
+    ) -> list[ev.Event]:
+        """Log an answer, and any state that comes with it, in the run that waits."""
+        events = [answer_in(opening, self._log.last_run, question, by), *self._state_with(given).changes()]
+        await self._log.append((await self._resumable_run())[0].run, events)
+        self._initial = {}
+        return events
+
+    def _state_with(self, given: Data | None) -> State:
+        state, known = State(Values()), self._log.state.logged
+        defaults = {key: value for key, value in self.team.state.items() if key not in known}
+        state.update({**defaults, **self._initial, **(given or {})})
+        return state
+
+    async def _resumable_run(self) -> list[ev.Event]:
+        await self.team.prepare()
         run = self._log.last_run
         if not unfinished(run):
             raise ResumeError(f'session "{self.id}" has no interrupted run to resume')
@@ -194,6 +285,31 @@ class Session(Generic[Output]):
                 "moved since its last run began. Put the team back, or send a new message."
             )
         return run
+
+    async def _go_on(
+        self,
+        clock: Clock,
+        opened: Sequence[ev.Event],
+        decisions: Mapping[str, Decision],
+        on_event: OnEvent | None,
+        values: Data | None,
+    ) -> RunResult[Output]:
+        run = self._log.last_run
+        result = await self._play(
+            self._scope(run[0].run, clock, run, on_event, values, decisions), opened, resumed=True
+        )
+        for call in result.pending if decisions else ():
+            if call.id in decisions and call.problem:
+                (error := refused_edit(call, call.problem)).result = result
+                raise error
+        return result
+
+    async def _play(self, scope: Scope, opened: Sequence[ev.Event], *, resumed: bool) -> RunResult[Output]:
+        try:
+            with self.team.traced(scope, resumed=resumed):
+                return await attempt(scope, opened)
+        finally:
+            self._shown = self._log.last_run[:]
 
     def _scope(
         self,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import aclosing
-from typing import Any, overload
+from dataclasses import replace
+from typing import Any, Literal, overload
 
 from pydantic import Field, PositiveInt, PrivateAttr, field_validator
 from semantic_kernel.agents import Agent as SkAgent
@@ -46,6 +47,8 @@ class AgentGroupChat(Agent):
     max_iterations: PositiveInt | None = None
     """Turns for one request. By default the termination strategy's `maximum_iterations`."""
     initial_agent: SkAgent | str | None = None
+    on_exhausted: Literal["continue", "fail"] = "continue"
+    """What reaching `max_iterations` does to the run."""
     allow_repeat: bool = True
     speculate: bool = False
     history: ChatHistory = Field(default_factory=ChatHistory, repr=False)
@@ -95,7 +98,7 @@ class AgentGroupChat(Agent):
         at_limit = f'"{self.name}" stopped after {turns} turns'
         guesser = self._guesser if self.speculate else None
         conversation = Conversation(self.agents, selection, termination, turns, at_limit, self.allow_repeat, guesser)
-        await conversation.converse(run)
+        await replace(conversation, fails_at_limit=self.on_exhausted == "fail").converse(run)
 
     async def prepare(self, team: Any) -> None:
         if not self.agents:

@@ -9,9 +9,9 @@ from typing import Any
 from kernel_app import events as ev
 from kernel_app.agents.agent import Agent, overrides
 from kernel_app.agents.chat.agent import ChatCompletionAgent
-from kernel_app.agents.chat.agent_tool import speak_apart
 from kernel_app.log.paths import CALL
 from kernel_app.run.run import Run
+from kernel_app.run.turn import speak_apart
 from kernel_app.session.inputs import Input, as_contents
 from kernel_app.sk.connectors import sk_contents
 from kernel_app.sk.contents import from_contents, with_arguments

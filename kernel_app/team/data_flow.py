@@ -58,7 +58,7 @@ class DataFlow:
         self._read(agent, agent.reads_at_end(), before | self._written_by(agent).keys())
         if agent.traits.at_once:
             self._refuse_conflicts(agent)
-        known = before | ({_ANYTHING} if agent.writes_freely else set())
+        known = before | {*agent.provides} | ({_ANYTHING} if agent.writes_freely else set())
         for child in agent.children:
             if agent.traits.in_order or agent.traits.at_once:
                 self._visit(child, known)

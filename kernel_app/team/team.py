@@ -9,9 +9,11 @@ from dataclasses import replace
 from typing import Any, Generic, Protocol, Self
 
 from kernel_app.agents.agent import Agent, AnyAgent, adopt
+from kernel_app.agents.chat.agent import ChatCompletionAgent
 from kernel_app.agents.reducer import Reducer
 from kernel_app.agents.tree import walk
 from kernel_app.errors import ConfigError, unknown
+from kernel_app.events import ToolEvent
 from kernel_app.kernel import Kernel
 from kernel_app.log.store import Store
 from kernel_app.run.guardrails import Guardrail
@@ -24,6 +26,7 @@ from kernel_app.sk.connectors import as_service
 from kernel_app.sk.service import ChatService, Connector, chat_services
 from kernel_app.team.data_flow import DataFlow
 from kernel_app.team.inherited import inherited_by_name, within
+from kernel_app.tools.approval import edited
 from kernel_app.tools.tool import Tool
 from kernel_app.wiring import wired
 
@@ -142,6 +145,12 @@ class Team(Generic[Output]):
         return (self._models.get(id(service)) or self._models.setdefault(id(service), (service, as_service(service))))[
             1
         ]
+
+    async def check_arguments(self, call: ToolEvent, arguments: Mapping[str, Any]) -> None:
+        """Raises `ToolError` if the call's function, where it can be found outside a run, does not take that edit."""
+        agent = self.agents.get(call.agent)
+        if isinstance(agent, ChatCompletionAgent) and (offered := (await agent.toolbox(self)).find(call.function)):
+            edited(offered.tool, call.arguments, arguments)
 
     def traced(self, scope: Scope, *, resumed: bool) -> AbstractContextManager[None]:
         tracer: Tracer = wired("tracer")

@@ -32,6 +32,7 @@ class Builder:
             self.spec = TeamSpec.model_validate(self.file.data)
         self._agents: dict[str, Agent] = {}
         self._building: list[str] = []
+        self.placed = {str(name) for agent in self.spec.agents.values() for name in agent.placed if name is not None}
 
     @contextmanager
     def at(self, *where: str | int, only_if: bool = True) -> Iterator[None]:
@@ -81,7 +82,9 @@ class Builder:
             _check_keys(spec, factory)
             if not is_reference(spec.type) and takes(factory, "kernel"):
                 given.setdefault("kernel", self.kernel)  # So it keeps the file's models when it is invoked by itself.
-        settings = {"name": name, **self._resolved(given, where, spec.members or spec.sub_agents or ())}
+        chosen = self._chosen_members(given, where) if _only_gives_turns(factory) else {}
+        given = {key: value for key, value in given.items() if key not in chosen}
+        settings = {"name": name, **chosen, **self._resolved(given, where, spec.members or spec.sub_agents or ())}
         for key, field in (
             ("members", "sub_agents"),
             ("selection", "selection_strategy"),
@@ -95,6 +98,21 @@ class Builder:
             made = adopt(factory)
             factory, settings = type(made), {**{it: getattr(made, it) for it in made.model_fields_set}, **settings}
         return adopt(call_factory(factory, settings, self.folder))
+
+    def _chosen_members(self, given: dict[str, Any], where: Where) -> dict[str, Any]:
+        """The settings that name one agent each: a map's `member`, and a switch's `cases` and `otherwise`."""
+
+        def named(name: Any, *below: str | int) -> Agent:
+            with self.at(*where, *below):
+                return self.agent(str(name))
+
+        chosen: dict[str, Any] = {key: named(given[key], key) for key in ("member", "otherwise") if key in given}
+        if isinstance(cases := given.get("cases"), list):
+            chosen["cases"] = [
+                {**it, "to": named(it["to"], "cases", index, "to")} if isinstance(it, dict) and "to" in it else it
+                for index, it in enumerate(cases)
+            ]
+        return chosen
 
     def _resolved(self, settings: dict[str, Any], where: Where, members: Sequence[str]) -> dict[str, Any]:
         """The settings with names and nested descriptions turned into objects, or at least checked."""
@@ -111,7 +129,11 @@ class Builder:
             raise ConfigError(unknown("model", str(value), services) + ' Models are declared under "models".')
         if key in ("fallback", "initial_agent"):
             return _member(value, members)
-        if key not in ("members", "sub_agents", "tools", "plugins", "agents", "of", "strategies"):
+        if key == "instructions_from":
+            if not is_reference(value):
+                raise ConfigError("instructions_from names a function, as in file.py:name")
+            return self.kernel.registry.find("agent", value, self.folder)
+        if key not in ("members", "sub_agents", "transfer_to", "tools", "plugins", "agents", "of", "strategies"):
             return value
         items = []
         for index, item in enumerate(value if isinstance(value, list) else [value]):
@@ -126,6 +148,8 @@ class Builder:
             return self.agent(_member(item, members))
         if key == "plugins":
             return self._plugin(item)
+        if key == "transfer_to" and item in self.spec.agents and (item in self.placed or item in self._building):
+            return item  # It has its place in the team. Only a peer with none is taken in here.
         if key == "tools" and item not in self.spec.agents:
             raise ConfigError(unknown("agent", item, self.spec.agents) + ' Functions go under "plugins".')
         return self.agent(item)
@@ -156,6 +180,10 @@ class Builder:
 
 def _is_made(factory: Any) -> bool:
     return is_agent(factory) and not inspect.isclass(factory)
+
+
+def _only_gives_turns(factory: Any) -> bool:
+    return inspect.isclass(factory) and issubclass(factory, Agent) and not factory.traits.speaks
 
 
 def _check_keys(spec: AgentSpec, factory: type[Agent]) -> None:

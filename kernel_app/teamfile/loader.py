@@ -72,10 +72,10 @@ def _root_of(build: Builder) -> str:
         if spec.root not in spec.agents:
             raise build.file.error(("root",), unknown("agent", spec.root, spec.agents))
         return spec.root
+    tops = [name for name in spec.agents if name not in build.placed]
+    peers = {name for agent in spec.agents.values() for name in agent.transfer_to or ()}
+    if len(starts := [name for name in tops if name not in peers] or tops) == 1:
+        return starts[0]
     for name in spec.agents:
         build.agent(name)  # A misspelt member or a cycle is the likelier mistake, so it is reported first.
-    below = {child.name for name in spec.agents for child in build.agent(name).children}
-    tops = [name for name in spec.agents if name not in below]
-    if len(tops) != 1:
-        raise ConfigError(f"{', '.join(tops)} are all nobody's member. Name the one to start with as root.")
-    return tops[0]
+    raise ConfigError(f"{', '.join(starts)} are all nobody's member. Name the one to start with as root.")

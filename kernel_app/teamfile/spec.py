@@ -10,6 +10,7 @@ from pydantic import (
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    SkipValidation,
     model_validator,
 )
 
@@ -32,7 +33,7 @@ class _Keys(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
     def given(self) -> dict[str, Any]:
-        return self.model_dump(exclude_unset=True)
+        return self.model_dump(exclude_unset=True, warnings=False)
 
 
 class Component(_Keys):
@@ -105,7 +106,8 @@ class AgentSpec(_Keys):
     model_config = ConfigDict(extra="allow")
 
     type: str = "chat"
-    """`chat`, `group_chat`, `sequential`, `parallel`, `loop`, an installed name, or `file.py:Name`."""
+    """`chat`, `group_chat`, `sequential`, `parallel`, `loop`, `map`, `switch`, `human`, an installed name, or
+    `file.py:Name`."""
     description: str | None = None
     """What it is for. Selectors and transferring agents read this."""
     examples: list[str] | None = None
@@ -114,9 +116,13 @@ class AgentSpec(_Keys):
     """Given to every chat agent from this one down."""
     output_key: str | None = None
     """The state key that its reply is written to."""
+    retry: SkipValidation[int | dict[str, Any] | None] = None
+    """How often it takes its turn again after a failure, or `{times: 2, backoff: 0.5}`."""
     members: list[str] | None = None
     instructions: str | None = None
     """May read state as `{key}`, `{key?}` or `{{$key}}`."""
+    instructions_from: str | None = None
+    """In place of `instructions`: `file.py:name` or `module:name` of a function of the run that returns them."""
     model: str | None = None
     """A key of `models`."""
     settings: dict[str, Any] | None = None
@@ -126,10 +132,14 @@ class AgentSpec(_Keys):
     """Agents that it calls as functions."""
     sub_agents: list[str] | None = None
     """Agents that it may transfer the request to."""
+    transfer_to: list[str] | None = None
+    """Peers that it may transfer the request to."""
+    ask_user: bool | None = None
+    """Lets the model ask the user a question, and wait for the answer."""
     tool_choice: Literal["auto", "required", "none"] | None = None
     max_tool_rounds: PositiveInt | None = None
-    approve: list[str] | None = None
-    """Plugins or functions that need a person's yes."""
+    approve: list[str | dict[str, Any]] | None = None
+    """Plugins or functions that need a person's yes, or `{function: Shop.Refund, argument: amount, at_least: 100}`."""
     reducer: Component | str | None = None
     output_schema: dict[str, Any] | None = None
     """A JSON Schema that its reply must fit."""
@@ -145,13 +155,40 @@ class AgentSpec(_Keys):
     allow_repeat: bool | None = None
     speculate: bool | None = None
     until: dict[str, Any] | None = None
-    """`{state: review.score, at_least: 8}`, or with `equals`."""
+    """`{state: review.score, at_least: 8}`, or with `at_most` or `equals`."""
     exit_loop: bool | None = None
+    on_exhausted: Literal["continue", "fail"] | None = None
+    """What reaching `max_iterations` does to the run."""
+    # A custom agent may have a setting of its own by one of these names, so it is the agent that checks them.
+    over: SkipValidation[str | None] = None
+    """For a map: the state key of a list. `as` names the key under which its member finds each item."""
+    member: SkipValidation[str | None] = None
+    concurrency: SkipValidation[PositiveInt | None] = None
+    """How many items, branches, or agents called as functions run at a time."""
+    cases: SkipValidation[list[dict[str, Any]] | None] = None
+    """For a switch: conditions as for `until`, each with the agent to go `to`."""
+    otherwise: SkipValidation[str | None] = None
+    question: SkipValidation[str | None] = None
+    """For a human: what they are asked."""
+    choices: SkipValidation[list[str] | None] = None
+
+    @property
+    def placed(self) -> list[Any]:
+        """The agents that it names as its own."""
+        cases = [it.get("to") for it in self.cases if isinstance(it, dict)] if isinstance(self.cases, list) else []
+        return [
+            *(self.members or ()),
+            *(self.sub_agents or ()),
+            *(self.tools or ()),
+            self.member,
+            self.otherwise,
+            *cases,
+        ]
 
     @model_validator(mode="before")
     @classmethod
     def _one_name_for_a_list(cls, data: Any) -> Any:
-        lists = ("members", "plugins", "tools", "sub_agents", "approve", "examples")
+        lists = ("members", "plugins", "tools", "sub_agents", "transfer_to", "approve", "examples")
         if not isinstance(data, dict):
             return data
         return {key: _as_list(value) if key in lists else value for key, value in data.items()}

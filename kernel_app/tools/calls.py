@@ -2,26 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 from kernel_app import events as ev
 from kernel_app.concurrency import together
 from kernel_app.errors import ResumeError, StoreError, ToolError
 from kernel_app.log.paths import CALL
+from kernel_app.log.runs import waits_for_person
 from kernel_app.log.transcript import INTERRUPTED
 from kernel_app.messages import Call
 from kernel_app.run.place import Place
 from kernel_app.run.run import Run
 from kernel_app.schemas.arguments import parse_arguments
-from kernel_app.tools.marks import Policy
-from kernel_app.tools.preparation import Prepared
+from kernel_app.tools.approval import Approval
+from kernel_app.tools.marks import Policy, within_timeout
 from kernel_app.tools.tool import legal_name
 from kernel_app.tools.toolbox import MAX_NAME, Offered, Toolbox
 from kernel_app.values import as_text, well_formed
 
-T = TypeVar("T")
 logger = logging.getLogger("kernel_app")
 
 MAX_CALLS = 128
@@ -44,7 +45,7 @@ Execute: TypeAlias = Callable[
 
 
 async def run_calls(
-    place: Place, toolbox: Toolbox, text: str, calls: Sequence[Call], round: int, execute: Execute
+    place: Place, toolbox: Toolbox, text: str, calls: Sequence[Call], round: int, execute: Execute, concurrency: int
 ) -> list[ev.ToolResult]:
     """Log one reply's text and calls, then run the calls at once.
 
@@ -52,7 +53,7 @@ async def run_calls(
     Calls are therefore prepared before any is queued: after a crash or a cancel there, they are simply made again.
     """
     made = [_Call(place, toolbox, call, Position(round, index, len(calls))) for index, call in enumerate(calls)]
-    if unprepared := [call.prepare() for call in made if call.needs_preparing]:
+    if unprepared := [approval.prepare() for call in made if (approval := call.to_prepare())]:
         await together(unprepared)
     if text.strip():
         place.queue([ev.AgentMessage(place.agent.name, text, interim=True)])
@@ -61,19 +62,8 @@ async def run_calls(
     for call in made:
         call.begin()
     await place.commit()
-    return await together([call.result(execute) for call in made])
-
-
-async def within_timeout(
-    policy: Policy, work: Awaitable[T], late: str = "No result within {:g} s; it may still take effect."
-) -> T:
-    try:
-        async with asyncio.timeout(policy.timeout) as clock:
-            return await work
-    except TimeoutError:
-        if not clock.expired():
-            raise
-        raise ToolError(late.format(policy.timeout)) from None
+    slots = asyncio.Semaphore(concurrency) if len(made) > concurrency else None
+    return await together([call.result(execute, slots) for call in made])
 
 
 class _Call:
@@ -90,38 +80,15 @@ class _Call:
             offered.name if offered else legal_name(call.name)[:MAX_NAME],
             idempotent=bool(offered and offered.tool.policy.idempotent),
         )
-        self._to_run = self._call.arguments
-        """The arguments as JSON data: the model's, or those that a person is shown."""
-        self._preview = ""
-        self._refusal: ToolError | None = None
+        self._approval = Approval(place, offered, self._call) if offered and offered.may_need_approval else None
         self._result: ev.ToolResult | None = None
         self._arguments: dict[str, Any] | None = None
-        self._needs_approval = False
 
-    @property
-    def needs_preparing(self) -> bool:
-        offered, place = self._offered, self._place
-        if not (offered and offered.needs_approval and offered.tool.preparer):
-            return False
-        return not place.scope.journal.peek(place.path, ev.ToolCall, self._call.id)
-
-    async def prepare(self) -> None:
-        """Have the function check and resolve the arguments. If it fails in any way, nobody is asked."""
-        try:
-            checked = self._checked()
-        except ToolError:
-            return  # `begin` finds the same, and rejects the call.
-        try:
-            prepared = await self._prepared(checked)
-        except ToolError as error:
-            self._refusal = error
-        except (Exception, asyncio.CancelledError) as error:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            logger.exception("preparing %s failed", self._call.function)
-            self._refusal = ToolError(f"Not run: checking the call failed ({type(error).__name__}).")
-        else:
-            self._to_run, self._preview = dict(prepared.arguments), prepared.preview
+    def to_prepare(self) -> Approval | None:
+        place, usable = self._place, self._readable and self._position.index < MAX_CALLS
+        return (
+            self._approval if usable and not place.scope.journal.peek(place.path, ev.ToolCall, self._call.id) else None
+        )
 
     def queue(self) -> None:
         place, asked, offered = self._place, self._call, self._offered
@@ -132,41 +99,48 @@ class _Call:
 
     def begin(self) -> None:
         """Find out what is to become of the call. What the log says of it outranks today's policy."""
-        place, call = self._place, self._call
+        place, call, offered = self._place, self._call, self._offered
+        decided = place.scope.journal.peek(place.path, ev.ApprovalDecided, call.id)
         if done := place.scope.journal.peek(place.path, ev.ToolResult, call.id):
             place.at(CALL + call.id).replay()
+            place.queue([decided] if decided else [])
             [self._result] = place.queue([done])
             return
         asked = place.scope.journal.peek(place.path, ev.ApprovalNeeded, call.id)
-        decided = place.scope.journal.peek(place.path, ev.ApprovalDecided, call.id)
-        if self._resumed:
-            self._to_run = (decided or asked or call).arguments
         started = self._resumed and (decided.approved if decided else not asked)
-        gone = self._offered is None and not started
-        if self._resumed and (gone or self._offered is not self._toolbox.find(call.function)):
+        if self._resumed and ((offered is None and not started) or offered is not self._toolbox.find(call.function)):
             raise ResumeError(f'the log no longer fits the team: "{call.agent}" has lost "{call.function}"')
-        if started and not (call.idempotent and self._offered and self._offered.tool.policy.idempotent):
-            self._end(error=INTERRUPTED)
-            return
-        if self._refusal:
-            self._end(error=str(self._refusal))
+        if asked and offered:
+            self._approval = Approval(place, offered, call)
+            self._approval.arguments, self._approval.preview = (decided or asked).arguments, asked.preview
+            self._approval.needed = True
+        elif self._resumed and self._approval:
+            self._approval.arguments = call.arguments
+        try:
+            if started and not self._may_start_again():
+                raise ToolError(INTERRUPTED)
+            if self._approval and self._approval.refusal:
+                raise self._approval.refusal
+        except ToolError as error:
+            self._end(error=str(error))
             return
         try:
             self._arguments = self._checked()
         except ToolError as error:
             self._end(error=str(error), rejected=True)
             return
-        assert self._offered
-        if asked or self._offered.needs_approval:
-            self._needs_approval = True
-            place.queue([ev.ApprovalNeeded(*self._about, self._preview)])
+        if self._approval and self._approval.needed:
+            place.queue([self._approval.request()])
 
-    async def result(self, execute: Execute) -> ev.ToolResult:
+    async def result(self, execute: Execute, slots: asyncio.Semaphore | None) -> ev.ToolResult:
+        """`slots` bound the calls that run agents or prompts."""
         if self._result is None:
             try:
-                if self._needs_approval:
-                    await self._approval()
-                value, final = await self._run(execute)
+                if self._approval and self._approval.needed:
+                    await self._approval.wait()
+                    self._arguments = self._checked()
+                async with slots if slots and self._offered and self._offered.tool.nested else nullcontext():
+                    value, final = await self._run(execute)
                 self._end(result=value, final=final)
             except ToolError as error:
                 self._end(error=str(error))
@@ -177,30 +151,26 @@ class _Call:
         return self._result
 
     @property
-    def _about(self) -> tuple[str, str, str, dict[str, Any]]:
-        return self._call.agent, self._call.id, self._call.function, self._to_run
+    def _to_run(self) -> dict[str, Any]:
+        return self._approval.arguments if self._approval else self._call.arguments
 
-    async def _prepared(self, checked: Mapping[str, Any]) -> Prepared:
-        """The preview, and all the arguments that are to run."""
-        assert self._offered and self._offered.tool.preparer
-        tool, inside = self._offered.tool, self._place.at(CALL + self._call.id)
-        work = self._offered.tool.preparer(checked, Run(inside))
-        try:
-            prepared = await within_timeout(tool.policy, work, "Not run: checking the call took over {:g} s.")
-        finally:
-            inside.state.close()
-        arguments = {**self._to_run, **prepared.arguments}
-        try:
-            tool.check(arguments)
-        except ToolError as error:  # The fault is the function's, so the model cannot correct it.
-            raise ValueError(f"`prepare` gave arguments that its function does not take: {error}") from None
-        return Prepared(prepared.preview, arguments)
+    def _may_start_again(self) -> bool:
+        """A function that stopped to wait for a person is known to have got that far, and no further."""
+        if self._offered is None:
+            return False
+        idempotent = self._call.idempotent and self._offered.tool.policy.idempotent
+        return idempotent or waits_for_person(self._place.scope.journal.under(self._inside.path))
 
     async def _run(self, execute: Execute) -> tuple[Any, bool]:
         offered, arguments, inside = self._offered, self._arguments, self._inside
         assert offered and arguments is not None
-
-        work = execute(offered, arguments, Run(inside), self._call, self._position)
+        call = self._call
+        if self._approval:
+            offered, call = (
+                replace(offered, needs_approval=self._approval.needed),
+                replace(call, arguments=self._to_run),
+            )
+        work = execute(offered, arguments, Run(inside), call, self._position)
         try:
             value, final = await within_timeout(offered.tool.policy, inside.steps.supervisor.run(work))
         except asyncio.CancelledError:
@@ -232,25 +202,22 @@ class _Call:
             raise ToolError(f"Invalid arguments. {error}. Correct them and call again.") from None
         return checked
 
-    async def _approval(self) -> None:
-        place, call = self._place, self._call
-        decided = place.scope.journal.peek(place.path, ev.ApprovalDecided, call.id)
-        if decided is None:
-            decision = place.answer(call.id, f"{call.function} needs approval")
-            await place.commit(decided := ev.ApprovalDecided(*self._about, decision.approved, decision.reason))
-        if not decided.approved:
-            raise ToolError(f"The user did not approve this call, so it was not run. {decided.reason}".strip())
-
     def _end(self, **outcome: Any) -> None:
         """The call's state changes are committed with its result, so a crash leaves both or neither."""
         if "error" in outcome:
             outcome["error"] = _capped(well_formed(outcome["error"]), Policy().max_chars)
-        self._result = ev.ToolResult(*self._about, **outcome)
+        call = self._call
+        self._result = ev.ToolResult(call.agent, call.id, call.function, self._to_run, **outcome)
         self._place.queue([*self._inside.changes(), *self._joined(), self._result])
 
     def _joined(self) -> list[ev.StateChanged]:
         inside, values = self._inside.branch, self._place.branch.values
-        changes = [] if inside is self._place.branch else values.join(inside.start, inside.events)
+        if inside is self._place.branch:
+            return []
+        for event in self._inside.events_in_branch():
+            if isinstance(event, ev.InputAccepted):
+                self._place.apply(event)
+        changes = values.join(inside.start, inside.events)
         for change in changes:
             change.path = self._inside.path
         return changes

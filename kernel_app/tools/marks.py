@@ -1,13 +1,16 @@
 """What a function can declare about itself, and reading that through its wrappers."""
 
+import asyncio
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+from kernel_app.errors import ToolError
 from kernel_app.tools.wrappers import forwards, held_by, layers
 
+T = TypeVar("T")
 UNNAMED = "unknown"
 """What `@kernel_function` calls a function that has no `__name__`, such as a partial."""
 
@@ -21,11 +24,23 @@ class Host:
 class Policy:
     """How a function may be called. See `tool`."""
 
-    approval: bool = False
+    approval: bool | Callable[..., Any] = False
     idempotent: bool = False
     timeout: float | None = 60
     max_chars: int = 20_000
     prepare: Callable[..., Any] | None = None
+
+
+async def within_timeout(
+    policy: Policy, work: Awaitable[T], late: str = "No result within {:g} s; it may still take effect."
+) -> T:
+    try:
+        async with asyncio.timeout(policy.timeout) as clock:
+            return await work
+    except TimeoutError:
+        if not clock.expired():
+            raise
+        raise ToolError(late.format(policy.timeout)) from None
 
 
 def is_marked(function: Any) -> bool:

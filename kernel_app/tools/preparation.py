@@ -1,4 +1,4 @@
-"""A function's `prepare`: checking and resolving a call's arguments before a person is asked to approve it."""
+"""The code that a function has run on a call's arguments before a person is asked to approve it."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -26,18 +26,24 @@ class Prepared:
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
 
-class Preparer:
-    """Calls `prepare` with whichever of its function's parameters it names."""
+class Hook:
+    """Calls a function's `prepare`, or its condition for `approval`, with whichever of its parameters that names."""
 
     def __init__(
-        self, prepare: Any, name: str, offered: Collection[str], function: Any = None, hosted: Collection[str] = ()
+        self,
+        option: str,
+        prepare: Any,
+        name: str,
+        offered: Collection[str],
+        function: Any = None,
+        hosted: Collection[str] = (),
     ) -> None:
         """`offered` are the model's parameters of the `function`, and `hosted` the host's."""
         own = unbound_parameters(function)[0] if function else []
         self._fixed = {it.name: it.default for it in own if it.default is not it.empty} | _bound_values(function)
         prepare = _as_method(prepare, self._fixed)
         if not callable(prepare):
-            raise ConfigError(f'the `prepare` of "{name}" must be a function, not {prepare!r}')
+            raise ConfigError(f'the `{option}` of "{name}" must be a function, not {prepare!r}')
         parameters = unbound_parameters(prepare)[0]
         names = {it.name for it in parameters if it.kind not in VARIADIC}
         self._shared = names & {*offered, *hosted, *self._fixed, "run"}
@@ -46,36 +52,41 @@ class Preparer:
         optional = {it.name for it in parameters if it.default is not it.empty}
         self._unsent = dict.fromkeys(self._shared & set(offered) - optional)
         self._signature = Signature(partial(prepare, **dict.fromkeys(self._shared - optional)))
-        self._hosted = {*hosted, *self._signature.hosted}
+        self.hosted = {*hosted, *self._signature.hosted}
         self._required = set(hosted) - set(self._fixed)
         if stray := self._signature.shape.schema.get("required") or ["kernel"] * self._signature.takes_kernel:
             fix = "Name one of its parameters or `run`, or mark a host's value with Host()"
-            raise ConfigError(f'the `prepare` of "{name}" cannot be given "{stray[0]}". {fix}.')
+            raise ConfigError(f'the `{option}` of "{name}" cannot be given "{stray[0]}". {fix}.')
 
-    async def __call__(self, checked: Mapping[str, Any], run: Run) -> Prepared:
-        """The outcome as it can be logged: JSON data with no host's value, and a line that cannot act on a screen."""
+    async def __call__(self, checked: Mapping[str, Any], run: Run) -> Any:
         run = _ReadingRun(run.place)
         if missing := sorted(self._required - set(run.values)):
             raise ToolError(f'The host application has not supplied "{missing[0]}".')
         known = {**self._unsent, **self._fixed, **checked}
-        known |= {name: run.values[name] for name in self._hosted if name in run.values}
+        known |= {name: run.values[name] for name in self.hosted if name in run.values}
         wanted = {*self._shared, *self._signature.hosted, *(checked if self._takes_all else ())}
         given = {name: known[name] for name in wanted if name in known} | ({"run": run} if self._takes_run else {})
-        outcome = await self._signature.call(given, run, run.kernel)
-        if not isinstance(outcome, Prepared | str | None):
-            raise TypeError(f"`prepare` must return Prepared, text or None, not {type(outcome).__name__}")
-        prepared = outcome if isinstance(outcome, Prepared) else Prepared(outcome or "")
-        arguments = {name: value for name, value in prepared.arguments.items() if name not in self._hosted}
-        return Prepared(_one_line(prepared.preview), jsonable(arguments))
+        return await self._signature.call(given, run, run.kernel)
+
+
+def as_prepared(outcome: Any, hosted: Collection[str]) -> Prepared:
+    """What `prepare` gave, for the log: JSON data with no host's value, and a line that cannot act on a screen."""
+    if not isinstance(outcome, Prepared | str | None):
+        raise TypeError(f"`prepare` must return Prepared, text or None, not {type(outcome).__name__}")
+    prepared = outcome if isinstance(outcome, Prepared) else Prepared(outcome or "")
+    arguments = {name: value for name, value in prepared.arguments.items() if name not in hosted}
+    return Prepared(_one_line(prepared.preview), jsonable(arguments))
 
 
 class _ReadingRun(Run):
     """The call is not in the log yet, so nothing can be logged under it."""
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ConfigError("`prepare` can only read the run. Ask models and make changes in the function itself")
+        raise ConfigError(
+            "`prepare` and a condition can only read the run. Ask models and make changes in the function itself"
+        )
 
-    say = show = ask = delegate = once = emit = escalate = _refuse
+    say = show = ask = ask_user = map = delegate = once = emit = escalate = _refuse
 
 
 def _bound_values(function: Any) -> dict[str, Any]:

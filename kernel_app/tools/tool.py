@@ -25,7 +25,7 @@ from kernel_app.run.run import Run
 from kernel_app.schemas.shape import shape_of
 from kernel_app.tools.hints import evaluated
 from kernel_app.tools.marks import Policy, declared_parameters, declared_policy, description_of, is_marked, name_of
-from kernel_app.tools.preparation import Preparer
+from kernel_app.tools.preparation import Hook
 from kernel_app.tools.signatures import KNOWN_NAMES, Metadata, Signature
 from kernel_app.tools.wrappers import duplicate, unbound_parameters
 
@@ -42,7 +42,8 @@ class Tool(KernelFunction):
     check: Callable[[Any], Any]
     body: Body
     policy: Policy = Policy()
-    preparer: Preparer | None = None
+    preparer: Hook | None = None
+    condition: Hook | None = None
     hosted: tuple[str, ...] = ()
     takes_kernel: bool = False
     nested: bool = False
@@ -91,8 +92,9 @@ class Tool(KernelFunction):
 
     @classmethod
     def _assemble(cls, name: str, description: str, schema: JsonSchema, function: Any = None, **fields: Any) -> Tool:
-        if prepare := fields["policy"].prepare:
-            fields["preparer"] = Preparer(prepare, name, schema["properties"], function, fields.get("hosted", ()))
+        policy, about = fields["policy"], (name, schema["properties"], function, fields.get("hosted", ()))
+        fields["preparer"] = Hook("prepare", policy.prepare, *about) if policy.prepare else None
+        fields["condition"] = Hook("approval", policy.approval, *about) if callable(policy.approval) else None
         metadata = KernelFunctionMetadata(name=legal_name(name), description=description, is_prompt=False)
         metadata.parameters.extend(parameters_of(schema))
         return cls(metadata=metadata, title=name, input_schema=dict(schema), **fields)
@@ -114,7 +116,7 @@ def tool(
     *,
     name: str | None = ...,
     description: str | None = ...,
-    approval: bool = ...,
+    approval: bool | Callable[..., Any] = ...,
     prepare: Callable[..., Any] | None = ...,
     idempotent: bool = ...,
     timeout: float | None = ...,
@@ -123,7 +125,8 @@ def tool(
 def tool(function: Any = None, /, *, name: str | None = None, description: str | None = None, **policy: Any) -> Any:
     """Semantic Kernel's `@kernel_function`, with a say in how the function is called.
 
-    `approval`: a person must say yes first. `idempotent`: it is safe to run again if a crash interrupts it.
+    `approval`: a person must say yes first: always, or if this function of any of its arguments, by name, is true.
+    `idempotent`: it is safe to run again if a crash interrupts it.
     `timeout`: the seconds it may take (60). `max_chars`: how much of its result a model is sent (20,000).
     `prepare`: checks and resolves the arguments before a person is asked, and returns `Prepared` or a preview.
     A function that is marked already stays as it is: the result is a copy, with only the given options changed.

@@ -2,14 +2,32 @@
 
 import re
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from kernel_app.errors import ConfigError, unknown
+from kernel_app.log.merge import MISSING
+from kernel_app.log.state import lookup
 from kernel_app.models.request import ToolSpec
+from kernel_app.schemas.conditions import Condition
 from kernel_app.tools.tool import Tool, legal_name
 
 MAX_NAME = 64
+
+
+class ApprovalRule(Condition):
+    """A `function` needs approval when its `argument`, which may reach into a value (`order.total`), is so."""
+
+    function: str
+    argument: str
+
+    def holds_for(self, arguments: Mapping[str, Any]) -> bool:
+        """Raises `ValueError` if a number is needed and the argument is none."""
+        return self.holds(None if (value := lookup(arguments, self.argument)) is MISSING else value)
+
+    def __str__(self) -> str:
+        return f"{self.function} if {self.about(self.argument)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +39,12 @@ class Offered:
     name: str
     """What the model calls it."""
     needs_approval: bool
+    """Whatever its arguments are."""
+    rules: tuple[ApprovalRule, ...] = ()
+
+    @property
+    def may_need_approval(self) -> bool:
+        return self.needs_approval or bool(self.rules or self.tool.condition)
 
     @property
     def label(self) -> str:
@@ -33,10 +57,11 @@ def label_of(plugin: str, tool: Tool) -> str:
 
 
 class Toolbox:
-    def __init__(self, tools: Iterable[tuple[str, Tool]], approve: Collection[str] = ()) -> None:
+    def __init__(self, tools: Iterable[tuple[str, Tool]], approve: Collection[str | ApprovalRule] = ()) -> None:
         self._offered: dict[str, Offered] = {}
         self._labels: dict[str, Offered] = {}
         listed: set[str] = set()
+        always, rules = [it for it in approve if isinstance(it, str)], [it for it in approve if not isinstance(it, str)]
         for plugin, tool in tools:
             label = label_of(plugin, tool)
             if earlier := self._labels.get(label):
@@ -44,11 +69,17 @@ class Toolbox:
                     continue
                 raise ConfigError(f'two functions are called "{label}"; rename one')
             listed |= (names := {label, plugin, tool.title})
-            needs_approval = tool.policy.approval or not names.isdisjoint(approve)
-            offered = Offered(plugin, tool, self._free_name(plugin, tool), needs_approval)
+            needs_approval = (bool(tool.policy.approval) and not tool.condition) or any(it in names for it in always)
+            own = tuple(it for it in rules if it.function in names and _takes(tool, it.argument))
+            offered = Offered(plugin, tool, self._free_name(plugin, tool), needs_approval, own)
             self._offered[offered.name] = self._labels[label] = offered
-        if stray := next((name for name in approve if name not in listed), None):
+        if stray := next((it for it in (*always, *(rule.function for rule in rules)) if it not in listed), None):
             raise ConfigError(f"approve: {unknown('function', stray, self._labels)}")
+        for rule in rules:
+            named = [it for it in self._offered.values() if rule.function in (it.label, it.plugin, it.tool.title)]
+            if not any(rule in it.rules for it in named):
+                known = [name for it in named for name in it.tool.input_schema["properties"]]
+                raise ConfigError(f"approve: {rule.function} has {unknown('argument', rule.argument, known)}")
         self.specs = tuple(map(_spec, self._offered.values()))
 
     def find(self, name: str) -> Offered | None:
@@ -73,6 +104,17 @@ def _spec(offered: Offered) -> ToolSpec:
         unmarked = {name: {key: it for key, it in properties[name].items() if key != "x-day"} for name in days}
         schema = {**schema, "properties": {**properties, **unmarked}}
     return ToolSpec(offered.name, offered.tool.description or "", schema, days)
+
+
+def _takes(tool: Tool, argument: str) -> bool:
+    """Whether the schema allows for that argument, as far down as it lists fields."""
+    schema: Any = tool.input_schema
+    for part in [argument] if argument in schema["properties"] else argument.split("."):
+        if not isinstance(schema, dict) or "properties" not in schema:
+            break
+        if (schema := schema["properties"].get(part)) is None:
+            return False
+    return True
 
 
 def _squashed(name: str) -> str:

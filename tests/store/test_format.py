@@ -28,8 +28,13 @@ FORMAT_2 = {
     "selected": "agent by reason",
     "judged": "agent done by reason",
     "tool_call": f"{_CALL} name idempotent",
-    "approval_needed": f"{_CALL} preview",
-    "approval_decided": f"{_CALL} approved reason",
+    "approval_needed": f"{_CALL} preview problem",
+    "approval_decided": f"{_CALL} approved reason by edited",
+    "approval_dropped": f"{_CALL} preview",
+    "input_needed": "agent id question choices schema problem",
+    "input_given": "agent id text by",
+    "input_accepted": "agent id question text audience",
+    "retried": "agent attempt error code seconds",
     "tool_result": f"{_CALL} result error rejected final",
     "transfer": "agent to",
     "escalated": "agent loop",
@@ -62,7 +67,9 @@ def test_the_stored_fields_are_those_of_the_format():
     """A change here needs a migration, a higher `tables.FORMAT` and a database of that format in `data`."""
     kinds = [it for it in vars(ev).values() if ev.Event in getattr(it, "__mro__", ()) and "type" in vars(it)]
     found = {
-        kind.type: " ".join(it.name for it in fields(kind)) for kind in kinds if kind not in (ev.TextDelta, ev.Unknown)
+        kind.type: " ".join(it.name for it in fields(kind))
+        for kind in kinds
+        if kind not in (ev.TextDelta, ev.Progress, ev.Unknown)
     }
     assert (tables.FORMAT, found) == (
         2,

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic
 
 from jsonschema import Draft202012Validator
-from pydantic import BaseModel, Field, PositiveInt, PrivateAttr, ValidationInfo, field_validator
+from pydantic import BaseModel, Field, PositiveInt, PrivateAttr, ValidationInfo, field_validator, model_validator
 from semantic_kernel.connectors.ai import FunctionChoiceBehavior, PromptExecutionSettings
 from semantic_kernel.functions import KernelFunctionFromPrompt
 from semantic_kernel.prompt_template import PromptTemplateConfig
 
-from kernel_app.agents.agent import Agent, is_agent
+from kernel_app.agents.agent import Agent, adopt, is_agent
 from kernel_app.agents.chat.agent_tool import AgentPlugin, AgentTool
-from kernel_app.agents.chat.instructions import render, required_keys
+from kernel_app.agents.chat.instructions import render, required_keys, written_by
 from kernel_app.agents.chat.tools import ChatTools
-from kernel_app.agents.chat.transfer import converse_by_transfer
+from kernel_app.agents.chat.transfer import check_peers, converse_by_transfer, targets_at
 from kernel_app.agents.chat.turn import ChatTurn
 from kernel_app.agents.reducer import as_reducer
 from kernel_app.agents.speculation.guesser import Guesser
@@ -27,7 +27,6 @@ from kernel_app.kernel import Kernel
 from kernel_app.messages import Message
 from kernel_app.models.request import Question, Service, ToolChoice
 from kernel_app.registry.factories import SettingError
-from kernel_app.run.place import ParentContext
 from kernel_app.run.run import Run
 from kernel_app.run.scope import TeamLike
 from kernel_app.schemas.arguments import parse_json
@@ -37,7 +36,7 @@ from kernel_app.session.session import Session
 from kernel_app.sk.contents import settings_of
 from kernel_app.sk.prompts import Prompt
 from kernel_app.sk.service import Connector
-from kernel_app.tools.toolbox import Toolbox
+from kernel_app.tools.toolbox import ApprovalRule, Toolbox
 from kernel_app.values import as_text
 
 
@@ -48,6 +47,10 @@ class ChatCompletionAgent(Agent, Generic[Output]):
     traits = Traits(transfers=True)
     replays = True
 
+    if TYPE_CHECKING:
+        instructions: str | Callable[[Run], str | Awaitable[str]] | None = None  # type: ignore[assignment]
+    instructions_from: Callable[[Run], str | Awaitable[str]] | None = Field(default=None, exclude=True, repr=False)
+    """A function of the run that returns the instructions. One that is given as `instructions` is kept here."""
     service: Connector | None = Field(default=None, exclude=True, repr=False)
     model: str | None = None
     """The id of one of the kernel's services or, where it has none, a model's name such as `gpt-5.6-luna`."""
@@ -63,8 +66,14 @@ class ChatCompletionAgent(Agent, Generic[Output]):
     function_choice_behavior: FunctionChoiceBehavior | None = None
     max_tool_rounds: PositiveInt | None = None
     """Rounds of calls in one turn, after which the model must answer. Ten by default."""
-    approve: list[str] = Field(default_factory=list)
-    """Plugins or functions that need a person's yes, besides those that declare it."""
+    concurrency: PositiveInt = 8
+    """How many of the agents that it calls as functions run at a time."""
+    approve: Sequence[str | ApprovalRule | Mapping[str, Any]] = Field(default_factory=list)
+    """Plugins or functions that need a person's yes, always or by a rule, besides those that declare it."""
+    ask_user: bool = False
+    """Offers the model `ask_user(question)`, which pauses the run until the user answers."""
+    transfer_to: Sequence[Any] = Field(default_factory=list)
+    """Peers that it may hand the request to: agents, or the names of agents elsewhere in the team."""
     reducer: Any = None
     output_schema: type[Output] | dict[str, Any] | None = None
     prompt_template_config: PromptTemplateConfig | None = None
@@ -95,7 +104,8 @@ class ChatCompletionAgent(Agent, Generic[Output]):
 
     @property
     def children(self) -> Sequence[Agent]:
-        return [*self.sub_agents, *(it.agent for it in self._given if isinstance(it, AgentTool))]
+        peers = [it for it in self.transfer_to if not isinstance(it, str)]
+        return [*self.sub_agents, *peers, *(it.agent for it in self._given if isinstance(it, AgentTool))]
 
     @property
     def writes_freely(self) -> bool:
@@ -112,15 +122,14 @@ class ChatCompletionAgent(Agent, Generic[Output]):
         return self.service or super().own_model()
 
     async def speak(self, run: Run) -> None:
-        if self.sub_agents and self.name not in run.place.parents.targets:
+        if self._starts_transfers(run):
             await converse_by_transfer(self, run, self._guesser if self.speculate else None, sticky=self.sticky)
         else:
             await (await self._turn(run)).take()
 
     async def first_question(self, run: Run) -> Question | None:
         turn = await self._turn(run)
-        starts_transfers = bool(self.sub_agents) and self.name not in run.place.parents.targets
-        plain = self.replays and not starts_transfers and not self._foreign_template
+        plain = self.replays and not (self._starts_transfers(run) or self._foreign_template or self.instructions_from)
         return await turn.question() if plain and (turn.reducer is None or turn.reducer.pure) else None
 
     async def prepare(self, team: TeamLike) -> None:
@@ -131,9 +140,10 @@ class ChatCompletionAgent(Agent, Generic[Output]):
                     self.service = Kernel().add_model(self.model)
                 else:
                     team.model(self.model, kernels)
-            toolbox = await self.toolbox(team, ParentContext())
+            toolbox = await self.toolbox(team)
+            check_peers(self, team)
             above = self.parent_agent.traits if self.parent_agent else Traits()
-            steers = self.sub_agents or above.transfers or above.repeats
+            steers = self.sub_agents or self.transfer_to or above.transfers or above.repeats
             if self.tool_choice == "required" and not (toolbox.specs or steers):
                 raise ConfigError("tool_choice is required, but it has no function to call. Give it plugins or tools.")
         except ConfigError as error:
@@ -144,8 +154,8 @@ class ChatCompletionAgent(Agent, Generic[Output]):
         named = chosen.service_id if chosen and chosen.service_id in self.kernel.services else None
         return self.service or team.model(self.model or named, team.inherited(self).kernels)
 
-    async def toolbox(self, team: TeamLike, parents: ParentContext) -> Toolbox:
-        return await self._tools.toolbox(self, team, parents)
+    async def toolbox(self, team: TeamLike, targets: Sequence[Agent] = (), exit_loop: bool = False) -> Toolbox:
+        return await self._tools.toolbox(self, team, targets, exit_loop)
 
     def choice_behavior(self) -> FunctionChoiceBehavior | None:
         chosen = self._execution_settings()
@@ -164,7 +174,9 @@ class ChatCompletionAgent(Agent, Generic[Output]):
 
     async def system_message(self, run: Run) -> list[Message]:
         values = ChainMap(run.state, given) if (given := self._arguments) else run.state
-        if prompt := self._foreign_template:
+        if self.instructions_from:
+            own = await written_by(self.instructions_from, run)
+        elif prompt := self._foreign_template:
             rendered = await prompt.render([self.kernel], values)
             own = rendered if isinstance(rendered, str) else "\n".join(message.text for message in rendered)
         else:
@@ -181,6 +193,9 @@ class ChatCompletionAgent(Agent, Generic[Output]):
         text = "\n\n".join(part for part in parts if part.strip())
         return [Message("system", text)] if text else []
 
+    def _starts_transfers(self, run: Run) -> bool:
+        return bool(self.sub_agents or self.transfer_to) and targets_at(run.place) is None
+
     async def _turn(self, run: Run) -> ChatTurn:
         team, behavior, chosen = run.place.scope.team, self.choice_behavior(), self._execution_settings()
         return ChatTurn(
@@ -189,7 +204,8 @@ class ChatCompletionAgent(Agent, Generic[Output]):
             fixed=["\n\n".join(filter(str.strip, [*team.inherited(self).instructions, self._instructions]))],
             service=self.service_in(team),
             settings=(self.settings if isinstance(self.settings, dict) else {}) | settings_of(chosen),
-            toolbox=await self.toolbox(team, run.place.parents),
+            toolbox=await self.toolbox(team, targets_at(run.place) or (), run.place.parents.exit_loop),
+            concurrency=self.concurrency,
             tool_choice=self.tool_choice or (behavior.type_.value if behavior and behavior.type_ else "auto"),
             max_rounds=self.max_tool_rounds or (behavior.maximum_auto_invoke_attempts if behavior else 0) or 10,
             reducer=self.reducer or team.reducer,
@@ -221,7 +237,7 @@ class ChatCompletionAgent(Agent, Generic[Output]):
 
     @property
     def _instructions(self) -> str:
-        return (self.prompt_template_config and self.prompt_template_config.template) or self.instructions or ""
+        return (self.prompt_template_config and self.prompt_template_config.template) or str(self.instructions or "")
 
     @cached_property
     def _foreign_template(self) -> Prompt | None:
@@ -234,6 +250,27 @@ class ChatCompletionAgent(Agent, Generic[Output]):
                 "instructions", template_format=config.template_format, prompt_template_config=config
             )
         )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _instructions_as_text(cls, given: Any) -> Any:
+        if isinstance(given, dict) and callable(function := given.get("instructions")):
+            return {**given, "instructions": None, "instructions_from": function}
+        if isinstance(given, dict) and given.get("instructions") and given.get("instructions_from"):
+            raise ConfigError("give instructions or instructions_from, not both")
+        return given
+
+    @field_validator("approve", mode="plain")
+    @classmethod
+    def _as_rules(cls, given: Any) -> list[str | ApprovalRule]:
+        if not isinstance(given, list | tuple):
+            raise ConfigError("approve is a list of names and rules")
+        return [it if isinstance(it, str) else ApprovalRule.model_validate(it) for it in given]
+
+    @field_validator("transfer_to")
+    @classmethod
+    def _adopted_peers(cls, given: Sequence[Any]) -> list[Any]:
+        return [it if isinstance(it, str) else adopt(it) for it in given]
 
     @field_validator("own_plugins", "tools")
     @classmethod

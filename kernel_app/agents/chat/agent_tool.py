@@ -1,15 +1,11 @@
 """An agent or a whole team, called as a function."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, ClassVar
 
-from kernel_app.agents.agent import Agent, adopt
+from kernel_app.agents.agent import adopt
 from kernel_app.errors import ConfigError, ToolError
-from kernel_app.log.transcript import Transcript
-from kernel_app.messages import Message
-from kernel_app.run.place import ParentContext, Place
-from kernel_app.run.run import Run, Turn, take_turn
+from kernel_app.run.run import Run
+from kernel_app.run.turn import speak_apart
 from kernel_app.tools.tool import Tool
 
 _REQUEST = {"type": "string", "description": "The task, with all that is needed to do it."}
@@ -37,11 +33,11 @@ class AgentTool:
         if caller is None:
             raise ConfigError(f'"{self.agent.name}" can be called as a function only within a run')
         asked = arguments["request" if "request" in arguments else "messages"]
-        messages = [Message("user", text) for text in ([asked] if isinstance(asked, str) else asked)]
+        messages = [asked] if isinstance(asked, str) else asked
         turn = await speak_apart(caller.place, self.agent, messages, arguments.get("instructions_override"))
-        if turn.reply is None:
+        if (output := turn.last_output) is None and turn.reply is None:
             raise ToolError(f"{self.agent.name} gave no reply. {turn.capped}".strip())
-        return replace(turn, agent=self.agent.find_agent(turn.reply.agent) or self.agent).output
+        return output
 
 
 class AgentPlugin(AgentTool):
@@ -62,13 +58,3 @@ class AgentPlugin(AgentTool):
         self.tool.check = lambda given: check(
             {"messages" if key == "request" else key: it for key, it in given.items()}
         )
-
-
-async def speak_apart(place: Place, agent: Agent, messages: Sequence[Message], instructions: str | None = None) -> Turn:
-    """Give the agent a turn in a conversation of its own. `place` must be a fork."""
-    transcript = Transcript(depth=len(place.path))
-    transcript.instructions = (*place.branch.transcript.instructions, *filter(None, [instructions]))
-    for message in messages:
-        transcript.add(message)
-    place.branch.transcript, place.parents = transcript, ParentContext()
-    return await take_turn(place, agent)

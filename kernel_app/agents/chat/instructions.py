@@ -1,13 +1,15 @@
 """Instructions that read state as `{key}`, `{key?}` or `{{$key}}`. Every other brace is text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from kernel_app.concurrency import call_off_loop
 from kernel_app.errors import ConfigError
 from kernel_app.log.merge import MISSING
 from kernel_app.log.state import lookup
-from kernel_app.values import as_text, jsonable
+from kernel_app.run.run import Run
+from kernel_app.values import as_text, jsonable, well_formed
 
 _KEY = r"(?:temp:)?[^\W\d]\w*(?:\.\w+)*"
 _PLACEHOLDER = re.compile(
@@ -39,6 +41,14 @@ def render(template: str, values: Mapping[str, Any], agent: str, *, sk: bool = F
         return before if match["optional"] else match[0]
 
     return _PLACEHOLDER.sub(insert, template) if "{" in template else template
+
+
+async def written_by(function: Callable[[Run], Any], run: Run) -> str:
+    """Instructions that are a function of the run. What it returns is not a template."""
+    text = await call_off_loop(function, run)
+    if not isinstance(text, str):
+        raise ConfigError(f'the instructions of "{run.agent.name}" must return text, not {type(text).__name__}')
+    return well_formed(text)
 
 
 def _is_required(match: re.Match[str], sk: bool) -> bool:

@@ -8,11 +8,12 @@ from typing import Any, Protocol
 
 from kernel_app.agents.chat.agent_tool import AgentPlugin, AgentTool
 from kernel_app.agents.chat.transfer import transfer_tool
-from kernel_app.errors import ConfigError, unknown
+from kernel_app.errors import ConfigError, ToolError, unknown
 from kernel_app.kernel import Kernel
-from kernel_app.run.place import ParentContext
+from kernel_app.run import questions
 from kernel_app.run.run import Run
 from kernel_app.run.scope import TeamLike
+from kernel_app.schemas.answers import Form
 from kernel_app.sk.functions import plugin_name, tools_of
 from kernel_app.tools.tool import Tool, tool
 from kernel_app.tools.toolbox import Toolbox, label_of
@@ -28,13 +29,22 @@ async def exit_loop(run: Run) -> str:
     return "The loop ends."
 
 
+@tool(idempotent=True, timeout=None)
+async def ask_user(run: Run, question: str) -> str:
+    """Ask the user one question, and get their answer. Use it when you need something that only they know."""
+    if not question.strip():
+        raise ToolError("The question is empty.")
+    return str(await questions.ask_user(run.place, question, Form(), "others"))
+
+
 class ToolOwner(Protocol):
     """A `ChatCompletionAgent`."""
 
     name: str
     kernel: Any
     tools: list[Any]
-    approve: list[str]
+    approve: Sequence[Any]
+    ask_user: bool
 
     @property
     def plugins(self) -> list[Any] | dict[str, Any] | None: ...
@@ -53,13 +63,12 @@ class ChatTools:
         self._held: object = None
         self._toolbox = Toolbox(())
 
-    async def toolbox(self, agent: ToolOwner, team: TeamLike, parents: ParentContext) -> Toolbox:
+    async def toolbox(self, agent: ToolOwner, team: TeamLike, targets: Sequence[Any], exits: bool) -> Toolbox:
         sources, behavior = await _sources(agent, team), agent.choice_behavior()
-        targets = parents.targets.get(agent.name, ())
         key = (
             [(name, id(plugin), len(getattr(plugin, "functions", ())), wanted) for name, plugin, wanted in sources],
             [(target.name, target.description) for target in targets],
-            (parents.exit_loop, tuple(agent.approve), behavior and repr(behavior)),
+            (exits, agent.ask_user, list(agent.approve), behavior and repr(behavior)),
         )
         if key != self._key:
             tools = [it for it in _tools(sources, team) if _allowed(*it, behavior)]
@@ -67,7 +76,8 @@ class ChatTools:
             if behavior and not behavior.auto_invoke_kernel_functions:
                 approve += [label_of(*it) for it in tools]  # The host asked that nothing run on the model's word.
             tools += [("", transfer_tool(targets))] if targets else []
-            tools += [("", Tool.from_function(exit_loop))] if parents.exit_loop else []
+            tools += [("", Tool.from_function(exit_loop))] if exits else []
+            tools += [("", Tool.from_function(ask_user))] if agent.ask_user else []
             self._toolbox = Toolbox(tools, approve)
             self._key, self._held = key, sources  # Holding the plugins keeps their ids from being used again.
         return self._toolbox

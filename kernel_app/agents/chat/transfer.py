@@ -1,4 +1,4 @@
-"""Handing a request down to a sub-agent, and back up."""
+"""Handing a request down to a sub-agent, across to a peer, and back up."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from kernel_app.agents.agent import Agent
 from kernel_app.agents.conversation import Conversation
 from kernel_app.agents.speculation.guesser import Guesser
 from kernel_app.agents.strategy import Choice, Floor, Forecast, Selection
-from kernel_app.errors import ToolError
+from kernel_app.errors import ConfigError, ToolError, unknown
+from kernel_app.run.place import Place
 from kernel_app.run.run import Run
+from kernel_app.run.scope import TeamLike
 from kernel_app.tools.tool import Tool
 
 TRANSFER = "transfer_to_agent"
@@ -23,23 +25,50 @@ _SPARE_HOPS = 4
 
 async def converse_by_transfer(root: Agent, run: Run, guesser: Guesser | None, *, sticky: bool) -> None:
     """Whoever holds the request speaks, until one answers it without handing it on."""
-    members: list[Agent] = []
-    targets: dict[str, Sequence[Agent]] = {}
-
-    def gather(agent: Agent, parent: Agent | None) -> int:
-        members.append(agent)
-        if not agent.traits.transfers:
-            return 0
-        targets[agent.name] = [*agent.sub_agents, *([parent] if parent and getattr(agent, "hand_back", True) else [])]
-        return max((1 + gather(child, agent) for child in agent.sub_agents), default=0)
-
-    hops = gather(root, None) + _SPARE_HOPS
-    run.place.parents = replace(run.place.parents, targets=targets)
+    members, targets = {root.name: root}, dict[str, Sequence[Agent]]()
+    reached, hops, team = [root], _SPARE_HOPS - 1, run.place.scope.team
+    while reached:
+        for agent in reached:
+            if agent.traits.transfers:
+                parent = next((it for it in members.values() if any(sub is agent for sub in it.sub_agents)), None)
+                back = [parent] if parent and getattr(agent, "hand_back", True) else []
+                targets[agent.name] = [
+                    *{it.name: it for it in (*agent.sub_agents, *peers_of(agent, team), *back)}.values()
+                ]
+        found = {it.name: it for agent in reached for it in targets.get(agent.name, ()) if it.name not in members}
+        members, reached, hops = members | found, [*found.values()], hops + 1
+    run.place.parents = replace(run.place.parents, targets=targets, transfers_at=run.path)
     holder = run.transcript.speakers.get(root.name) if sticky else None
     first = holder if holder in targets else root.name  # An agent that cannot hand back does not keep the floor.
     at_limit = f'"{root.name}" stopped after {hops} transfers with no answer'
-    floor = await Conversation(members, _Holder(first=first), None, hops + 1, at_limit, guesser=guesser).converse(run)
+    floor = await Conversation(
+        [*members.values()], _Holder(first=first), None, hops + 1, at_limit, guesser=guesser
+    ).converse(run)
     run.place.capped = run.place.capped or floor.turns[-1].capped
+
+
+def peers_of(agent: Agent, team: TeamLike) -> list[Agent]:
+    """The agents in its `transfer_to`."""
+    peers = []
+    for peer in getattr(agent, "transfer_to", ()):
+        if isinstance(peer, str) and peer not in team.agents:
+            raise ConfigError(f"transfer_to: {unknown('agent', peer, team.agents)}")
+        peers.append(team.agents[peer] if isinstance(peer, str) else peer)
+    return peers
+
+
+def check_peers(agent: Agent, team: TeamLike) -> None:
+    """A workflow that is handed a request by its own member would run inside itself."""
+    for peer in peers_of(agent, team):
+        if peer.name == agent.name or (not peer.traits.transfers and peer.find_agent(agent.name)):
+            where = "itself" if peer.name == agent.name else f'"{peer.name}", which it is part of'
+            raise ConfigError(f"transfer_to: it cannot transfer to {where}")
+
+
+def targets_at(place: Place) -> Sequence[Agent] | None:
+    """Whom the agent at that place may transfer to, or None if transfers have not begun just above it."""
+    parents = place.parents
+    return parents.targets.get(place.agent.name) if place.path[:-2] == parents.transfers_at else None
 
 
 class _Holder(Selection):

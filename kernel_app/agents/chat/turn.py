@@ -35,6 +35,7 @@ class ChatTurn:
     service: Service
     settings: dict[str, Any]
     toolbox: Toolbox
+    concurrency: int
     tool_choice: ToolChoice
     max_rounds: int
     reducer: Reducer | None
@@ -152,7 +153,7 @@ class ChatTurn:
         *calls, last = reply.calls
         if reply.incomplete and not last.arguments.strip():
             last = replace(last, arguments="{")  # Cut off before its arguments, which is not the same as having none.
-        results = await run_calls(place, self.toolbox, text, [*calls, last], self._rounds, execute)
+        results = await run_calls(place, self.toolbox, text, [*calls, last], self._rounds, execute, self.concurrency)
         self._rounds += 1
         self._called = self._called or any(not result.rejected for result in results)
         self._corrections.clear()

@@ -1,0 +1,50 @@
+"""The one grammar of conditions, which `until`, `cases` and `approve` share."""
+
+import math
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from kernel_app.errors import ConfigError
+from kernel_app.values import as_text
+
+
+class Condition(BaseModel):
+    """A value `equals` another, or is `at_least` or `at_most` a number. With none of these, it is true."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    equals: Any = None
+    at_least: float | None = None
+    at_most: float | None = None
+
+    def holds(self, value: Any) -> bool:
+        """Raises `ValueError` if a number is needed and the value is none."""
+        if self.at_least is not None or self.at_most is not None:
+            if not isinstance(value, int | float | str) or math.isnan(number := float(value)):
+                raise ValueError(value)
+            return (self.at_least is None or number >= self.at_least) and (
+                self.at_most is None or number <= self.at_most
+            )
+        if "equals" in self.model_fields_set:
+            return bool(value == self.equals) or _plain(value) == _plain(self.equals)
+        return bool(value) and _plain(value) not in ("false", "0")
+
+    def about(self, subject: str) -> str:
+        limits = {"at least": self.at_least, "at most": self.at_most}
+        bounds = " and ".join(f"{words} {limit:.15g}" for words, limit in limits.items() if limit is not None)
+        return f"{subject} is {bounds or (as_text(self.equals) if 'equals' in self.model_fields_set else 'true')}"
+
+    @model_validator(mode="after")
+    def _one_test(self) -> Self:
+        if "equals" in (given := self.model_fields_set) and (bounds := sorted(given & {"at_least", "at_most"})):
+            raise ConfigError(f"give equals or {bounds[0]}, not both")
+        if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
+            raise ConfigError("at_least is more than at_most, so this can never hold")
+        return self
+
+
+def _plain(value: Any) -> str:
+    """A model's "Yes." is the file's `yes` and its `true`."""
+    text = as_text(value).strip().rstrip(".!。").casefold()
+    return {"yes": "true", "no": "false"}.get(text, text)
