@@ -39,7 +39,8 @@ def in_tree_order(events: Sequence[Event], depth: int) -> Iterator[Event]:
         if isinstance(event, StepStarted) and event.turn and len(event.path) == depth:
             groups.setdefault(f"{TURN}{event.turn}", [])
     order = list(groups)
-    if all(str(step).startswith(BRANCH) for step in order):
-        order.sort(key=lambda step: int(str(step).removeprefix(BRANCH)))
+    if branches := [step for step in order if str(step).startswith(BRANCH)]:
+        numbered = iter(sorted(branches, key=lambda step: int(str(step).removeprefix(BRANCH))))
+        order = [next(numbered) if str(step).startswith(BRANCH) else step for step in order]
     for step in order:
         yield from groups[step] if len(groups[step]) == 1 else in_tree_order(groups[step], depth + 1)

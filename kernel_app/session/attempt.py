@@ -6,6 +6,7 @@ from typing import cast
 
 from kernel_app import events as ev
 from kernel_app.errors import KernelAppError, StoreError
+from kernel_app.log.paths import CALL
 from kernel_app.log.runs import open_calls, open_questions, usage_of
 from kernel_app.log.transcript import INTERRUPTED, Transcript
 from kernel_app.run.limits import Stop
@@ -42,16 +43,15 @@ async def attempt(scope: Scope, opened: Sequence[ev.Event] = ()) -> RunResult:
 
 def results_for_open_calls(run: Sequence[ev.Event]) -> list[ev.Event]:
     """For a run that will not go on, so that each call still has exactly one result."""
+    asking = {part for question in open_questions(run) for part in question.path}
+
+    def why(call: ev.ToolEvent) -> str:
+        if isinstance(call, ev.ApprovalNeeded):
+            return "Not run: nobody approved it."
+        return "Stopped at its question, which the user did not answer." if CALL + call.id in asking else INTERRUPTED
+
     return [
-        ev.ToolResult(
-            call.agent,
-            call.id,
-            call.function,
-            call.arguments,
-            error="Not run: nobody approved it." if isinstance(call, ev.ApprovalNeeded) else INTERRUPTED,
-            path=call.path,
-        )
-        for call in open_calls(run)
+        ev.ToolResult(it.agent, it.id, it.function, it.arguments, error=why(it), path=it.path) for it in open_calls(run)
     ]
 
 

@@ -222,12 +222,13 @@ class Session(Generic[Output]):
         To edit an earlier message, fork before its run and send the new one. Nothing that the fork holds is run again.
         """
         await self._log.catch_up()
+        events = events_before(self._log.runs, before)
         other: Session[Output] = Session(self.team, id, self._store, {}, self._values)
         other.settings = self.settings
         async with other._exclusive():
             if other._log.runs:
                 raise ConfigError(f'there is already a session "{id}"', code="session_exists")
-            await other._log.start_with(events_before(self._log.runs, before))
+            await other._log.start_with(events)
         return other
 
     def cancel(self) -> None:

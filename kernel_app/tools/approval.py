@@ -116,8 +116,9 @@ def edited(tool: Tool, shown: Mapping[str, Any], changes: Mapping[str, Any]) -> 
         arguments = None
     if arguments is None:
         raise ToolError("the arguments must be JSON data")
-    tool.check(arguments)
-    return arguments
+    checked = tool.check(arguments)
+    numbers = {name: it for name in changes if type(it := checked.get(name)) in (int, float, bool)}
+    return arguments | numbers  # So that the log has 250 where "250" was typed.
 
 
 def _must_fit(tool: Tool, arguments: dict[str, Any]) -> None:
