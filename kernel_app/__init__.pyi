@@ -69,6 +69,7 @@ from .models.request import Question as Question
 from .models.request import ToolSpec as ToolSpec
 from .models.think_tags import ThinkingHabit as ThinkingHabit
 from .models.think_tags import ThinkSplitter as ThinkSplitter
+from .pdf import pdf_pages as pdf_pages
 from .registry.hooks import Register as Register
 from .registry.hooks import hookimpl as hookimpl
 from .run.limits import Limits as Limits
@@ -78,6 +79,12 @@ from .run.retry import Retry as Retry
 from .run.run import ModelCallContext as ModelCallContext
 from .run.run import Run as Run
 from .run.turn import Turn as Turn
+from .search.embedder import Embedder as Embedder
+from .search.index import Hit as Hit
+from .search.index import SearchIndex as SearchIndex
+from .search.index import rank as rank
+from .search.tables import Passage as Passage
+from .search.tables import Source as Source
 from .secrets import Secrets as Secrets
 from .serve.app import create_app as create_app
 from .serve.caller import Caller as Caller

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -19,6 +19,9 @@ from kernel_app.registry.registry import Registry
 from kernel_app.sk.connectors import ConnectorService
 from kernel_app.sk.service import ChatService, chat_services
 
+if TYPE_CHECKING:
+    from kernel_app.search.embedder import Embedder
+
 F = TypeVar("F", bound=Callable[..., Awaitable[None]])
 
 FILTER_KINDS = ("model_call", "function_invocation", "auto_function_invocation", "prompt_rendering")
@@ -30,6 +33,7 @@ class Kernel(SkKernel):
     model_call_filters: list[Any] = Field(default_factory=list)
     _settings: dict[str, tuple[Mapping[str, Any], Path]] = PrivateAttr(default_factory=dict)
     _built: dict[str, NamedPlugin] = PrivateAttr(default_factory=dict)
+    _embedders: dict[str, Embedder] = PrivateAttr(default_factory=dict)
 
     if TYPE_CHECKING:  # Pydantic's own signature would hide Semantic Kernel's, which also takes lists.
 
@@ -89,6 +93,21 @@ class Kernel(SkKernel):
     def default_model_name(self) -> str:
         return os.environ.get("OPENAI_CHAT_MODEL_ID") or self.registry.default("model")
 
+    def embedder(self, embeddings: bool | str = True) -> Embedder | None:
+        """The shared embedder for an `embeddings` setting: true for the default, `TYPE`, `TYPE:NAME` or a model."""
+        from kernel_app.search.embedder import Embedder
+
+        if not embeddings:
+            return None
+        given = "" if embeddings is True else embeddings
+        if given not in self._embedders:
+            kind, _, name = given.partition(":")
+            if kind not in self.registry.names("embedder"):
+                kind, name = self.registry.default("embedder"), given
+            build = partial(self.registry.build, "embedder", kind, {"name": name} if name else {})
+            self._embedders[given] = Embedder(f"{kind}:{name}", build, optional=not given)
+        return self._embedders[given]
+
     def clone(self) -> Kernel:
         """As in Semantic Kernel. The copy shares the `model_call` filters, the registry and the named plugins too."""
         return self.model_copy(update={**dict(super().clone()), "model_call_filters": list(self.model_call_filters)})
@@ -138,6 +157,8 @@ class Kernel(SkKernel):
         """Close the plugins and model services. They open again if the kernel is used after this."""
         for plugin in reversed(self._built.values()):
             await plugin.aclose()
+        for embedder in self._embedders.values():
+            await embedder.aclose()
         for service in self.services.values():
             if isinstance(service, ChatService):
                 await service.aclose()

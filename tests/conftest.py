@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernel_app import ChatCompletionAgent
+from kernel_app import ChatCompletionAgent, ConfigError
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -21,6 +21,17 @@ def _own_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
     if sys.platform != "linux":
         monkeypatch.setenv("KERNEL_APP_STORE", f"sqlite:///{tmp_path_factory.mktemp('store')}/sessions.db")
+
+
+@pytest.fixture(autouse=True)
+def _no_embedding_model(request, monkeypatch):
+    """Search would download one wherever the `local` extra is installed."""
+
+    async def not_installed(self, texts):
+        raise ConfigError('the tests do without the "local" extra', code="missing_extra")
+
+    if not request.node.get_closest_marker("real_model"):
+        monkeypatch.setattr("kernel_app_plugins.local.embedder.LocalEmbedder.embed", not_installed)
 
 
 @pytest.fixture

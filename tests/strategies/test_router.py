@@ -106,7 +106,7 @@ async def test_a_failed_download_is_tried_and_reported_once_for_all_sessions(off
     chat = office(embeddings=True)
     routes = await asyncio.gather(*(choices(chat, "Write a slogan for a tea") for _ in range(3)))
     assert routes == [[("Writer", "router")]] * 3
-    assert caplog.messages == ["The router compares wording alone: offline"]
+    assert caplog.messages == ["Comparing words alone, and not meaning: offline"]
 
 
 async def test_examples_that_contradict_each_other_make_it_unsure_even_of_a_close_match(scripted):

@@ -1,22 +1,15 @@
 """Choosing the speaker on this machine when that is safe, and asking another selection when it is not."""
 
 import asyncio
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 from pydantic import Field, PrivateAttr, field_validator
 
-from kernel_app import Choice, Floor, Forecast, KernelAppError, Selection, as_selection
-from kernel_app_strategies.router.classifier import Classifier, Floats, Guess
+from kernel_app import Choice, Embedder, Floor, Forecast, Selection, as_selection
+from kernel_app_strategies.router.classifier import Classifier, Guess
 from kernel_app_strategies.selector import KernelFunctionSelectionStrategy
-
-_log = logging.getLogger(__name__)
-
-
-class Embedder(Protocol):
-    async def embed(self, texts: Sequence[str]) -> Floats: ...
 
 
 @dataclass
@@ -84,22 +77,15 @@ class Router(Selection):
             with floor.run.untimed():  # A first download is not the run's doing.
                 async with learnt.lock:
                     learnt.classifier = learnt.classifier or await self._learn(floor, examples, learnt)
-        return learnt.classifier.guess(request, await learnt.embedder.embed([request]) if learnt.embedder else None)
+        vectors = await learnt.embedder.embed([request]) if learnt.embedder else None
+        if learnt.embedder and vectors is None:  # The model has failed since, so the wording is learnt alone.
+            self._learnt.pop(examples, None)
+            return None
+        return learnt.classifier.guess(request, vectors)
 
     async def _learn(self, floor: Floor, examples: Sequence[tuple[str, str]], learnt: _Learnt) -> Classifier:
         texts, names = zip(*examples, strict=True)
-        vectors = learnt.embedder = None
-        if self.embeddings:
-            registry, given = floor.run.kernel.registry, "" if self.embeddings is True else self.embeddings
-            kind, _, name = given.partition(":")
-            try:
-                if kind not in registry.names("embedder"):
-                    kind, name = registry.default("embedder"), given
-                embedder = registry.build("embedder", kind, {"name": name} if name else {})
-                vectors, learnt.embedder = await embedder.embed(texts), embedder
-            except KernelAppError as error:
-                if given:
-                    raise
-                if error.code != "missing_extra":
-                    _log.warning("The router compares wording alone: %s", error)
+        embedder = floor.run.kernel.embedder(self.embeddings)
+        vectors = await embedder.embed(texts) if embedder else None
+        learnt.embedder = None if vectors is None else embedder
         return await asyncio.to_thread(Classifier, texts, names, vectors, self.precision)

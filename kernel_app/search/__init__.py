@@ -1,0 +1,1 @@
+"""One search, by words and by meaning, for memory, documents and functions."""
