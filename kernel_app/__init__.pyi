@@ -88,6 +88,7 @@ from .search.tables import Source as Source
 from .secrets import Secrets as Secrets
 from .serve.app import create_app as create_app
 from .serve.caller import Caller as Caller
+from .serve.caller import WaitingCall as WaitingCall
 from .serve.limits import ServerLimits as ServerLimits
 from .session.result import RunResult as RunResult
 from .session.session import Session as Session

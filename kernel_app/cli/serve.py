@@ -24,6 +24,9 @@ def serve(
     store: options.Store = None,
     state: options.State = None,
     token_file: Annotated[Path | None, typer.Option(help="Bearer tokens, one a line; or KERNEL_APP_TOKENS.")] = None,
+    approver_token_file: Annotated[
+        Path | None, typer.Option(help="Tokens that alone approve calls, one a line; or KERNEL_APP_APPROVER_TOKENS.")
+    ] = None,
     allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Answer to this host name.")] = None,
     allow_origin: Annotated[list[str] | None, typer.Option(metavar="URL", help="Let that site's pages call.")] = None,
     max_runs: Annotated[int, typer.Option(min=1, help="Runs in progress at once.")] = _DEFAULT.runs,
@@ -37,12 +40,21 @@ def serve(
     from kernel_app.store.sql import SqlStore
     from kernel_app.teamfile.loader import load_team
 
-    tokens, initial = _tokens(token_file), options.state_of(state)
+    tokens, initial = _tokens(token_file, "KERNEL_APP_TOKENS"), options.state_of(state)
+    approvers = _tokens(approver_token_file, "KERNEL_APP_APPROVER_TOKENS")
     with listen(host, port, protected=tokens is not None) as (socket, url):
         loaded, sessions = [load_team(team, model, base_url, inputs=initial) for team in teams], SqlStore(store)
         limits = ServerLimits(max_body_bytes, max_messages, max_runs)
         hosts, origins = allow_host or (), allow_origin or ()
-        app = create_app(loaded, store=sessions, tokens=tokens, hosts=hosts, origins=origins, limits=limits)
+        app = create_app(
+            loaded,
+            store=sessions,
+            tokens=tokens,
+            approver_tokens=approvers,
+            hosts=hosts,
+            origins=origins,
+            limits=limits,
+        )
         with event_loop(*loaded, sessions) as runner:
             for team in loaded:
                 team.state = {**team.state, **initial}
@@ -77,10 +89,10 @@ def mcp(
         runner.run(TeamTool(loaded, sessions, repeated_flags(model, base_url, store)).serve_stdio())
 
 
-def _tokens(file: Path | None) -> list[str] | None:
+def _tokens(file: Path | None, variable: str) -> list[str] | None:
     """No flag takes a token itself, since other users can read a command line."""
     if file is None:
-        return os.environ.get("KERNEL_APP_TOKENS", "").replace(",", " ").split() or None
+        return os.environ.get(variable, "").replace(",", " ").split() or None
     try:
         lines = [line.strip() for line in file.read_text("utf-8-sig", "replace").splitlines()]
     except OSError as error:

@@ -11,7 +11,7 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse
 
 from kernel_app.errors import ConfigError
-from kernel_app.serve import completions, sessions
+from kernel_app.serve import approvals, completions, sessions
 from kernel_app.serve.authentication import Authenticate
 from kernel_app.serve.guard import Guard
 from kernel_app.serve.refusals import ErrorBody, Refusal, answer_errors
@@ -43,7 +43,7 @@ class TeamApp(FastAPI):
         self.state.service, self._service, self._owned = service, service, owned
         hosts = _checked(hosts, r"[\w.-]+|[0-9a-f:]*:[0-9a-f:]*:[0-9a-f]*", "a host is like example.com, with no port")
         origins = _checked(origins, r"https?://[^/\s*]+", "an origin is like https://example.com, with no path")
-        for router in (completions.router, sessions.router):
+        for router in (completions.router, sessions.router, approvals.router):
             self.include_router(router, prefix="/v1", responses={"4XX": {"model": ErrorBody, "description": "Refused"}})
         self.get("/healthz", tags=["Server"], summary="Check health")(_health)
         self.get("/", include_in_schema=False)(_index)

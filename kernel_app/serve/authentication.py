@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 
 from kernel_app.errors import ConfigError
-from kernel_app.serve.caller import Caller
+from kernel_app.serve.caller import Caller, MayApprove
 from kernel_app.serve.refusals import Refusal
 
 MIN_TOKEN_CHARS = 16
@@ -23,15 +23,22 @@ ANYONE = Caller("")
 """The caller of a server that has no authentication."""
 
 
-def by_tokens(tokens: Iterable[str]) -> Authenticate:
+def callers_of(tokens: Iterable[str]) -> set[str]:
     """Each token is a caller of its own. Only digests are kept, compared and stored."""
     given = [tokens] if isinstance(tokens, str) else list(tokens)
     if not given or not all(len(it) >= MIN_TOKEN_CHARS and it.isascii() and it.split() == [it] for it in given):
         raise ConfigError(
             f"a token is at least {MIN_TOKEN_CHARS} ASCII characters with no space. Make one with: openssl rand -hex 24"
         )
-    known = set(map(_digest, given))
+    return set(map(_digest, given))
 
+
+def by_approvers(approvers: set[str]) -> MayApprove:
+    """They may approve every call but their own."""
+    return lambda caller, call: caller.id in approvers and caller.id != call.owner
+
+
+def by_tokens(known: set[str]) -> Authenticate:
     async def authenticate(request: Request) -> str | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         id = _digest(token.strip())

@@ -1,5 +1,6 @@
 """OpenAI's models and chat completions, with each team as a model."""
 
+import json
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -12,11 +13,11 @@ from fastapi.responses import JSONResponse
 from kernel_app import events as ev
 from kernel_app.log.runs import is_reply, usage_of
 from kernel_app.serve.authentication import CurrentCaller
-from kernel_app.serve.caller import Caller
+from kernel_app.serve.caller import Caller, WaitingCall
 from kernel_app.serve.chat_request import ChatRequest
-from kernel_app.serve.outcomes import waiting_calls
+from kernel_app.serve.outcomes import exhausted_in, paragraphs, stopped, waiting_calls, waiting_questions
 from kernel_app.serve.refusals import stopping
-from kernel_app.serve.service import CurrentService, Service
+from kernel_app.serve.service import WAITING, CurrentService, Service
 from kernel_app.serve.speakers import Narrator
 from kernel_app.serve.streams import EventStream, sse, while_connected
 from kernel_app.session.session import Session
@@ -41,7 +42,7 @@ async def get_model(name: str, service: CurrentService, caller: CurrentCaller) -
 async def complete_chat(
     body: ChatRequest, request: Request, service: CurrentService, caller: CurrentCaller
 ) -> Response:
-    """Run a team on the caller's history. Nothing is stored, unless the run stops to wait for approval."""
+    """Run a team on the caller's history. Nothing is stored, unless the run stops to wait for a person."""
     team = service.team(body.model, "model")
     body.check(service.limits.messages)
     history = body.history(service.speakers[team.name])
@@ -80,7 +81,7 @@ class _Completion:
         with self.service.admitted(self.session):
             result = await self.session.run(history)
         end = await self._ending()
-        text = "\n\n".join(filter(None, [self.service.speakers[self.session.team.name].join(result), end.note]))
+        text = paragraphs(self.service.speakers[self.session.team.name].join(result), end.note)
         message = {"role": "assistant", "content": text, "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": end.finish_reason}
         return self._object("chat.completion", choices=[choice], usage=end.usage, kernel_app=end.extra)
@@ -108,25 +109,37 @@ class _Completion:
         assert isinstance(end, ev.RunEnded)
         if end.reason == "cancelled":
             raise stopping()
-        note, extra = "", {"reason": end.reason, "detail": end.detail, "model_calls": spent.model_calls}
-        if end.reason == "budget":
-            note = f"[Stopped: {end.detail}.]"
-        elif end.reason == "awaiting_approval":
-            note, extra["session"] = await self._keep_for_approval(), self.session.id
+        note, extra = stopped(end), {"reason": end.reason, "detail": end.detail, "model_calls": spent.model_calls}
+        if exhausted := exhausted_in(events, self.session):
+            extra["exhausted"] = exhausted
+        if end.reason in WAITING:
+            note, extra["session"] = await self._keep(), self.session.id
+            extra |= {"pending": [it.id for it in self.session.pending]}
+            extra |= {"questions": [it.id for it in self.session.questions]}
         replies = [it for it in events if isinstance(it, ev.AgentMessage) and is_reply(it)]
         cut = end.reason == "budget" or any(reply.incomplete for reply in replies[-1:])
         usage = {"prompt_tokens": spent.input_tokens, "completion_tokens": spent.output_tokens}
         return _Ending("length" if cut else "stop", note, usage | {"total_tokens": sum(usage.values())}, extra)
 
-    async def _keep_for_approval(self) -> str:
-        """Store the run as a session of the caller's, and say how to go on with it."""
-        session, team, store = self.session, self.session.team, self.service.store
-        await store.create(session.id, team=team.name, source=team.source, owner=self.caller.id)
-        await store.append(session.id, session.events, team=team.name, source=team.source)
-        return (
-            f"{waiting_calls(session.pending)}\n\nTo approve or deny, open {self.url}/#{session.id} or send "
-            f"`POST {self.url}/v1/sessions/{session.id}/approve` (or `/deny`). The run goes on there."
-        )
+    async def _keep(self) -> str:
+        """Store the run as a session of the caller's, and say what waits and how to go on with it."""
+        session, team = self.session, self.session.team
+        await self.service.create(team, self.caller, session.id)
+        await self.service.store.append(session.id, session.events, team=team.name, source=team.source)
+        notes = []
+        if session.questions:
+            how = self._how("messages", {"text": "..."})
+            notes += [waiting_questions(session.questions), f"To answer, {how}. A message here starts a new run."]
+        for call in session.pending:
+            self.service.approvers.remember(session.id, self.caller)
+            own = await self.service.approvers.allow(self.caller, WaitingCall.of(call, team.name, self.caller.id))
+            how = f"To approve or deny, {self._how('approve', {'call': call.id})} (or to `/deny`)."
+            notes += [waiting_calls([call]), how if own else "Somebody else must approve it."]
+        return paragraphs(*notes, f"The run goes on at {self.url}/#{session.id}")
+
+    def _how(self, verb: str, body: dict[str, str]) -> str:
+        address = f"{self.url}/v1/sessions/{self.session.id}/{verb}"
+        return f"open the link below, or send `{json.dumps(body)}` with `POST {address}`"
 
     def _chunk(self, delta: dict[str, str], finish_reason: str | None = None, **more: Any) -> bytes:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}

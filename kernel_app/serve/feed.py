@@ -24,6 +24,9 @@ class Feed:
         self._service, self._id, self._seq = service, session, after
         self._sent: dict[Draft, int] = {}
         self._finished: dict[ev.Path, int] = {}
+        self._start, self._noted = after, 0
+        self._turn: LiveTurn | None = None
+        """The last turn seen, which may have ended with progress still to be sent."""
 
     async def events(self, *, follow: bool) -> AsyncGenerator[bytes, None]:
         """Stored events always come from the store, so none is lost or out of order, whoever wrote it."""
@@ -33,12 +36,14 @@ class Feed:
             while True:
                 woken.clear()
                 last, turn = self._service.stopping, self._service.turns.get(self._id)
+                if follow and turn and turn is not self._turn:
+                    self._turn, self._noted = turn, 0
                 if turn is None or turn.seq > self._seq or not turn.begun.is_set():
                     for event in await self._stored():
                         active = time.monotonic()
-                        yield _encoded(event)
-                for delta in self._deltas(turn) if turn and follow else ():
-                    yield _encoded(delta)
+                        yield _encoded(*self._progress(before=event.seq or 0), event)
+                if live := [*self._progress(before=self._seq + 1), *(self._deltas(turn) if turn and follow else ())]:
+                    yield _encoded(*live)
                 if not follow or (turn is None and (last or time.monotonic() - active > IDLE_SECONDS)):
                     return
                 with suppress(TimeoutError):
@@ -55,6 +60,13 @@ class Feed:
             if turn and isinstance(event, ev.AgentMessage) and event.path in turn.drafts:
                 self._finished[event.path] = self._seq
         return events
+
+    def _progress(self, before: int) -> list[ev.Progress]:
+        """What has not been sent of the progress that came ahead of the stored event with that `seq`."""
+        kept = self._turn.notes if self._turn else ()
+        notes = [it for it in kept if it.number > self._noted and self._start <= it.after < before]
+        self._noted = notes[-1].number if notes else self._noted
+        return [note.event for note in notes]
 
     def _deltas(self, turn: LiveTurn) -> list[ev.TextDelta]:
         """The new text of each draft. The store can be ahead of the drafts, or this reader behind them."""
@@ -77,5 +89,5 @@ class Feed:
                 del followers[self._id]
 
 
-def _encoded(event: ev.Event) -> bytes:
-    return sse(public_event(event).to_dict(), event.seq)
+def _encoded(*events: ev.Event) -> bytes:
+    return b"".join(sse(public_event(event).to_dict(), event.seq) for event in events)

@@ -4,21 +4,32 @@ import logging
 import re
 import shlex
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib.metadata import version
 from itertools import count
 from typing import Any
 
-from mcp import McpError, types
+from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from kernel_app import events as ev
 from kernel_app.errors import ConfigError, SessionBusyError
-from kernel_app.run.pause import Decision
-from kernel_app.serve.outcomes import public_failure, public_mistake, waiting_calls
+from kernel_app.run.scope import OnEvent
+from kernel_app.serve.caller import MCP_OWNER
+from kernel_app.serve.elicitation import Person
+from kernel_app.serve.forks import owned_fork
+from kernel_app.serve.outcomes import (
+    paragraphs,
+    public_failure,
+    public_mistake,
+    stopped,
+    waiting_calls,
+    waiting_questions,
+)
 from kernel_app.serve.speakers import Speakers
 from kernel_app.session.result import RunResult
 from kernel_app.session.session import Session
@@ -27,22 +38,39 @@ from kernel_app.team.team import Team
 
 logger = logging.getLogger("kernel_app")
 
-_OWNER = "mcp:"
+_TRIES = 3
+"""How often one tool call puts the same thing to the person, since a client may answer by rote."""
 _INPUT = {
     "type": "object",
     "properties": {
-        "message": {"type": "string", "description": "The request, in plain words."},
+        "message": {"type": "string", "description": "The request in plain words, or the answer to a question."},
         "session": {"type": "string", "description": "To go on with a conversation: the session of an earlier result."},
+        "question": {"type": "string", "description": "The id of the question to answer, if several wait."},
+        "dismiss": {"type": "boolean", "description": "True if a question waits, but the message is a new request."},
+        "fork_before": {
+            "type": "string",
+            "description": "The run of an earlier result: this message replaces that run's, in a new session.",
+        },
     },
     "required": ["message"],
     "additionalProperties": False,
 }
 
 
+class _Question(BaseModel):
+    id: str
+    agent: str
+    prompt: str
+
+
 class _Answer(BaseModel):
     text: str
     session: str
+    run: str
     reason: ev.Reason
+    questions: list[_Question] = Field(description="The next message in this session answers the first of them.")
+    dropped: list[str] = Field(description="The functions that waited for approval when the message came.")
+    exhausted: list[str] = Field(description="The loops that gave up at their limit.")
 
 
 class TeamTool:
@@ -70,69 +98,131 @@ class TeamTool:
         if name != self._name:
             return _failure(f'There is no tool "{name}". Call "{self._name}".')
         try:
-            session = await self._session(arguments["message"], arguments.get("session"))
-            result = await self._run(session, arguments["message"])
+            session = await self._session(arguments)
+            result = await self._run(session, arguments["message"], arguments.get("question"))
         except Exception as error:
             if isinstance(error, ConfigError | SessionBusyError) and error.result is None:
                 return _failure(public_mistake(error))
             logger.error("a call failed: %s", error, exc_info=error)
             return _failure(public_failure(error))
-        text = "\n\n".join(filter(None, [self._speakers.join(result), self._note(session, result)]))
+        return self._answer(session, result)
+
+    async def _session(self, arguments: dict[str, Any]) -> Session:
+        """A client reaches only the sessions that were begun over MCP, with this team."""
+        team, id = self._team, arguments.get("session")
+        options = [name for name in ("question", "dismiss", "fork_before") if arguments.get(name)]
+        if not arguments["message"].strip():
+            raise ConfigError("the message is empty")
+        if len(options) > bool(id):
+            raise ConfigError("give at most one of question, dismiss and fork_before, and a session with it")
+        if not id:
+            session = team.session(store=self._store)
+            await self._store.create(session.id, team=team.name, source=team.source, owner=MCP_OWNER)
+            return session
+        info = await self._store.info(id)
+        if info is None or (info.owner, info.team) != (MCP_OWNER, team.name):
+            raise ConfigError(f'there is no session "{id}". Leave it out to start one.')
+        session = team.session(id, store=self._store)
+        if "dismiss" in options:
+            await session.dismiss()
+        elif "fork_before" in options:
+            await session.refresh()
+            return await owned_fork(session, arguments["fork_before"], self._store, MCP_OWNER)
+        return session
+
+    async def _run(self, session: Session, message: str, question: str | None) -> RunResult:
+        context, steps = self.server.request_context, count(1)
+        person = Person(context.session, context.request_id)
+        token = context.meta.progressToken if context.meta else None
+
+        async def report(event: ev.Event) -> None:
+            if token is not None and (step := _step(event)):
+                await context.session.send_progress_notification(token, next(steps), message=step)
+
+        if question:
+            result = await session.answer(question, message, by=MCP_OWNER, on_event=report)
+        else:
+            result = await session.run(message, by=MCP_OWNER, on_event=report)
+        return await _attend(session, result, person, report)
+
+    def _answer(self, session: Session, result: RunResult) -> types.CallToolResult:
+        dropped = [call.function for call in result.dropped]
+        declined = bool(result.questions) and not session.questions
+        text = paragraphs(
+            *(f"[`{name}` was waiting for approval. The new message dropped it: it has not run.]" for name in dropped),
+            self._speakers.join(result),
+            stopped(result),
+            f"[The user declined to answer: {result.text}]" if declined else "",
+            self._waiting(session),
+        )
+        answer = _Answer(
+            text=text,
+            session=session.id,
+            run=result.run_id,
+            reason="cancelled" if declined else result.reason,
+            questions=[_Question.model_validate(it, from_attributes=True) for it in session.questions],
+            dropped=dropped,
+            exhausted=result.exhausted,
+        )
+        gave_up = [f"{name} gave up at its limit, so the work may be unfinished." for name in result.exhausted]
+        texts = [text, f"session: {session.id}", f"run: {result.run_id}", *gave_up]
         return types.CallToolResult(
-            content=[types.TextContent(type="text", text=it) for it in (text, f"session: {session.id}")],
-            structuredContent=_Answer(text=text, session=session.id, reason=result.reason).model_dump(),
+            content=[types.TextContent(type="text", text=it) for it in texts],
+            structuredContent=answer.model_dump(),
             isError=result.reason == "budget",
         )
 
-    async def _session(self, message: str, id: str | None) -> Session:
-        """A client reaches only the sessions that were begun over MCP, with this team."""
-        team = self._team
-        if not message.strip():
-            raise ConfigError("the message is empty")
-        if id:
-            info = await self._store.info(id)
-            if info is None or (info.owner, info.team) != (_OWNER, team.name):
-                raise ConfigError(f'there is no session "{id}". Leave it out to start one.')
-            return team.session(id, store=self._store)
-        session = team.session(store=self._store)
-        await self._store.create(session.id, team=team.name, source=team.source, owner=_OWNER)
-        return session
+    def _waiting(self, session: Session) -> str:
+        notes = []
+        if questions := session.questions:
+            ids = f" To answer one that is not the first, give its id: {', '.join(it.id for it in questions)}."
+            how = "Ask the user, and send the answer as the next message in this session."
+            notes += [waiting_questions(questions), how + ids * (len(questions) > 1)]
+        if session.pending:
+            command = shlex.join(["kernel-app", "sessions", "approve", session.id, *self._flags])
+            how = f"It has not run. The user can allow it with `{command}` (or `deny`). A new request drops it."
+            notes += [waiting_calls(session.pending), how]
+        return paragraphs(*notes)
 
-    async def _run(self, session: Session, message: str) -> RunResult:
-        context, steps = self.server.request_context, count(1)
 
-        async def report(event: ev.Event) -> None:
-            token = context.meta.progressToken if context.meta else None
-            if token is not None and isinstance(event, ev.ModelCalled | ev.ToolCall):
-                step = f"calls {event.function}" if isinstance(event, ev.ToolCall) else "asked the model"
-                await context.session.send_progress_notification(token, next(steps), message=f"{event.agent} {step}")
-
-        result = await session.run(message, on_event=report)
-        while result.pending and (decisions := await self._ask_user(result.pending)):
-            result = await session.resume(decisions, on_event=report)
-        return result
-
-    async def _ask_user(self, calls: Sequence[ev.ApprovalNeeded]) -> dict[str, Decision]:
-        """Approval is the person's to give, so it is asked through the client and is no argument for its model."""
-        client, decisions = self.server.request_context.session, dict[str, Decision]()
-        offered = client.client_params.capabilities.elicitation if client.client_params else None
-        for call in calls if offered and (offered.form or not offered.url) else ():
-            field = {"type": "boolean", "title": f"Run {call.function}", "default": False}
-            schema = {"type": "object", "properties": {"approve": field}, "required": ["approve"]}
-            try:
-                answer = await client.elicit(waiting_calls([call]), schema)
-            except McpError:
+async def _attend(session: Session, result: RunResult, person: Person, report: OnEvent) -> RunResult:
+    """Put what waits to the person, one thing at a time, until nothing does or they leave it."""
+    tries, problem = Counter[str](), ""
+    while result.questions or result.pending:
+        waiting: ev.InputNeeded | ev.ApprovalNeeded = result.questions[0] if result.questions else result.pending[0]
+        tries[waiting.id] += 1
+        if tries[waiting.id] > _TRIES:
+            break
+        if isinstance(waiting, ev.InputNeeded):
+            if (answer := await person.answer(waiting)) is False:
+                await session.dismiss()
+            if not isinstance(answer, str):
                 break
-            if answer.action == "cancel":
+            if answer.strip():
+                result = await session.answer(waiting.id, answer, by=person.name, on_event=report)
+            continue
+        try:
+            if (decision := await person.decide(waiting, problem)) is None:
                 break
-            decisions[call.id] = Decision(answer.action == "accept" and (answer.content or {}).get("approve") is True)
-        return decisions if len(decisions) == len(calls) else {}
+            result, problem = await session.resume({waiting.id: decision}, on_event=report), ""
+        except ConfigError as error:
+            if error.code != "invalid_arguments":
+                raise
+            problem = public_mistake(error)
+    return result
 
-    def _note(self, session: Session, result: RunResult) -> str:
-        if not result.pending:
-            return f"[Stopped: {result.detail}.]" if result.reason == "budget" else ""
-        command = shlex.join(["kernel-app", "sessions", "approve", session.id, *self._flags])
-        return f"{waiting_calls(result.pending)}\n\nIt has not run. The user can allow it with `{command}` (or `deny`)."
+
+def _step(event: ev.Event) -> str:
+    match event:
+        case ev.ModelCalled():
+            return f"{event.agent} asked the model"
+        case ev.ToolCall():
+            return f"{event.agent} calls {event.function}"
+        case ev.Progress():
+            return f"{event.agent}: {event.text}" + ("" if event.fraction is None else f" ({event.fraction:.0%})")
+        case ev.Retried():
+            return f"{event.agent} tries again. {public_failure(event)}"
+    return ""
 
 
 def _failure(text: str) -> types.CallToolResult:

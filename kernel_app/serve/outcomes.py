@@ -9,12 +9,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kernel_app import events as ev
+from kernel_app.session.result import RunResult, given_up
+from kernel_app.session.session import Session
 
 SEE_LOG = "The server's log has the details."
 
 _SENTENCES = {
     "agent_failed": 'The agent "{agent}" failed.',
     "no_usable_reply": 'The agent "{agent}" gave no usable reply.',
+    "exhausted": 'The loop "{agent}" gave up at its limit.',
     "no_key": "The server has no key for its model.",
     "unreachable": "The model server cannot be reached.",
     "context_length": "The message is too long for the model.",
@@ -23,8 +26,8 @@ _SENTENCES = {
 }
 
 
-def public_failure(failed: Exception | ev.RunEnded) -> str:
-    """What to say of a run that failed with this error, or that ended so."""
+def public_failure(failed: Exception | ev.RunEnded | ev.Retried) -> str:
+    """What to say of a run that failed with this error, or that ended or was tried again so."""
     code, agent, status = (getattr(failed, name, None) for name in ("code", "agent", "status"))
     sentence = _SENTENCES.get(str(code), "The run failed.").format(agent=agent)
     if status and code not in ("context_length", "filtered"):
@@ -42,6 +45,10 @@ def public_event(event: ev.Event) -> ev.Event:
     match event:
         case ev.RunEnded():
             return replace(event, error=event.error and public_failure(event), model=None)
+        case ev.Retried():
+            return replace(event, error=public_failure(event))
+        case ev.AgentMessage(parts=parts) if parts:
+            return replace(event, parts=None)
         case ev.UserMessage():
             return replace(event, model=None)
         case ev.ModelCalled():
@@ -49,6 +56,22 @@ def public_event(event: ev.Event) -> ev.Event:
         case ev.StepEnded():
             return replace(event, failure=None, result=None)
     return event
+
+
+def exhausted_in(run: Sequence[ev.Event], session: Session) -> list[str]:
+    return [*dict.fromkeys(it.agent for it in given_up(run, session.team.agents))]
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def stopped(end: ev.RunEnded | RunResult) -> str:
+    return f"[Stopped: {end.detail}.]" if end.reason == "budget" else ""
+
+
+def waiting_questions(questions: Sequence[ev.InputNeeded]) -> str:
+    return paragraphs(*(f"{question.agent} asks: {question.prompt}" for question in questions))
 
 
 def waiting_calls(calls: Sequence[ev.ApprovalNeeded]) -> str:

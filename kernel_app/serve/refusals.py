@@ -54,6 +54,10 @@ def busy() -> Refusal:
     return Refusal(409, "session_busy", "The session is running. Wait for it to end, or cancel it.")
 
 
+def no_session(id: str) -> Refusal:
+    return Refusal(404, "session_not_found", f'There is no session "{id[:200]}".')
+
+
 def stopping() -> Refusal:
     return Refusal(503, "shutting_down", "The server is shutting down.", headers=_NO_RETRY)
 
@@ -72,6 +76,8 @@ def refusal_for(error: BaseException) -> Refusal:
             return busy()
         case errors.ResumeError(result=None):
             return Refusal(409, "not_resumable", str(error))
+        case errors.ConfigError(code="invalid_arguments"):
+            return Refusal(400, error.code, public_mistake(error), "arguments")
         case errors.ConfigError(result=None):
             return Refusal(400, "invalid_value", public_mistake(error))
     log_failure(error)

@@ -1,6 +1,7 @@
 """What the routes share: the teams, the store, and the runs in progress."""
 
 import asyncio
+import uuid
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, TypeAlias
@@ -9,11 +10,12 @@ from fastapi import Depends, Request
 
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.run.scope import TeamLike
-from kernel_app.serve.caller import Caller
+from kernel_app.serve.approvers import Approvers
+from kernel_app.serve.caller import MCP_OWNER, Caller
 from kernel_app.serve.limits import ServerLimits
 from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.outcomes import SEE_LOG
-from kernel_app.serve.refusals import Refusal, busy, log_failure, stopping
+from kernel_app.serve.refusals import Refusal, busy, log_failure, no_session, stopping
 from kernel_app.serve.speakers import Speakers
 from kernel_app.session.result import RunResult
 from kernel_app.session.session import Session
@@ -22,18 +24,20 @@ from kernel_app.team.team import Team
 
 Play: TypeAlias = Callable[[LiveTurn], Coroutine[Any, Any, RunResult]]
 
+WAITING = ("awaiting_approval", "awaiting_input")
+"""The statuses of a session in which a call can wait."""
 _STOP_SECONDS = 10
 
 
 class Service:
-    def __init__(self, teams: Sequence[Team], store: SqlStore, limits: ServerLimits) -> None:
+    def __init__(self, teams: Sequence[Team], store: SqlStore, limits: ServerLimits, approvers: Approvers) -> None:
         self.teams = {team.name: team for team in teams}
         if not teams:
             raise ConfigError("there is no team to serve")
         if twin := next((team for team in teams if self.teams[team.name] is not team), None):
             raise ConfigError(f'two teams are named "{twin.name}". Give one of them another `name`.')
         self.speakers = {team.name: Speakers(team) for team in teams}
-        self.store, self.limits = store, limits
+        self.store, self.limits, self.approvers = store, limits, approvers
         self.stopping = False
         self.turns: dict[str, LiveTurn] = {}
         """The stored sessions that this process is running."""
@@ -59,15 +63,36 @@ class Service:
             log_failure(error)
             raise Refusal(500, "team_unavailable", f'The team "{team.name}" cannot start. {SEE_LOG}') from None
 
-    async def find(self, id: str, caller: Caller) -> SessionInfo:
+    async def find(self, id: str, caller: Caller, *, anyones: bool = False) -> SessionInfo:
         """Another caller's session is answered like one that does not exist."""
         info = await self.store.info(id)
-        if info is None or info.owner != caller.id or info.team not in self.teams:
-            raise Refusal(404, "session_not_found", f'There is no session "{id[:200]}".')
+        if info is None or not self._serves(info) or not (anyones or info.owner == caller.id):
+            raise no_session(id)
         return info
 
-    def session(self, info: SessionInfo, caller: Caller) -> Session:
-        return self.teams[info.team].session(info.id, store=self.store, values=caller.values)
+    async def sessions(
+        self, owner: str | None, team: str | None, limit: int | None, status: Sequence[str] = ()
+    ) -> list[SessionInfo]:
+        """The last used first, and at most `limit` of each team's. With no `owner`, they are every caller's."""
+        names = list(self.teams) if team is None else [self.team(team, "team").name]
+        found = [it for name in names for it in await self.store.sessions(owner, limit, team=name, status=status)]
+        return sorted(filter(self._serves, found), key=lambda info: (-info.updated, info.id))
+
+    async def create(self, team: TeamLike, owner: Caller, id: str | None = None) -> SessionInfo:
+        return await self.store.create(id or uuid.uuid4().hex[:16], team=team.name, source=team.source, owner=owner.id)
+
+    def session(self, info: SessionInfo, owner: Caller) -> Session:
+        return self.teams[info.team].session(info.id, store=self.store, values=owner.values)
+
+    async def read(self, info: SessionInfo) -> Session:
+        """The session as it is stored, to be looked at."""
+        session = self.teams[info.team].session(info.id, store=self.store)
+        await session.refresh()
+        return session
+
+    async def check_idle(self, id: str) -> None:
+        if id in self.turns or await self.store.is_busy(id):
+            raise busy()
 
     @contextmanager
     def admitted(self, session: Session) -> Iterator[None]:
@@ -81,16 +106,17 @@ class Service:
         finally:
             self._running.discard(session)
 
-    async def start(self, session: Session, play: Play) -> LiveTurn:
+    async def start(self, info: SessionInfo, owner: Caller, play: Play) -> LiveTurn:
         """Run a stored session in the background. Returns once the run has begun, or raises what kept it from that."""
+        session = self.session(info, owner)
         if session.id in self.turns:
             raise busy()
         self.turns[session.id] = turn = LiveTurn(session, lambda: self.wake(session.id))
-        self._tasks.add(task := asyncio.create_task(self._play(turn, play)))
+        self._tasks.add(task := asyncio.create_task(self._play(turn, owner, play)))
         task.add_done_callback(self._tasks.discard)
         await turn.begun.wait()
-        if turn.refused:
-            raise turn.refused
+        if turn.error and not turn.run:
+            raise turn.error
         return turn
 
     def wake(self, id: str) -> None:
@@ -106,7 +132,10 @@ class Service:
         for id in self.followers:
             self.wake(id)
 
-    async def _play(self, turn: LiveTurn, play: Play) -> None:
+    def _serves(self, info: SessionInfo) -> bool:
+        return info.team in self.teams and info.owner not in (None, MCP_OWNER)
+
+    async def _play(self, turn: LiveTurn, owner: Caller, play: Play) -> None:
         session = turn.session
         try:
             with self.admitted(session):
@@ -116,11 +145,14 @@ class Service:
                 self.check_open()
                 await play(turn)
         except Exception as error:
-            if turn.begun.is_set():
+            if turn.begun.is_set() and getattr(error, "code", "") != "invalid_arguments":
                 log_failure(error)
-            else:
-                turn.refused = error
+            turn.error = error
         finally:
+            if session.pending:
+                self.approvers.remember(session.id, owner)
+            elif turn.run:
+                self.approvers.forget(session.id)
             del self.turns[session.id]
             turn.end()
 

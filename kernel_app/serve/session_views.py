@@ -1,17 +1,21 @@
 """What the sessions API takes and gives."""
 
 from dataclasses import asdict
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, cast
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from kernel_app import events as ev
+from kernel_app.serve.caller import WaitingCall
 from kernel_app.serve.chat_request import ImageUrl
-from kernel_app.serve.outcomes import public_failure
+from kernel_app.serve.live import LiveTurn
+from kernel_app.serve.outcomes import exhausted_in, public_failure
 from kernel_app.serve.service import Service
 from kernel_app.session.session import Session
 from kernel_app.store.sql import SessionInfo
 from kernel_app.team.outline import Node
+
+Status: TypeAlias = Literal["new", "running", "interrupted", ev.Reason]
 
 
 class _Body(BaseModel):
@@ -30,12 +34,25 @@ class NewMessage(_Body):
     )
 
 
-class Approval(_Body):
-    call: str | None = Field(default=None, description="The `id` of one waiting call. By default, all that wait.")
+class Answer(_Body):
+    question: str = Field(min_length=1, description="The `id` of a waiting question.")
+    answer: JsonValue = Field(description="Text, or data that fits the question's `schema`.")
 
 
-class Denial(Approval):
+class _Verdict(_Body):
+    call: str | None = Field(default=None, description="The `id` of the waiting call. Without it, the answer is 400.")
+
+
+class Approval(_Verdict):
+    arguments: dict[str, Any] | None = Field(default=None, description="These replace the call's own of their names.")
+
+
+class Denial(_Verdict):
     reason: str = Field(default="", description="The model is told this.")
+
+
+class Fork(_Body):
+    before: str | None = Field(default=None, description="The `id` of the first run to leave out. By default, none is.")
 
 
 class TeamView(BaseModel):
@@ -46,15 +63,23 @@ class TeamView(BaseModel):
     root: Node
 
 
+class Question(BaseModel):
+    id: str
+    agent: str
+    question: str
+    choices: list[str]
+    schema_: dict[str, Any] | None = Field(alias="schema", description="The JSON Schema that the answer must fit.")
+    problem: str = Field(description="What was wrong with the last answer, or empty.")
+
+
 class SessionSummary(BaseModel):
     id: str
     team: str
     title: str
     created: float
     updated: float
-    status: Literal["new", "running", "interrupted", ev.Reason] = Field(
-        description="Why the last run ended. `interrupted` is a run whose process died."
-    )
+    status: Status = Field(description="Why the last run ended. `interrupted` is a run whose process died.")
+    questions: list[Question] = Field(description="The next message answers the first of them.")
 
 
 class Said(BaseModel):
@@ -62,19 +87,31 @@ class Said(BaseModel):
     text: str
 
 
-class WaitingCall(BaseModel):
+class RunView(BaseModel):
+    id: str
+    text: str = Field(description="The message that began it.")
+
+
+class DroppedCall(BaseModel):
     id: str
     agent: str
     function: str
     arguments: dict[str, Any]
-    preview: str = Field(description="One line of plain text about what the call will do, or empty.")
+    preview: str
+
+
+_DROPPED = "The calls that waited for approval when the message came. They will never run."
 
 
 class SessionView(SessionSummary):
     last_event: int = Field(description="The `seq` of the last stored event.")
     error: str | None
+    detail: str = Field(description="Which limit or strategy ended the last run, or what it waits for.")
+    exhausted: list[str] = Field(description="The loops of the last run that gave up at their `max_iterations`.")
     messages: list[Said]
+    runs: list[RunView]
     pending: list[WaitingCall]
+    dropped: list[DroppedCall] = Field(description=_DROPPED)
     state: dict[str, Any]
 
 
@@ -82,27 +119,61 @@ class Started(BaseModel):
     session: str
     run: str
     after: int = Field(description="Follow the events after this `seq` to see the whole turn.")
+    dropped: list[DroppedCall] = Field(description=_DROPPED)
+
+
+class Decided(BaseModel):
+    """All that somebody who answers another's call is told."""
+
+    session: str
+    call: str
+    approved: bool
+    arguments: dict[str, Any]
+    by: str
+    status: Status
+
+
+async def status_of(service: Service, info: SessionInfo) -> Status:
+    if info.id in service.turns or (info.status == "unfinished" and await service.store.is_busy(info.id)):
+        return "running"
+    if info.status == "unfinished":  # It may have ended since it was read.
+        info = await service.store.info(info.id) or info
+    return "interrupted" if info.status == "unfinished" else cast(Status, info.status)
 
 
 async def summary_of(service: Service, info: SessionInfo) -> SessionSummary:
-    status = info.status
-    if info.id in service.turns or (status == "unfinished" and await service.store.is_busy(info.id)):
-        status = "running"
-    elif status == "unfinished":  # It may have ended since it was read.
-        info = await service.store.info(info.id) or info
-        status = "interrupted" if info.status == "unfinished" else info.status
-    return SessionSummary.model_validate(asdict(info) | {"status": status})
+    """The log is read only if a question waits in it."""
+    status = await status_of(service, info)
+    questions = (await service.read(info)).questions if status == "awaiting_input" else []
+    return SessionSummary.model_validate(_summary(info, status, questions), from_attributes=True)
 
 
 async def view_of(service: Service, info: SessionInfo, session: Session) -> SessionView:
-    summary = await summary_of(service, info)
+    status = await status_of(service, info)
     await session.refresh()
-    last = session.events[-1] if session.events else None
-    return SessionView(
-        **dict(summary),
-        last_event=last.seq or 0 if last else 0,
-        error=public_failure(last) if isinstance(last, ev.RunEnded) and last.error else None,
-        messages=[Said(agent=it.name or it.role.value, text=it.content) for it in session.messages],
-        pending=[WaitingCall.model_validate(call, from_attributes=True) for call in session.pending],
-        state=session.state,
-    )
+    events = session.events
+    run = [it for it in events if it.run == events[-1].run]
+    end = run[-1] if run and isinstance(run[-1], ev.RunEnded) else None
+    requests = {it.run: it.text for it in events if isinstance(it, ev.UserMessage)}
+    view = _summary(info, status, session.questions) | {
+        "last_event": run[-1].seq if run else 0,
+        "error": public_failure(end) if end and end.error else None,
+        "detail": end.detail if end else "",
+        "exhausted": exhausted_in(run, session),
+        "messages": [Said(agent=it.name or it.role.value, text=it.content) for it in session.messages],
+        "runs": [RunView(id=id, text=text) for id, text in requests.items()],
+        "pending": [WaitingCall.of(call, info.team, info.owner) for call in session.pending],
+        "dropped": [it for it in run if isinstance(it, ev.ApprovalDropped)],
+        "state": session.state,
+    }
+    return SessionView.model_validate(view, from_attributes=True)
+
+
+def started(turn: LiveTurn) -> Started:
+    dropped = [it for it in turn.session.events if isinstance(it, ev.ApprovalDropped) and (it.seq or 0) > turn.after]
+    fields = {"session": turn.session.id, "run": turn.run, "after": turn.after, "dropped": dropped}
+    return Started.model_validate(fields, from_attributes=True)
+
+
+def _summary(info: SessionInfo, status: Status, questions: list[ev.InputNeeded]) -> dict[str, Any]:
+    return asdict(info) | {"status": status, "questions": questions}

@@ -1,20 +1,19 @@
 """The sessions API: stored conversations, whose turns go on whether or not anybody is connected."""
 
-import uuid
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Response
 
 from kernel_app.errors import unknown
 from kernel_app.messages import Message
-from kernel_app.run.pause import Decision
 from kernel_app.serve import session_views as views
 from kernel_app.serve.authentication import CurrentCaller
 from kernel_app.serve.feed import Feed
+from kernel_app.serve.forks import owned_fork
+from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.refusals import Refusal, busy
 from kernel_app.serve.service import CurrentService, Play
 from kernel_app.serve.streams import EventStream
-from kernel_app.session.session import Session
 from kernel_app.sk.contents import to_content
 from kernel_app.store.sql import SessionInfo
 from kernel_app.team.outline import outline
@@ -29,40 +28,33 @@ async def _found(id: str, service: CurrentService, caller: CurrentCaller) -> Ses
 
 
 Found = Annotated[SessionInfo, Depends(_found)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Offset = Annotated[int, Query(ge=0, le=100_000)]
+Wait = Annotated[bool, Query(description="Answer with the session once the run has ended.")]
 Outcome = views.Started | views.SessionView
 
 
-class _Starter:
-    """Starts a turn, and answers when it has begun (202) or, with `wait`, when it has ended (200)."""
+class Starter:
+    """Starts a turn for its owner, and answers when it has begun (202) or, with `wait`, when it has ended (200)."""
 
     def __init__(
-        self,
-        info: Found,
-        service: CurrentService,
-        caller: CurrentCaller,
-        response: Response,
-        wait: Annotated[bool, Query(description="Answer with the session once the run has ended.")] = False,
+        self, info: Found, service: CurrentService, caller: CurrentCaller, response: Response, wait: Wait = False
     ) -> None:
-        self._service, self._caller, self._response, self._wait = service, caller, response, wait
-        self.team = service.teams[info.team]
-        self.session: Session = service.session(info, caller)
+        self._info, self._service, self._response, self._wait = info, service, response, wait
+        self.team, self.caller = service.teams[info.team], caller
 
     async def play(self, play: Play) -> Outcome:
-        turn = await self._service.start(self.session, play)
+        return await self.outcome(await self._service.start(self._info, self.caller, play))
+
+    async def outcome(self, turn: LiveTurn) -> Outcome:
         if not self._wait:
-            return views.Started(session=self.session.id, run=turn.run, after=turn.after)
+            return views.started(turn)
         await turn.ended.wait()
         self._response.status_code = 200
-        return await views.view_of(self._service, await self._service.find(self.session.id, self._caller), self.session)
-
-    async def resume(self, decision: Decision | None = None, call: str | None = None) -> Outcome:
-        if decision and self.session.id in self._service.turns:
-            raise busy()
-        decisions = await self.session.decide(decision, call) if decision else None
-        return await self.play(lambda turn: self.session.resume(decisions, on_event=turn.hear, on_start=turn.resumed))
+        return await views.view_of(self._service, await self._service.find(self._info.id, self.caller), turn.session)
 
 
-Starter = Annotated[_Starter, Depends()]
+Turns = Annotated[Starter, Depends()]
 
 
 @router.get("/teams")
@@ -89,29 +81,25 @@ async def create_session(
     if name is None and len(service.teams) > 1:
         raise Refusal(400, "invalid_value", f"Name a team: {', '.join(service.teams)}.", "team")
     team = service.team(next(iter(service.teams)) if name is None else name, "team")
-    info = await service.store.create(uuid.uuid4().hex[:16], team=team.name, source=team.source, owner=caller.id)
-    return await views.summary_of(service, info)
+    return await views.summary_of(service, await service.create(team, caller))
 
 
 @router.get("/sessions")
 async def list_sessions(
-    service: CurrentService,
-    caller: CurrentCaller,
-    team: str | None = None,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    offset: Annotated[int, Query(ge=0, le=100_000)] = 0,
+    service: CurrentService, caller: CurrentCaller, team: str | None = None, limit: Limit = 100, offset: Offset = 0
 ) -> list[views.SessionSummary]:
     """The caller's sessions, the last used first."""
-    names = list(service.teams) if team is None else [service.team(team, "team").name]
-    found = [info for name in names for info in await service.store.sessions(caller.id, offset + limit, team=name)]
-    found.sort(key=lambda info: (-info.updated, info.id))
+    found = await service.sessions(caller.id, team, offset + limit)
     return [await views.summary_of(service, info) for info in found[offset : offset + limit]]
 
 
 @router.get("/sessions/{id}")
 async def get_session(info: Found, service: CurrentService, caller: CurrentCaller) -> views.SessionView:
-    """What has been said, the state, and the calls that wait for approval."""
-    return await views.view_of(service, info, service.session(info, caller))
+    """What has been said, the state, and the questions and calls that wait."""
+    view = await views.view_of(service, info, service.session(info, caller))
+    if view.pending:
+        service.approvers.remember(info.id, caller)
+    return view
 
 
 @router.delete("/sessions/{id}", status_code=204)
@@ -120,17 +108,18 @@ async def delete_session(info: Found, service: CurrentService) -> None:
     if info.id in service.turns:
         raise busy()
     await service.store.delete(info.id)
+    service.approvers.forget(info.id)
 
 
 @router.post("/sessions/{id}/messages", status_code=202)
-async def send_message(body: views.NewMessage, starter: Starter) -> Outcome:
-    """Start a turn. 409 while another runs, here or on another replica."""
-    session = starter.session
+async def send_message(body: views.NewMessage, starter: Turns) -> Outcome:
+    """Start a turn, or answer the first waiting question. 409 while a turn runs, here or on another replica."""
     for key in body.state:
         if key not in (inputs := _inputs(starter.team)):
             raise Refusal(400, "invalid_value", f"The team has {unknown('input', key[:100], inputs)}", "state")
     message = to_content(Message("user", well_formed(body.text), images=tuple(body.images)))
-    return await starter.play(lambda turn: session.run(message, state=body.state, on_event=turn.hear))
+    by = starter.caller.id
+    return await starter.play(lambda turn: turn.session.run(message, state=body.state, on_event=turn.hear, by=by))
 
 
 @router.get("/sessions/{id}/events", response_class=EventStream)
@@ -157,22 +146,39 @@ async def cancel_run(info: Found, service: CurrentService, caller: CurrentCaller
 
 
 @router.post("/sessions/{id}/resume", status_code=202)
-async def resume_run(starter: Starter) -> Outcome:
+async def resume_run(starter: Turns) -> Outcome:
     """Go on with a run that was cancelled, failed or was interrupted."""
-    return await starter.resume()
+    return await starter.play(lambda turn: turn.resume())
 
 
-@router.post("/sessions/{id}/approve", status_code=202)
-async def approve_call(starter: Starter, body: views.Approval | None = None) -> Outcome:
-    """Let a waiting call run, with exactly the arguments shown, and go on."""
-    return await starter.resume(Decision(True), body.call if body else None)
+@router.post("/sessions/{id}/answer", status_code=202)
+async def answer_question(body: views.Answer, starter: Turns) -> Outcome:
+    """Answer the named question, and go on. After an answer that does not fit, it waits again with a `problem`."""
+    by = starter.caller.id
+    return await starter.play(lambda turn: turn.session.answer(body.question, body.answer, by=by, on_event=turn.hear))
 
 
-@router.post("/sessions/{id}/deny", status_code=202)
-async def deny_call(starter: Starter, body: views.Denial | None = None) -> Outcome:
-    """Refuse a waiting call, and go on."""
-    body = body or views.Denial()
-    return await starter.resume(Decision(False, well_formed(body.reason)), body.call)
+@router.post("/sessions/{id}/dismiss")
+async def dismiss_questions(info: Found, service: CurrentService, caller: CurrentCaller) -> views.SessionSummary:
+    """Leave the waiting questions unanswered, so that the next message is a new request."""
+    await service.check_idle(info.id)
+    await (await service.read(info)).dismiss()
+    service.wake(info.id)
+    return await views.summary_of(service, await service.find(info.id, caller))
+
+
+@router.post("/sessions/{id}/fork", status_code=201)
+async def fork_session(
+    info: Found, service: CurrentService, caller: CurrentCaller, body: views.Fork | None = None
+) -> views.SessionView:
+    """A new session with this one's conversation and state. To edit a message, fork `before` its run."""
+    before = body.before if body else None
+    if before is None:
+        await service.check_idle(info.id)
+    fork = await owned_fork(await service.read(info), before, service.store, caller.id)
+    if fork.pending:
+        service.approvers.remember(fork.id, caller)
+    return await views.view_of(service, await service.find(fork.id, caller), fork)
 
 
 def _inputs(team: Team) -> list[str]:

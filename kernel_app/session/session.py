@@ -88,13 +88,19 @@ class Session(Generic[Output]):
         self._shown = self._log.last_run[:]
 
     async def run(
-        self, message: Input, *, state: Data | None = None, values: Data | None = None, on_event: OnEvent | None = None
+        self,
+        message: Input,
+        *,
+        state: Data | None = None,
+        values: Data | None = None,
+        on_event: OnEvent | None = None,
+        by: str = "",
     ) -> RunResult[Output]:
-        """Send a message, and wait until the team is done with it. If a question waits, the message answers it."""
+        """Send a message, and wait until the team is done. If a question waits, this is the answer `by` that person."""
         opening = await opening_events(message, self.team)
         async with self._exclusive() as clock:
             if self.questions:
-                return await self._go_on(clock, await self._answer(opening, state), {}, on_event, values)
+                return await self._go_on(clock, await self._answer(opening, state, by=by), {}, on_event, values)
             id, opened = await self._open(opening, state)
             return await self._play(self._scope(id, clock, (), on_event, values, {}), opened, resumed=False)
 

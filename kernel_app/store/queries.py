@@ -109,9 +109,15 @@ def info(connection: sa.Connection, id: str) -> SessionInfo | None:
 
 
 def latest(
-    connection: sa.Connection, owner: str | None, team: str | None, limit: int | None, offset: int
+    connection: sa.Connection,
+    owner: str | None,
+    team: str | None,
+    limit: int | None,
+    offset: int,
+    status: Sequence[str],
 ) -> list[SessionInfo]:
     query = _INFO.filter_by(**{name: it for name, it in {"owner": owner, "team": team}.items() if it is not None})
+    query = query.where(sessions.c.status.in_(status)) if status else query
     query = query.order_by(sessions.c.updated.desc(), sessions.c.id).limit(limit).offset(offset)
     return [SessionInfo(*row) for row in connection.execute(query)]
 

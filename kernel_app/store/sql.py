@@ -76,11 +76,17 @@ class SqlStore:
                     await database.scrub(rebuild=False)
 
     async def sessions(
-        self, owner: str | None = None, limit: int | None = 100, *, offset: int = 0, team: str | None = None
+        self,
+        owner: str | None = None,
+        limit: int | None = 100,
+        *,
+        offset: int = 0,
+        team: str | None = None,
+        status: Sequence[str] = (),
     ) -> list[SessionInfo]:
-        """The sessions, the last used first. Without `owner`, they are everybody's."""
+        """The sessions, the last used first. Without `owner`, they are everybody's; without `status`, in any."""
         async with self._opened() as database:
-            return await database.read(lambda it: queries.latest(it, owner, team, limit, offset))
+            return await database.read(lambda it: queries.latest(it, owner, team, limit, offset, status))
 
     async def info(self, id: str) -> SessionInfo | None:
         """That session, or None."""

@@ -146,11 +146,12 @@ class Team(Generic[Output]):
             1
         ]
 
-    async def check_arguments(self, call: ToolEvent, arguments: Mapping[str, Any]) -> None:
-        """Raises `ToolError` if the call's function, where it can be found outside a run, does not take that edit."""
+    async def check_arguments(self, call: ToolEvent, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The call's arguments after that edit. Raises `ToolError` if its function is known not to take them."""
         agent = self.agents.get(call.agent)
         if isinstance(agent, ChatCompletionAgent) and (offered := (await agent.toolbox(self)).find(call.function)):
-            edited(offered.tool, call.arguments, arguments)
+            return edited(offered.tool, call.arguments, arguments)
+        return {**call.arguments, **arguments}
 
     def traced(self, scope: Scope, *, resumed: bool) -> AbstractContextManager[None]:
         tracer: Tracer = wired("tracer")

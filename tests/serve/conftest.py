@@ -12,7 +12,8 @@ import openai
 import pytest
 import uvicorn
 
-from kernel_app import SequentialAgent, Team, create_app, tool
+from kernel_app import SequentialAgent, Team, agent, create_app, tool
+from kernel_app.run.retry import Retry
 
 
 @dataclass
@@ -39,6 +40,9 @@ class Served:
 
     async def say(self, session, text="Hi", *, wait=True, **fields):
         return await self.http.post(f"{session}/messages", json={"text": text, **fields}, params={"wait": wait})
+
+    async def post(self, session, verb, *, wait=True, headers=None, **body):
+        return await self.http.post(f"{session}/{verb}", json=body, params={"wait": wait}, headers=headers)
 
     async def events(self, session, until="run_ended", **options):
         """The events of one connection, up to the first of that type."""
@@ -119,6 +123,22 @@ def payer(chat_agent, payments):
         return "paid"
 
     return chat_agent(plugins=[pay], approve=["pay"])
+
+
+@pytest.fixture
+def flaky():
+    """An agent that reports progress, and fails on its first try with a secret in the error."""
+    tries = []
+
+    @agent
+    async def Flaky(run):
+        await run.progress("Half way", 0.5)
+        tries.append(1)
+        if len(tries) == 1:
+            raise RuntimeError("password=hunter2")
+        await run.say("Done.")
+
+    return Flaky.model_copy(update={"retry": Retry(times=1, backoff=0)})
 
 
 @pytest.fixture

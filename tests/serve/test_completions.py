@@ -163,7 +163,9 @@ async def test_a_run_that_needs_approval_says_how_to_give_it(serve, scripted, pa
     assert "\n\n    Pay <b>5</b> to Bob\n\n" in text
     assert f"POST {server.url}{session}/approve" in text
     assert payments == []
-    done = (await server.http.post(f"{session}/approve?wait=true")).json()
+    named = {"call": chunks[-1].kernel_app["pending"][0]}
+    assert json.dumps(named) in text
+    done = (await server.http.post(f"{session}/approve?wait=true", json=named)).json()
     assert (done["messages"][-1]["text"], payments) == ("Paid.", [("Bob", 5)])
 
 

@@ -50,8 +50,9 @@ async def test_a_token_is_needed_and_sees_only_its_own_sessions(serve, chat_agen
         assert (await server.complete(headers=headers)).status_code == 401
     assert (await server.http.get("/healthz")).json() == {"status": "ok"}
     session = await server.session(headers=ANN)
+    verbs = ("messages", "cancel", "resume", "approve", "deny", "answer", "dismiss", "fork")
     routes = [("GET", ""), ("DELETE", ""), ("GET", "/events")]
-    for method, rest in routes + [("POST", f"/{it}") for it in ("messages", "cancel", "resume", "approve", "deny")]:
+    for method, rest in routes + [("POST", f"/{it}") for it in verbs]:
         assert (await server.http.request(method, session + rest, headers=BOB, json={})).status_code == 404
     assert [len((await server.http.get("/v1/sessions", headers=it)).json()) for it in (ANN, BOB)] == [1, 0]
     assert (await (await serve(chat_agent())).http.get(session)).status_code == 404
@@ -83,8 +84,9 @@ async def test_a_mounted_app_uses_the_hosts_authentication_and_values(serve, scr
     answer = (await server.complete(headers={"X-User": "ann"})).json()
     approve = f"{server.url}/v1/sessions/{answer['kernel_app']['session']}/approve"
     assert approve in answer["choices"][0]["message"]["content"]
-    assert (await server.http.post(approve, headers={"X-User": "bob"})).status_code == 404
-    await server.http.post(approve + "?wait=true", headers={"X-User": "ann"})
+    named = {"call": answer["kernel_app"]["pending"][0]}
+    assert (await server.http.post(approve, json=named, headers={"X-User": "bob"})).status_code == 404
+    await server.http.post(approve + "?wait=true", json=named, headers={"X-User": "ann"})
     assert scripted.requests[1].last == "ANN holds 5"
 
 

@@ -6,8 +6,9 @@ import pytest
 from mcp import ClientSession, StdioServerParameters, stdio_client, types
 from mcp.shared.memory import create_connected_server_and_client_session
 
-from kernel_app import SqlStore, Team
+from kernel_app import HumanAgent, LoopAgent, ParallelAgent, SqlStore, Team, agent
 from kernel_app.serve.mcp_server import TeamTool
+from kernel_app.serve.outcomes import SEE_LOG
 from kernel_app.testing import Reply, call
 
 
@@ -111,3 +112,118 @@ async def test_a_client_that_cannot_ask_is_given_the_command(connect, scripted, 
         result = await client.call_tool("A", {"message": "Pay Bob"})
     assert f"kernel-app sessions approve {result.structuredContent['session']}" in result.content[0].text
     assert payments == []
+
+
+def person(*replies):
+    """An elicitation callback that gives these replies in turn, and keeps what it was `asked`."""
+
+    async def ask(context, request):
+        ask.asked.append(request)
+        reply = replies[min(len(ask.asked), len(replies)) - 1]
+        return types.ElicitResult(
+            **({"action": reply} if isinstance(reply, str) else {"action": "accept", "content": reply})
+        )
+
+    ask.asked = []
+    return ask
+
+
+def asker(**form):
+    @agent
+    async def A(run):
+        await run.say(f"Got {await run.ask_user('Which?', **form)!r}.")
+
+    return Team(A)
+
+
+def record(**fields):
+    return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+@pytest.mark.parametrize(
+    ("form", "fields", "reply", "got"),
+    [
+        ({}, {"answer": "string"}, {"answer": "Red"}, "'Red'"),
+        ({"schema": bool}, {"answer": "boolean"}, {"answer": False}, "False"),
+        ({"schema": record(n={"type": "integer"})}, {"n": "integer"}, {"n": 0}, "{'n': 0}"),
+        ({"schema": list[int]}, {"answer": "string"}, {"answer": "[1, 2]"}, "[1, 2]"),
+    ],
+)
+async def test_a_question_is_a_form_of_plain_fields(connect, form, fields, reply, got):
+    async with connect(asker(**form), elicitation_callback=(ask := person(reply))) as client:
+        result = await client.call_tool("A", {"message": "Go"})
+    assert {name: it["type"] for name, it in ask.asked[0].requestedSchema["properties"].items()} == fields
+    assert result.content[0].text == f"Got {got}."
+
+
+@pytest.mark.parametrize(
+    ("replies", "forms", "reason"),
+    [
+        ([{"answer": "green"}, {"answer": "red"}], 2, "completed"),
+        ([{"answer": "green"}], 3, "awaiting_input"),
+        ([{}], 3, "awaiting_input"),
+        (["cancel"], 1, "awaiting_input"),
+        (["decline"], 1, "cancelled"),
+    ],
+)
+async def test_a_question_is_put_again_left_or_declined(connect, replies, forms, reason):
+    async with connect(asker(choices=["red", "blue"]), elicitation_callback=(ask := person(*replies))) as client:
+        result = (await client.call_tool("A", {"message": "Go"})).structuredContent
+    assert ask.asked[0].requestedSchema["properties"]["answer"]["enum"] == ["red", "blue"]
+    assert (len(ask.asked), result["reason"], bool(result["questions"])) == (forms, reason, reason == "awaiting_input")
+
+
+async def test_without_elicitation_the_next_call_answers_names_or_dismisses_a_question(connect):
+    people = [HumanAgent(name=name, question=f"{name}?") for name in "LR"]
+    async with connect(Team(ParallelAgent(name="A", sub_agents=people))) as client:
+
+        async def send(message, **more):
+            return (await client.call_tool("A", {"message": message, **more})).structuredContent
+
+        first = await send("Go")
+        assert "L asks: L?" in first["text"]
+        session, right = first["session"], first["questions"][1]["id"]
+        assert [it["agent"] for it in (await send("r", session=session, question=right))["questions"]] == ["L"]
+        assert (await send("l", session=session))["text"] == "**L:**\nl\n\n**R:**\nr"
+        waiting = await send("Again", session=session)
+        fresh = await send("Something else", session=session, dismiss=True)
+        assert (len(fresh["questions"]), fresh["run"] != waiting["run"]) == (2, True)
+        assert (await client.call_tool("A", {"message": "r", "session": session, "question": right})).isError
+        assert (await client.call_tool("A", {"message": "r", "dismiss": True})).isError
+
+
+async def test_the_person_edits_a_call_and_is_told_of_a_bad_edit(connect, scripted, payer, payments, store_url):
+    scripted.play(call("pay", to="Bob", amount=600), "Paid.")
+    ask = person(*({"approve": True, "changes": it} for it in ("250", '{"amount": "lots"}', '{"amount": 250}')))
+    async with connect(Team(payer), elicitation_callback=ask) as client:
+        result = await client.call_tool("A", {"message": "Pay Bob"})
+    assert ("JSON object" in ask.asked[1].message, "still waits" in ask.asked[2].message) == (True, True)
+    assert payments == [("Bob", 250)]
+    async with SqlStore(store_url) as store:
+        events = await store.load(result.structuredContent["session"])
+    assert [it.by for it in events if it.type == "approval_decided"] == ["mcp:mcp"]
+
+
+async def test_a_dropped_call_is_told_and_a_fork_leaves_its_run_out(connect, scripted, payer):
+    scripted.play(call("pay", to="Bob", amount=5), "Fine.", "Hello.", "Again.")
+    async with connect(Team(payer)) as client:
+        first = (await client.call_tool("A", {"message": "Pay Bob"})).structuredContent
+        second = await client.call_tool("A", {"message": "Well?", "session": first["session"]})
+        assert (second.structuredContent["dropped"], "dropped it" in second.content[0].text) == (["pay"], True)
+        fork = await client.call_tool("A", {"message": "Hi", "session": first["session"], "fork_before": first["run"]})
+        again = await client.call_tool("A", {"message": "More", "session": fork.structuredContent["session"]})
+    assert again.structuredContent["session"] != first["session"]
+    assert ("Hello." in scripted.requests[3].text, "Pay Bob" in scripted.requests[3].text) == (True, False)
+
+
+async def test_progress_a_retry_and_a_loop_that_gave_up_are_reported(connect, flaky):
+    steps = []
+
+    async def progress(done, total, message):
+        steps.append(message)
+
+    loop = LoopAgent(name="A", sub_agents=[flaky], max_iterations=1, until={"state": "ok", "equals": True})
+    async with connect(Team(loop, state={"ok": False})) as client:
+        result = await client.call_tool("A", {"message": "Go"}, progress_callback=progress)
+    assert steps[:2] == ["Flaky: Half way (50%)", 'Flaky tries again. The agent "Flaky" failed. ' + SEE_LOG]
+    assert (result.structuredContent["exhausted"], "A gave up" in result.content[-1].text) == (["A"], True)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from fastapi import FastAPI
 
-from kernel_app import ParallelAgent
+from kernel_app import HumanAgent, ParallelAgent
 from kernel_app.testing import Reply, call
 
 pytestmark = pytest.mark.slow
@@ -166,3 +166,35 @@ async def test_a_mounted_page_asks_for_its_token_and_has_themes_and_a_reference(
     await expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
     await page.get_by_role("link", name="API reference").click()
     await expect(page.get_by_role("heading", name="/v1/sessions/{id}/approve")).to_be_visible()
+
+
+async def test_questions_are_shown_and_the_next_message_answers_the_first(page, expect, serve, flaky):
+    people = [HumanAgent(name="L", question="Colour?", choices=["red", "blue"]), HumanAgent(name="R", question="Size?")]
+    await page.goto((await serve(ParallelAgent(name="both", sub_agents=[*people, flaky]))).url)
+    await say(page, "Go")
+    following = page.locator(".question", has_text="Your next message answers this")
+    for shown, answer in (("red / blue", "green"), ("not one of the choices", "red"), ("Size?", "large")):
+        await expect(following).to_contain_text(shown)
+        await expect(page.locator("#status")).to_have_text("Needs an answer")
+        await say(page, answer)
+    await expect(page.locator(".step.done")).to_have_text("Completed")
+    await expect(page.locator(".user")).to_have_text(["Go", "green", "red", "large"])
+    await expect(page.locator(".reply .markdown")).to_have_text(["Done."])
+    await expect(page.locator(".question.waiting, .notice")).to_have_count(0)
+
+
+async def test_a_dropped_call_and_an_edited_one_are_shown_as_they_ended(page, expect, serve, scripted, payer):
+    scripted.play(call("pay", to="Eve", amount=9), call("pay", to="Bob", amount=600), "Paid.")
+    server = await serve(payer)
+    await page.goto(server.url)
+    await say(page, "Pay Eve")
+    await expect(page.locator("#status")).to_have_text("Needs approval")
+    await say(page, "No, Bob")
+    await expect(page.locator(".notice.dropped")).to_contain_text("pay was waiting for approval")
+    await expect(page.locator(".approval .tag")).to_have_text(["Not run", "Needs approval"])
+    await expect(page.locator("#status")).to_have_text("Needs approval")
+    (waiting,) = (await server.http.get("/v1/approvals")).json()
+    await server.post(f"/v1/sessions/{waiting['session']}", "approve", call=waiting["id"], arguments={"amount": 250})
+    await expect(page.locator(".approval .tag").last).to_have_text("Approved with changes")
+    await expect(page.locator(".approval").last).to_contain_text("250")
+    await expect(page.locator(".approval").last).not_to_contain_text("600")

@@ -24,6 +24,8 @@ def test_a_taken_port_and_a_bad_token_file_are_named(command, team_file, tmp_pat
     assert "cannot read the tokens" in command(*serve).err
     (tmp_path / "tokens").write_text("# none yet\n")
     assert "a token is at least" in command(*serve).err
+    (tmp_path / "tokens").write_text("t" * 16)
+    assert "approver tokens need tokens" in command(*serve[:-2], "--approver-token-file", serve[-1]).err
 
 
 @pytest.mark.slow

@@ -86,7 +86,7 @@ async def test_each_call_is_approved_or_denied_once(serve, scripted, payer, paym
     assert (await server.http.post(f"{session}/approve", json={"cal": bob["id"]})).status_code == 400
     twice = [server.http.post(f"{session}/approve?wait=true", json={"call": bob["id"]}) for _ in range(2)]
     assert sorted(it.status_code for it in await asyncio.gather(*twice)) == [200, 409]
-    done = await server.http.post(f"{session}/deny?wait=true", json={"reason": "Too much."})
+    done = await server.http.post(f"{session}/deny?wait=true", json={"call": eve["id"], "reason": "Too much."})
     assert (done.json()["status"], payments) == ("completed", [("Bob", 5)])
     assert "Too much." in scripted.requests[1].last
 
@@ -149,5 +149,5 @@ async def test_a_store_that_fails_is_a_503_without_its_path(serve, chat_agent, t
 
 async def test_the_openapi_document_has_every_operation(serve, chat_agent):
     paths = (await (await serve(chat_agent())).http.get("/openapi.json")).json()["paths"]
-    verbs = ("messages", "events", "cancel", "resume", "approve", "deny")
+    verbs = ("messages", "events", "cancel", "resume", "approve", "deny", "answer", "dismiss", "fork")
     assert {"/healthz", "/v1/chat/completions", *(f"/v1/sessions/{{id}}/{verb}" for verb in verbs)} <= set(paths)

@@ -25,11 +25,15 @@ export function when(seconds) {
 
 export const agentsIn = (path) => path.filter((part) => !/^(turn|pass|branch|call):/.test(part));
 export const inCall = (path) => path.some((part) => part.startsWith("call:"));
-export const isControl = (call) => ["transfer_to_agent", "exit_loop"].includes(call.function);
+export const isControl = (call) => ["transfer_to_agent", "exit_loop", "ask_user"].includes(call.function);
+
+export const verdictOf = (call) => (!call.approved ? "Denied" : call.edited ? "Approved with changes" : "Approved");
+export const waits = (reason) => ["awaiting_approval", "awaiting_input"].includes(reason);
 
 export const STATUS = {
   running: "Running",
   awaiting_approval: "Needs approval",
+  awaiting_input: "Needs an answer",
   cancelled: "Stopped",
   interrupted: "Interrupted",
   error: "Failed",

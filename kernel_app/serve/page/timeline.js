@@ -1,7 +1,7 @@
 // Each run step by step: who was chosen and why, calls and results, state, time and tokens.
 
 import { h } from "./dom.js";
-import { STATUS, count, dollars, duration, isControl, json, shown } from "./format.js";
+import { STATUS, count, dollars, duration, isControl, json, shown, verdictOf, waits } from "./format.js";
 
 const PURPOSES = { selection: "asks who is next", termination: "asks if it is done", summary: "asks for a summary" };
 
@@ -14,7 +14,7 @@ export class Timeline {
   }
 
   apply(event) {
-    if (event.type === "text_delta") return;
+    if (!event.seq) return;
     if (this.#run?.id !== event.run) this.#open(event);
     const run = this.#run;
     if (event.type === "user_message") run.title.textContent = event.text || "(an image)";
@@ -63,6 +63,7 @@ export class Timeline {
     const name = (agent) => h(`b.name.${this.tree.colour(agent)}`, agent);
     const ownsLane = event.path.at(-2)?.startsWith("branch:");
     const why = [event.by, event.reason].filter(Boolean).join(": ");
+    const changes = event.edited && value("in", event.arguments);
     switch (event.type) {
       case "selected":
         return step("choice", [name(event.agent), " is chosen"], "", why);
@@ -82,7 +83,11 @@ export class Timeline {
         return step("wait", "Waits for approval");
       case "approval_decided":
         if (this.#run.calls.has(event.id)) this.#run.calls.get(event.id).since = event.time;
-        return step(event.approved ? "done" : "failed", event.approved ? "Approved" : "Denied", "", event.reason);
+        return step(event.approved ? "done" : "failed", verdictOf(event), "", changes || event.reason);
+      case "input_needed":
+        return step("wait", [name(event.agent), " asks"], "", event.question);
+      case "retried":
+        return step("failed", [name(event.agent), " tries again"], "", event.error);
       case "state":
         return step(
           "state",
@@ -129,7 +134,7 @@ export class Timeline {
     const tokens = count(usage.input_tokens + usage.output_tokens, "token");
     const spent = [duration(run.seconds), count(usage.model_calls, "model call"), tokens, dollars(usage.cost)];
     run.totals.textContent = spent.filter(Boolean).join(" · ");
-    if (reason === "awaiting_approval") return;
+    if (waits(reason)) return;
     return step(
       { completed: "done", error: "failed" }[reason] ?? "wait",
       STATUS[reason] ?? "Completed",
