@@ -18,7 +18,7 @@ agents:
     examples: ["Which Google Cloud database suits us?", My Kubernetes pods keep restarting]
     hand_back: false
   Generalist:
-    description: Answers everyday and general knowledge questions, and anything else.
+    description: Answers greetings, thanks, everyday and general knowledge questions, and anything else.
     instructions: You are a helpful generalist.
     examples: ["Who painted the Mona Lisa?", Suggest something for dinner]
     hand_back: false

@@ -16,6 +16,6 @@ agents:
     instructions: あなたは Google Cloud のエンジニアです。使うべきサービスとその理由を示してください。
     hand_back: false
   Generalist:
-    description: 日常の質問や一般知識など、その他すべてに答えます。
+    description: あいさつ、お礼、日常の質問、一般知識など、その他すべてに答えます。
     instructions: あなたは親切な相談役です。
     hand_back: false

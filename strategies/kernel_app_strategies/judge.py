@@ -1,22 +1,21 @@
 """Letting a model say whether the conversation is over."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from kernel_app import Floor, Message, Termination, Verdict
 from kernel_app_strategies.parsing import bare, verdict_in
 from kernel_app_strategies.prompted import Prompted, quoted
 
-_JUDGE = (
-    "Has the user's latest request been answered? Any response counts, in any language and however brief, "
-    "unless it leaves work for another agent. Answer yes or no."
-)
+_JUDGE = "Any answer, draft or courtesy is a reply to the user. Passing work to another agent is not. Answer yes or no."
+_QUESTION = "\n\nIs the last message a reply to the user?"
 _EXAMPLES = (
-    ("User: 幫麵包店取個名字。\nAgent: 每日麥香。", "yes"),
-    ("User: What is the fare?\nAgent: That is not my field. A colleague will have to look.", "no"),
-    ("User: Thanks!\nAgent: Any time. Anything else?", "yes"),
-    ("User: Write a toast.\nWriter: To us.\nEditor: Too short. Please rewrite it.", "no"),
-    ("User: Any mail?\nAgent: There is none.", "yes"),
+    ("User: And Spain?\nGuide: Madrid.", "yes"),
+    ("User: What is the fare?\nClerk: Not my field. A colleague will have to look.", "no"),
+    ("User: 簡單一點。\nCopyWriter: 每日麥香。", "yes"),
+    ("User: Write a toast.\nWriter: To us.\nEditor: Too short. Rewrite it.", "no"),
+    ("User: Thanks!\nClerk: Any time.", "yes"),
 )
 
 
@@ -27,6 +26,7 @@ class KernelFunctionTerminationStrategy(Prompted, Termination):
     """
 
     purpose = "termination"
+    ending = _QUESTION
 
     async def judge(self, floor: Floor) -> Verdict:
         done, answer = await self.decide(floor, self._read)
@@ -41,8 +41,8 @@ class KernelFunctionTerminationStrategy(Prompted, Termination):
         return str(floor.turns[-1].agent.name)
 
     def preamble(self, floor: Floor) -> list[Message]:
-        turns = [it for said, verdict in _EXAMPLES for it in (Message("user", said), Message("assistant", verdict))]
-        return [Message("system", _JUDGE), *turns]
+        pairs = ((Message("user", said + _QUESTION), Message("assistant", verdict)) for said, verdict in _EXAMPLES)
+        return [Message("system", _JUDGE), *chain.from_iterable(pairs)]
 
     @staticmethod
     def _read(parsed: Any) -> bool | None:

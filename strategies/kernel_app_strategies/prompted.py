@@ -46,6 +46,8 @@ class Prompted(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True, populate_by_name=True)
 
     purpose: ClassVar[str]
+    ending: ClassVar[str] = ""
+    """What the built-in prompt says after the conversation."""
     DEFAULT_AGENT_VARIABLE_NAME: ClassVar[str] = "_agent_"
     DEFAULT_HISTORY_VARIABLE_NAME: ClassVar[str] = "_history_"
 
@@ -131,7 +133,7 @@ class Prompted(BaseModel):
             return await self.function.invoke(kernels[0], KernelArguments() | self._variables(floor, history)) or ""
         else:
             preamble = self.preamble(floor)
-            messages = await Prompt.filter(kernels, [*preamble, Message("user", lines(floor, history))])
+            messages = await Prompt.filter(kernels, [*preamble, Message("user", lines(floor, history) + self.ending)])
             fixed = [message.text for message in preamble]
         if isinstance(messages, str):
             return messages

@@ -9,6 +9,8 @@ from kernel_app_plugins.local.labels import Unlabelled
 from kernel_app_plugins.local.written_calls import ProseOnly, as_text_only, defused, with_calls_read
 
 _CALL_TOKENS = 1024
+_NO_LOOPS = {"frequency_penalty": 0.4}
+"""At temperature 0 a small model can repeat one clause until `max_tokens`."""
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
@@ -30,14 +32,16 @@ class ConstrainedModel:
             sent, settings = ModelRequest(as_text_only(messages, tools)), NO_THINKING | settings
         if tools and not sent.tools:
             held, due = held_to_days(request)
-            required = due or request.tool_choice == "required"
-            settings["grammar"] = grammars.calls_to(held, required=required)
+            required = due > 0 or request.tool_choice == "required"
+            settings["grammar"] = grammars.calls_to(held, required=required, days=due)
             if required:  # The agent's limit and stop words are meant for its answer.
                 settings |= {"max_tokens": _CALL_TOKENS, "stop": []}
         elif not tools and request.choices:
             settings |= NO_THINKING | {"grammar": grammars.one_of(request.choices)}
         elif not tools and request.schema is not None:
             settings |= NO_THINKING | {"grammar": grammars.fitting(request.schema)}
+        elif not request.tools:  # With functions, a reply has to repeat their results exactly.
+            settings = _NO_LOOPS | settings
         return replace(sent, settings=settings)
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:

@@ -20,23 +20,23 @@ _MAX_WORDS, _LONGEST = 100, 7
 _Period = tuple[date, date]
 
 
-def held_to_days(request: ModelRequest) -> tuple[Sequence[ToolSpec], bool]:
-    """The functions, with each marked parameter held to the days of the user's latest request, and if a call is due.
+def held_to_days(request: ModelRequest) -> tuple[Sequence[ToolSpec], int]:
+    """The functions, with each marked parameter held to the days of the user's latest request, and how many are due.
 
-    One is due at the start of the turn, and then for each day that the model has passed over while looking days up.
+    All are due at the start of the turn, and then each day that the model has passed over while looking days up.
     After that the dates in this turn's results are allowed too, for a chain of calls.
     """
     messages, marked = request.messages, {tool.name: tool for tool in request.tools if tool.days}
     turn = messages[max((at for at, it in enumerate(messages) if it.from_user), default=len(messages)) :]
     if not (marked and turn and (named := _days_named(turn[0].text))):
-        return request.tools, False
+        return request.tools, 0
     calls = [call for message in turn for call in message.calls]
     if calls and all(call.name in marked for call in calls):
         seen = [period for call in calls for period in _periods_in(call)]
         if left := [it for it, (first, last) in named.items() if not any(a <= last and first <= b for a, b in seen)]:
-            return [_held(tool, left) for tool in marked.values()], True
+            return [_held(tool, left) for tool in marked.values()], len({named[it] for it in left})
     days = [*named, *(day for it in turn if it.answers for day in _ISO_DAY.findall(it.text))]
-    return [_held(tool, days) for tool in request.tools], not calls
+    return [_held(tool, days) for tool in request.tools], 0 if calls else len(set(named.values()))
 
 
 def each_day_once(reply: ModelReply, tools: Sequence[ToolSpec]) -> ModelReply:

@@ -30,8 +30,8 @@ For each function call, return a json object with function name and arguments wi
 <tool_call>
 {{"name": <function-name>, "arguments": <args-json-object>}}
 </tool_call>"""
-_LANGUAGE = "\nUnless told otherwise, reply in the user's language."
-"""Results are mostly in English, and a small model goes on in the language that it read last."""
+_LANGUAGE = "Unless told otherwise, reply in the user's language."
+_REMINDER_CHARS = 100
 _UNSAID = ("additionalProperties", "title", "maxLength")
 """The grammar enforces these, and on a CPU every 30 tokens of prompt are a second of waiting."""
 
@@ -48,7 +48,7 @@ def as_text_only(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list
     """The whole conversation, with the functions after the instructions and each result on the user's side."""
     listed = [Message("system", _TOOLS.format(_defuse("\n".join(map(_signature, tools)))))] if tools else []
     system = [message for message in messages if message.role == "system"]
-    return [*system, *listed, *_conversation([message for message in messages if message.role != "system"])]
+    return [*system, *listed, *_conversation(messages)]
 
 
 def with_calls_read(reply: ModelReply) -> ModelReply:
@@ -99,15 +99,22 @@ def _defuse(text: str) -> str:
 
 
 def _conversation(messages: Sequence[Message]) -> Iterator[Message]:
-    request = ""
+    instructions, request = next((it.text for it in messages if it.role == "system"), ""), ""
     for message, following in zip_longest(messages, messages[1:]):
         request = message.text if message.from_user else request
-        if not message.answers:
+        if message.answers:
+            reminder = [] if following and following.answers else _reminder(request, instructions)
+            result = _defuse(readable(message.text))
+            yield Message("user", "\n".join(["<tool_response>", result, "</tool_response>", *reminder]))
+        elif message.role != "system":
             yield _with_calls_written(message)
-            continue
-        reminds = not (following and following.answers) and any(it.isalpha() and not it.isascii() for it in request)
-        result = f"<tool_response>\n{_defuse(readable(message.text))}\n</tool_response>"
-        yield Message("user", result + (_LANGUAGE if reminds else ""))
+
+
+def _reminder(request: str, instructions: str) -> list[str]:
+    """Results are mostly in English, and a small model goes on in the language that it read last."""
+    first_line = instructions.partition("\n")[0][:_REMINDER_CHARS]
+    lines = ((request, _LANGUAGE), (first_line, first_line))
+    return [line for text, line in lines if any(it.isalpha() and not it.isascii() for it in text)]
 
 
 def _with_calls_written(message: Message) -> Message:

@@ -150,6 +150,19 @@ async def test_after_a_result_the_model_is_reminded_of_the_users_language(ask, s
     assert scripted.requests[0].last.endswith("the user's language.") == reminded
 
 
+async def test_instructions_in_another_language_have_the_last_word_after_a_result(ask, scripted):
+    scripted.play("雨。")
+    await ask([Message("system", "一律使用繁體中文回答。\n\n你是秘書。"), QUESTION, *exchange("Rain")], [WEATHER])
+    assert scripted.requests[0].last.endswith("</tool_response>\n一律使用繁體中文回答。")
+
+
+@pytest.mark.parametrize(("tools", "penalised"), [([], True), ([WEATHER], False)])
+async def test_repeating_is_discouraged_only_where_there_is_no_result_to_repeat(ask, scripted, tools, penalised):
+    scripted.play("Rain.")
+    await ask([QUESTION], tools)
+    assert ("frequency_penalty" in scripted.requests[0].body) == penalised
+
+
 async def test_a_reply_does_not_start_with_another_agents_label(ask, scripted):
     scripted.play("[Critic] said: It rains.")
     got = await ask([Message("user", "[Critic] said: Hm.", "Critic"), QUESTION])

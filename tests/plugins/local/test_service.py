@@ -49,6 +49,18 @@ async def test_the_runtime_enforces_what_is_asked_quietly_and_with_no_network(hu
         listener[0].accept()
 
 
+async def test_the_runtime_allows_one_call_for_each_day_that_is_named(hub):
+    cached("owner/tiny")
+    service, day = LocalChatService("owner/tiny", context=2048), {"properties": {"on": {"type": "string"}}}
+    tools = [ToolSpec("Look", "Looks.", {**day, "required": ["on"]}, days=["on"])]
+    never_stop = {"logit_bias": [["<|im_end|>", -50]]}
+    try:
+        reply = await service.complete(ModelRequest([Message("user", "Monday?")], tools, settings=never_stop))
+    finally:
+        await service.aclose()
+    assert ([call.arguments.lower() for call in reply.calls], reply.incomplete) == (['{"on": "monday"}'], False)
+
+
 async def test_cancelling_the_first_run_stops_its_download(hub, listener, monkeypatch):
     monkeypatch.setenv("HF_ENDPOINT", listener[1])
     monkeypatch.setenv("no_proxy", "127.0.0.1")
