@@ -27,10 +27,16 @@ class Load:
     tools: int = 0
     history: int = 0
     sessions: int = 1
+    items: int = 0
 
     def write(self, path: Path, url: str) -> Path:
         models = {name: {"name": name, "base_url": url} for name in (work.ASSISTANT, work.SPEAKER, work.DECIDER)}
         team: dict[str, Any] = {"models": models, "agents": self.agents}
+        if self.items:
+            team |= {
+                "state": {"topics": [f"Topic {n}" for n in range(self.items)]},
+                "limits": {"model_calls": self.calls},
+            }
         if self.tools:
             plugin = path.with_name(f"weather_{self.tools}.py")
             plugin.write_text(_PLUGIN + "".join(_TOOL.format(number=number) for number in range(self.tools)))
@@ -72,6 +78,12 @@ def branches(size: int) -> Load:
     return Load(_around(size, type="parallel"), work.QUESTION, "[turn 1]", calls=size)
 
 
+def items(size: int) -> Load:
+    agents = _around(1, type="map", over="topics", member="Member1", concurrency=8, output_key="notes")
+    del agents["Root"]["members"]
+    return Load(agents, work.QUESTION, "[turn 1]", calls=size, items=size)
+
+
 def sessions(size: int) -> Load:
     return replace(tools(10), sessions=size)
 
@@ -81,6 +93,7 @@ LOADS: dict[str, tuple[Callable[[int], Load], int]] = {
     "tools": (tools, 20),
     "messages": (messages, 1000),
     "branches": (branches, 10),
+    "items": (items, 100),
     "sessions": (sessions, 100),
 }
 """Each kind of width, and its small size."""

@@ -1,8 +1,10 @@
-"""Seeded custom agents that gather, retry, catch and delegate, whose steps finish in a random order."""
+"""Seeded custom agents that gather, retry, catch, ask and delegate to flows, and whose steps finish in any order."""
 
 import asyncio
 import itertools
+import json
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -12,15 +14,22 @@ from kernel_app import (
     Call,
     ChatCompletionAgent,
     ChatService,
+    HumanAgent,
     Kernel,
     Limits,
+    LoopAgent,
+    MapAgent,
     ModelError,
     ModelReply,
     ParallelAgent,
+    Retry,
     Run,
     SequentialAgent,
     SqlStore,
+    SwitchAgent,
     Team,
+    Until,
+    When,
     agent,
     events,
     tool,
@@ -33,22 +42,28 @@ async def jitter():
         await asyncio.sleep(0)
 
 
+def arguments_for(spec):
+    fields = spec.parameters["properties"].items()
+    return json.dumps({name: it.get("enum", [600 if name == "amount" else "Which?"])[0] for name, it in fields})
+
+
 class Flaky(ChatService):
     """Its answer, or its failure, depends on the request alone."""
 
     asked: Counter
 
     async def complete(self, request, on_text=None):
-        key = repr([(it.role, it.text) for it in request.messages])
+        said = [(it.role, it.text) for it in request.messages]
+        exchanges = [it for it in said if re.match(r"\[User]|\[.*] said: (question|Wh)|Where to", it[1])]
+        key = repr([*(it for it in said if it not in exchanges), *sorted(exchanges)])  # People answer in any order.
         dice = random.Random(key)
         await jitter()
         self.asked[key] += 1
         if "final" not in key[:40] and dice.random() < 0.15:
             raise ModelError("down", dice.choice([500, 503]))
         if request.tools and not request.messages[-1].answers:
-            return ModelReply(
-                calls=[Call("", it.name, "{}") for it in dice.choices(request.tools, k=dice.randint(1, 2))]
-            )
+            chosen = dice.choices(request.tools, k=dice.randint(1, 2))
+            return ModelReply(calls=[Call("", it.name, arguments_for(it)) for it in chosen])
         return ModelReply(f"words {dice.randrange(999)}")
 
 
@@ -76,16 +91,53 @@ class Generated:
             run.state.setdefault("notes", []).append("note")
             await jitter()
 
-        self.tools = [act, note]
+        @tool(approval=lambda amount: amount > 100, idempotent=True)
+        async def refund(run: Run, amount: int):
+            run.state["refunded"] = run.state.get("refunded", 0) + amount
+            return await run.ask_user("Where to?", choices=["this", "that"])
+
+        self.flows = seed % 2
+        self.tools = [act, note, refund] if self.flows else [act, note]
         closer = ChatCompletionAgent(name="Closer", instructions="final {acts?} {notes?}")
         root = SequentialAgent(name="Root", sub_agents=[self.custom(2), closer])
-        self.team = Team(root, kernel=Kernel(services=[self.service]), limits=Limits(model_calls=5000))
+        kernel, state = Kernel(services=[self.service]), {"items": ["x", "y"], "level": 5}
+        self.team = Team(root, kernel=kernel, limits=Limits(model_calls=5000), state=state)
+        kernel.filter("model_call")(self.fail_until_retried)
+
+    async def fail_until_retried(self, context, next):
+        run = context.run
+        retried = [it.path for it in run.place.scope.log.last_run if it.type == "retried"]
+        if run.agent.name.endswith("shaky") and not any(run.path[: len(it)] == it for it in retried):
+            self.service.asked[run.path] += 1
+            raise ModelError("not yet", 500)
+        await next(context)
+
+    def flow(self, name):
+        kind = self.dice.choice(["map", "switch", "retry", "human", "asks", "peers", "loop"])
+        if kind == "map":
+            return MapAgent(
+                name=name, over="items", member=self.member(0), concurrency=self.dice.randint(1, 2), output_key=name
+            )
+        if kind == "switch":
+            case = When(state="level", at_least=self.dice.randint(3, 7), to=self.member(0))
+            return SwitchAgent(name=name, cases=[case], otherwise=self.member(0))
+        if kind == "retry":
+            members = [self.member(0), ChatCompletionAgent(name=f"{name} shaky", plugins=self.tools[:1])]
+            return SequentialAgent(name=name, sub_agents=members, retry=Retry(times=2, backoff=0))
+        if kind == "peers":
+            return ChatCompletionAgent(name=name, instructions=name, transfer_to=[self.member(0)])
+        if kind == "loop":
+            ending = {"max_iterations": 2, "until": Until(state="level", equals=0), "on_exhausted": "fail"}
+            return LoopAgent(name=name, sub_agents=[self.member(0)], **ending)
+        return HumanAgent(name=name) if kind == "human" else ChatCompletionAgent(name=name, ask_user=True)
 
     def member(self, depth):
         kind = self.dice.choice(["chat", "chat", *["custom", "custom", "parallel"] * bool(depth)])
         if kind == "custom":
             return self.custom(depth - 1)
         name = f"A{next(self.numbers)}"
+        if self.flows and self.dice.random() < 0.4:
+            return self.flow(name)
         if kind == "parallel":
             silent = [ChatCompletionAgent(name=f"{name}{it}", instructions=it, output_key=name + it) for it in "ab"]
             return ParallelAgent(name=name, sub_agents=silent)
@@ -135,12 +187,19 @@ class Generated:
         return at_once
 
     def step(self, depth, members, name):
-        kind, number = self.dice.choice(["ask", "once", *["delegate"] * 3 * (depth is not None)]), next(self.numbers)
+        kinds = ["ask", "once", *["delegate"] * 3 * (depth is not None), *["question", "map", "input"] * self.flows]
+        kind, number = self.dice.choice(kinds), next(self.numbers)
+        if kind == "question":
+            return lambda run, given: run.ask_user(f"question {number} {given}", choices=["this", "that"])
         if kind == "ask":
             return lambda run, given: run.ask(f"question {number} {given}")
         if kind == "once":
             return lambda run, given: run.once(self.side_effect, f"{run.path} {number} {given}")
-        members.append(member := self.member(depth))
+        members.append(member := self.member(depth if kind == "delegate" else 0))
+        if kind == "map":
+            return lambda run, given: run.map(member, [given, "other"])
+        if kind == "input":
+            return lambda run, given: run.delegate(member, f"task {given}")
         return lambda run, given: run.delegate(member)
 
     async def side_effect(self, what):
@@ -166,10 +225,15 @@ class Generated:
 
 
 async def to_the_end(reopen, first):
-    """Approves one call at a time, each in a session that has been opened anew."""
+    """Answers one call or question at a time, each in a session that has been opened anew."""
     result = await first
-    while result.reason == "awaiting_approval":
-        result = await reopen().approve(random.choice(result.pending).id)
+    while result.reason.startswith("awaiting"):
+        waiting = random.choice([*result.pending, *result.questions])
+        if waiting.type == "input_needed":
+            wrong = waiting.choices and random.random() < 0.2
+            result = await reopen().answer(waiting.id, "neither" if wrong else "this")
+        else:
+            result = await reopen().approve(waiting.id, arguments={"amount": 250} if waiting.arguments else None)
     return [(it.name, it.content) for it in result.messages], result.state, result.reason
 
 
@@ -243,3 +307,20 @@ async def test_a_cancel_after_any_commit_comes_to_the_same_end(seed, list_store)
             outcome = await to_the_end(lambda session=session: session, session.resume())
             if "outcome is unknown" not in repr(session.events):
                 assert (outcome, again.effects) == (expected, whole.effects)
+
+
+@pytest.mark.parametrize("seed", seeds(4, 30))
+async def test_a_fork_at_every_pause_comes_to_the_same_end(seed, list_store):
+    whole, expected = await unbroken(seed, list_store())
+    forked = Generated(seed)
+    latest = [forked.team.session()]
+
+    class Fork:
+        def __getattr__(self, name):
+            async def answer(*args, **options):
+                latest.append(await latest[-1].fork())
+                return await getattr(latest[-1], name)(*args, **options)
+
+            return answer
+
+    assert (await to_the_end(Fork, latest[0].run("go")), forked.effects) == (expected, whole.effects)
