@@ -9,7 +9,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from functools import cache, partial
 from typing import Any, Generic, Self, TypeVar
@@ -124,16 +124,6 @@ class Pipe(Generic[T, R]):
         if self._holds_back(item, len(self._items)) and not (self.closed or self.task.cancelling()):
             self._drained.clear()
             await self._drained.wait()
-
-
-async def together(jobs: Sequence[Awaitable[T]]) -> list[T]:
-    """Run the jobs at once and let all of them finish. Then raise the first failure, if any."""
-    if len(jobs) == 1:
-        return [await jobs[0]]
-    outcomes: list[Any] = await asyncio.gather(*jobs, return_exceptions=True)
-    if failures := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
-        raise next((failure for failure in failures if isinstance(failure, Exception)), failures[0])
-    return outcomes
 
 
 def on_loop(loop: asyncio.AbstractEventLoop, job: Coroutine[Any, Any, None]) -> Awaitable[None]:

@@ -60,7 +60,7 @@ class Key(NamedTuple):
     """Names a step: what was asked for, and its `number` in the order of asking in its `lane` at its path.
 
     The lane is `own` for the code's own task, `task` for tasks that it started, and `aside` for a step that was
-    taken inside another step, or while the run was being cancelled.
+    taken inside another step, or while the run was being cancelled. A fan-out logs its merged writes in `join`.
     """
 
     number: int
@@ -526,6 +526,7 @@ class RunEnded(Event):
     """The last event of a run, unless that is resumed. `detail` says which limit or strategy ended it.
 
     After an `error`, `code`, `agent` and `status` are that error's. `model` is as on `user_message`.
+    After a pause, `waiting` has the ids of the calls and questions that it is for.
     """
 
     type: ClassVar[Literal["run_ended"]] = "run_ended"
@@ -537,6 +538,7 @@ class RunEnded(Event):
     agent: str | None = None
     status: int | None = None
     model: dict[str, Any] | None = None
+    waiting: tuple[str, ...] | None = None
 
     @property
     def resumable(self) -> bool:
@@ -552,7 +554,7 @@ AnyEvent: TypeAlias = (
 """The built-in events, which a type checker tells apart by `type`. Find a plugin's event with `isinstance`."""
 
 _PLAIN = (str, int, float, dict, list, type(None))
-_ONLY_IF_SET = frozenset(("seq", "step", "model", "code", "parts", "failure", "agent", "status", "state"))
+_ONLY_IF_SET = frozenset(("seq", "step", "model", "code", "parts", "failure", "agent", "status", "state", "waiting"))
 
 
 def event_from_dict(data: Mapping[str, Any]) -> Event:

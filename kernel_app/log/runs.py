@@ -1,11 +1,14 @@
 """What can be read off one run's events."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from kernel_app import events as ev
 from kernel_app.log.paths import effective_events, in_call
 from kernel_app.log.transcript import Transcript
 from kernel_app.messages import Message
+
+Asked = TypeVar("Asked", ev.ApprovalNeeded, ev.InputNeeded)
 
 REFUSED = ("context_length", "refused", "filtered")
 """The codes of failures that the same input would meet again in every later request."""
@@ -23,7 +26,7 @@ def open_calls(run: Sequence[ev.Event]) -> list[ev.ToolEvent]:
 
 
 def awaiting_approval(run: Sequence[ev.Event]) -> list[ev.ApprovalNeeded]:
-    return [event for event in open_calls(run) if isinstance(event, ev.ApprovalNeeded)]
+    return _still_wanted([event for event in open_calls(run) if isinstance(event, ev.ApprovalNeeded)], run)
 
 
 def open_questions(run: Sequence[ev.Event]) -> list[ev.InputNeeded]:
@@ -35,7 +38,16 @@ def open_questions(run: Sequence[ev.Event]) -> list[ev.InputNeeded]:
 def awaiting_input(run: Sequence[ev.Event]) -> list[ev.InputNeeded]:
     """After a cancel or a failure, the next message is a new request, so no question waits until a resume."""
     over = not run or (isinstance(end := run[-1], ev.RunEnded) and end.reason != "awaiting_input")
-    return [] if over else open_questions(run)
+    return [] if over else _still_wanted(open_questions(run), run)
+
+
+def _still_wanted(asked: list[Asked], run: Sequence[ev.Event]) -> list[Asked]:
+    """Code may have given up on one, as a task group does when another of its tasks fails."""
+    pause = next((it for it in reversed(run) if isinstance(it, ev.RunEnded) and it.waiting), None) if asked else None
+    if pause is None:
+        return asked
+    wanted = set(pause.waiting or ())
+    return [it for it in asked if it.id in wanted or (it.seq or 0) > (pause.seq or 0)]
 
 
 def waits_for_person(events: Sequence[ev.Event]) -> bool:

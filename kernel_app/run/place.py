@@ -188,7 +188,7 @@ class Place:
     def answer(self, id: str, waiting_for: str) -> Decision:
         """What a person has just answered to the logged request with that id. With no answer, the run pauses."""
         if id not in self.scope.answers:
-            raise Pause("awaiting_approval", waiting_for)
+            raise Pause(waiting_for, id)
         return self.scope.answers[id]
 
     async def show(self, text: str) -> None:

@@ -41,4 +41,4 @@ async def _ask(place: Place, step: Step, question: str, form: Form, audience: ev
                 accepted = ev.InputAccepted(asked.agent, asked.id, asked.question, given.text, audience, step=step.key)
                 await place.commit(accepted)
                 return answer
-        raise Pause("awaiting_input", asked.question)
+        raise Pause(f'"{asked.agent}" waits for an answer', asked.id)

@@ -109,12 +109,18 @@ class Steps:
         except ENDS_RUN as signal:
             if self.supervisor.owner is None:
                 raise
-            await self.supervisor.park(signal)
+            try:
+                await self.supervisor.park(signal)
+            finally:
+                self._note_unanswered(step)
         except (Exception, asyncio.CancelledError):
-            if step.key.number and step.key.lane != "aside" and not self.supervisor.closed:
-                beside = asyncio.all_tasks() - {step.asker, self.supervisor.owner} if self.supervisor.owner else set()
-                self._unanswered.append((step.key, beside))
+            self._note_unanswered(step)
             raise
+
+    def _note_unanswered(self, step: Step) -> None:
+        if step.key.number and step.key.lane != "aside" and not self.supervisor.closed:
+            beside = asyncio.all_tasks() - {step.asker, self.supervisor.owner} if self.supervisor.owner else set()
+            self._unanswered.append((step.key, beside))
 
     def _is_own(self) -> bool:
         return self.supervisor.owner in (None, asyncio.current_task())

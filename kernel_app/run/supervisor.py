@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any, NoReturn, TypeVar
 
+from kernel_app.run.pause import foremost
+
 T = TypeVar("T")
 Task = asyncio.Task[Any] | None
 
@@ -52,9 +54,8 @@ class Supervisor:
             await self._wind_up()
         if self.cancelled:
             raise error if isinstance(error, asyncio.CancelledError) else asyncio.CancelledError
-        signal = min(self._parked.values(), key=lambda it: not isinstance(it, Exception), default=None)
-        if signal and (self._interrupted or error is None or isinstance(signal, Exception)):
-            raise signal
+        if self._parked:
+            raise foremost([*self._parked.values(), *([error] if error and not self._interrupted else [])])
         if error:
             raise error
         return result  # type: ignore[no-any-return]

@@ -23,8 +23,8 @@ async def attempt(scope: Scope, opened: Sequence[ev.Event] = ()) -> RunResult:
             await scope.report(opened)
             turn = await take_turn(_start(scope), scope.team.root)
     except Pause as pause:
-        questions = open_questions(_events(scope))
-        end = ev.RunEnded("awaiting_input" if questions else "awaiting_approval", detail=pause.detail)
+        asks = not {it.id for it in open_questions(_events(scope))}.isdisjoint(pause.ids)
+        end = ev.RunEnded("awaiting_input" if asks else pause.reason, detail=pause.detail, waiting=pause.ids)
         return await _end(scope, end)
     except Stop as stop:
         return await _end(scope, ev.RunEnded(stop.reason, detail=stop.detail))

@@ -58,7 +58,7 @@ class Approval:
                     await self._resolve(edited(self._offered.tool, shown, decision.arguments))
             except ToolError as error:
                 await place.commit(self.request(str(error)))
-                raise Pause("awaiting_approval", waiting_for) from None
+                raise Pause(waiting_for, self._call.id) from None
             answer = decision.approved, decision.reason, decision.by, self.arguments != shown
             await place.commit(decided := ev.ApprovalDecided(*self._about, *answer))
         if not decided.approved:

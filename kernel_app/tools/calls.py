@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from kernel_app import events as ev
-from kernel_app.concurrency import together
 from kernel_app.errors import ResumeError, StoreError, ToolError
 from kernel_app.log.paths import CALL
 from kernel_app.log.runs import waits_for_person
 from kernel_app.log.transcript import INTERRUPTED
 from kernel_app.messages import Call
+from kernel_app.run.pause import together
 from kernel_app.run.place import Place
 from kernel_app.run.run import Run
 from kernel_app.schemas.arguments import parse_arguments

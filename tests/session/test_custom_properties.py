@@ -187,7 +187,8 @@ class Generated:
         return at_once
 
     def step(self, depth, members, name):
-        kinds = ["ask", "once", *["delegate"] * 3 * (depth is not None), *["question", "map", "input"] * self.flows]
+        kinds = ["ask", "once", *["question"] * self.flows]
+        kinds += [] if depth is None else ["delegate"] * 3 + ["map", "input"] * self.flows
         kind, number = self.dice.choice(kinds), next(self.numbers)
         if kind == "question":
             return lambda run, given: run.ask_user(f"question {number} {given}", choices=["this", "that"])

@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from kernel_app import (
+    AgentError,
     AgentGroupChat,
     ConfigError,
     Decision,
@@ -252,3 +253,29 @@ async def test_progress_is_its_own_event_and_is_not_stored(scripted, chat_agent)
     ]
     assert "".join(it.text for it in events if it.type == "text_delta") == "Done."
     assert "progress" not in [it.type for it in session.events]
+
+
+async def test_a_question_that_the_code_gave_up_does_not_take_the_next_message(scripted, publisher):
+    async def boss(run):
+        question = asyncio.create_task(run.ask_user("Still there?"))
+        await run.once(asyncio.sleep, 0.01)
+        question.cancel()
+        await asyncio.wait([question])
+        await run.delegate(publisher)
+
+    scripted.play(call("publish"), "Out.")
+    paused = await (session := agent(boss, sub_agents=[publisher]).session()).run("go")
+    assert (paused.reason, session.questions) == ("awaiting_approval", [])
+    assert (await session.approve()).text == "Out."
+
+
+async def test_a_failed_branch_lets_a_sibling_wait_and_finish():
+    @agent
+    async def broken(run):
+        raise ValueError
+
+    session = ParallelAgent(sub_agents=[broken, asking()]).session()
+    assert (await session.run("go")).reason == "awaiting_input"
+    with pytest.raises(AgentError, match='branch "broken"') as failed:
+        await session.run("this")
+    assert failed.value.result.text == "'this'"

@@ -46,7 +46,7 @@ FORMAT_2 = {
     "step_ended": "agent result failure",
     "failure_caught": "agent",
     "turn_ended": "agent",
-    "run_ended": "reason error usage detail code agent status model",
+    "run_ended": "reason error usage detail code agent status model waiting",
 }
 KILLED_IN_MIGRATION = """
 import asyncio, os, signal, sys
