@@ -334,6 +334,8 @@ class InputNeeded(Event):
     choices: tuple[str, ...] = ()
     schema: dict[str, Any] | None = None
     problem: str = ""
+    may_decline: bool = False
+    """Whether "decline" is an answer too."""
 
     @property
     def prompt(self) -> str:
@@ -341,7 +343,8 @@ class InputNeeded(Event):
         fields = (self.schema or {}).get("properties", ())
         form = f"(Answer as JSON, with the keys {', '.join(fields)}.)" if len(fields) > 1 else ""
         choices = f"({' / '.join(self.choices)})" if self.choices else ""
-        return " ".join(filter(None, [self.problem, self.question, choices, form]))
+        decline = '(Or answer "decline".)' if self.may_decline and not self.choices else ""
+        return " ".join(filter(None, [self.problem, self.question, choices, form, decline]))
 
 
 @dataclass(slots=True)

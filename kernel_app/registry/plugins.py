@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ class NamedPlugin:
         self._name = name
         self._build = partial(call_factory, *_factory_and_settings(registry, name, dict(settings), base_dir), base_dir)
         self._owner: asyncio.Task[None] | None = None
+        self._current: Callable[[], Awaitable[list[Tool]]] | None = None
         plugin = self._build()
         self._unopened = plugin if isinstance(plugin, AbstractAsyncContextManager) else None
         self.known = tools_of(plugin) if self._unopened is None else None
@@ -35,7 +36,8 @@ class NamedPlugin:
             self._opened: asyncio.Future[list[Tool]] = asyncio.get_running_loop().create_future()
             self._closing = asyncio.Event()
             self._owner = asyncio.create_task(self._own(), name=f"plugin {self._name}")
-        return await asyncio.shield(self._opened)
+        tools = await asyncio.shield(self._opened)
+        return await self._current() if self._current else tools
 
     async def aclose(self) -> None:
         if self._owner and not self._owner.done():
@@ -54,6 +56,7 @@ class NamedPlugin:
             # Few context managers can be entered twice, so each opening after the first gets a new one.
             plugin, self._unopened = self._build() if self._unopened is None else self._unopened, None
             async with plugin as entered:
+                self._current = getattr(plugin, "current_tools", None)  # For functions that come and go.
                 self._opened.set_result(tools_of(plugin if marked_methods(plugin) else entered))
                 await self._closing.wait()
         except Exception as error:

@@ -31,6 +31,7 @@ async def _ask(place: Place, step: Step, question: str, form: Form, audience: ev
         if asked is None:
             id, shown = place.call_id(repr(step.key.id)), await guarded(place.on_output, question)
             asked = ev.InputNeeded(place.agent.name, id, shown, form.choices, form.schema, step=step.key)
+            asked.may_decline = form.may_decline
             await place.commit(asked)
         elif given:
             try:

@@ -134,13 +134,20 @@ class Run:
     def ask_user(self, question: str, *, schema: type[T]) -> Coroutine[Any, Any, T]: ...
     @overload
     def ask_user(self, question: str, *, schema: Mapping[str, Any]) -> Coroutine[Any, Any, Any]: ...
-    def ask_user(self, question: str, *, choices: Sequence[str] = (), schema: Any = None) -> Coroutine[Any, Any, Any]:
+    @overload
+    def ask_user(
+        self, question: str, *, choices: Sequence[str] = (), schema: Any = None, may_decline: bool
+    ) -> Coroutine[Any, Any, Any]: ...
+    def ask_user(
+        self, question: str, *, choices: Sequence[str] = (), schema: Any = None, may_decline: bool = False
+    ) -> Coroutine[Any, Any, Any]:
         """Pause the run until a person answers: with any text, one of `choices`, or data that fits `schema`.
 
         `schema` is a pydantic class, a type such as `int`, or a JSON Schema. A wrong answer is asked for again.
+        With `may_decline`, the answer "decline" gives None.
         The code starts again when the answer comes, so put a side effect ahead of the question in `once`.
         """
-        return ask_user(self.place, question, Form(choices or (), schema))
+        return ask_user(self.place, question, Form(choices or (), schema, may_decline))
 
     def delegate(self, agent: Speaker, input: Any = None) -> Coroutine[Any, Any, Turn]:
         """Let another agent speak, and return what it said. It sees the state as it is now.
@@ -191,6 +198,10 @@ class Run:
         the code `outcome_unknown` here, unless the function is marked `@tool(idempotent=True)`.
         """
         return once(self.place, function, args, kwargs)
+
+    def will_replay(self, name: str) -> bool:
+        """True if the log has, as this code's next step, a `once` of the function with that name."""
+        return self.place.steps.is_next("once", name)
 
     def emit(self, event: ev.Event) -> Coroutine[Any, Any, None]:
         """Log an event of your own. A resumed run does not log it again."""

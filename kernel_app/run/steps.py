@@ -82,6 +82,10 @@ class Steps:
             step.refusal = _mismatch(self._agent, counted.key, asked)
         return step
 
+    def is_next(self, kind: str, name: str) -> bool:
+        logged = self._logged.get(("own", self._counts["own"] + 1))
+        return bool(logged and logged.outcome and (logged.key.kind, logged.key.name) == (kind, name))
+
     def skip(self, key: ev.Key) -> None:
         """Pass over a logged step whose effects have been taken from the log."""
         self._counts[key.lane] = max(self._counts[key.lane], key.number)

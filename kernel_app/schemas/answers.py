@@ -20,12 +20,13 @@ _YES_OR_NO = dict.fromkeys(("yes", "y", "true", "ok", "是", "好", "はい"), T
 class Form:
     """What an answer must be: any text, one of `choices`, or data that fits a schema."""
 
-    def __init__(self, choices: Sequence[str] = (), schema: Any = None) -> None:
+    def __init__(self, choices: Sequence[str] = (), schema: Any = None, may_decline: bool = False) -> None:
         if isinstance(choices, str) or not all(isinstance(it, str) and it.strip() for it in choices):
             raise ConfigError("the choices of a question must be a list of texts")
         if choices and schema is not None:
             raise ConfigError("give a question choices or a schema, not both")
         self.choices, self._shape = tuple(choices), None if schema is None else _shape_of(schema)
+        self.may_decline = may_decline
 
     @property
     def schema(self) -> dict[str, Any] | None:
@@ -33,6 +34,8 @@ class Form:
 
     def read(self, text: str) -> Any:
         """The answer, or a `ToolError` that tells the person what is wrong with it."""
+        if self.may_decline and _plain(text) == "decline":
+            return None
         if self.choices:
             matches = [it for it in self.choices if it == text.strip()]
             if len(matches := matches or [it for it in self.choices if _plain(it) == _plain(text)]) != 1:

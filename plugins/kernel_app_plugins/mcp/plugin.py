@@ -1,32 +1,37 @@
-"""A server's tools as ours, over a connection that is made again when it is lost."""
+"""A server's tools and resources as our functions."""
 
 import asyncio
-import json
 import logging
 import shlex
 import shutil
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from mcp import McpError, StdioServerParameters, types
-from pydantic import PositiveFloat
+from mcp import McpError, types
+from pydantic import NonNegativeFloat, PositiveFloat, ValidationError
 
-from kernel_app import ConfigError, Run, Secrets, Tool, ToolError
+from kernel_app import ConfigError, Run, Secrets, Tool, ToolError, unknown
 from kernel_app_plugins.credentials import checked_headers, web_address
-from kernel_app_plugins.mcp.connection import Connection, LostError
+from kernel_app_plugins.mcp.catalog import list_resources, list_tools
+from kernel_app_plugins.mcp.client import Client, Request
+from kernel_app_plugins.mcp.connection import LostError
+from kernel_app_plugins.mcp.results import resource_result, tool_result
 from kernel_app_plugins.mcp.transports import Child, Remote
 
 logger = logging.getLogger("kernel_app.mcp")
 
 _STARTUP_SECONDS = 30
+_LIST = "List the documents and data that this server has to read: all, or those whose line contains some text."
+_READ = "Read one of this server's resources by its URI. In a template's URI, fill in each {part} first."
 
 
 class McpPlugin:
     """An MCP server: a `command` to start, or the `url` of one that speaks streamable HTTP.
 
-    `async with` gives its tools. `timeout` is the seconds that one call may take.
+    `async with` gives its tools. `timeout` is the seconds that one call may take, and `hold` those for which it is
+    kept open while its question waits. Destructive tools need approval, but for those in `skip_approval`.
     """
 
     def __init__(
@@ -43,6 +48,9 @@ class McpPlugin:
         startup_timeout: PositiveFloat | None = None,
         name: str = "mcp",
         base_dir: Path = Path(),
+        skip_approval: bool | list[str] = False,
+        resources: bool = True,
+        hold: NonNegativeFloat = 3600,
     ) -> None:
         if bool(command) == bool(url) or (transport and (transport == "stdio") != bool(command)):
             raise ConfigError('an MCP server needs either "command" (stdio) or "url" (http)')
@@ -58,81 +66,116 @@ class McpPlugin:
         self._secrets = self._server.secrets
         self._name, self._timeout = name, request_timeout or timeout
         self._startup_timeout = startup_timeout or min(self._timeout, _STARTUP_SECONDS)
-        self._connections: list[Connection] = []
+        self._skip_approval, self._resources, self._hold = skip_approval, resources, hold
+        self._listed: tuple[list[Any], bool] = [], False
+        self._tools: list[Tool] = []
 
     async def __aenter__(self) -> list[Tool]:
-        self._loop = asyncio.get_running_loop()
+        self._client = Client(self._name, self._server, self._startup_timeout, self._hold)
+        self._listing = asyncio.Lock()
         try:
-            offered = await self._connection().tools()
-            if tools := [tool for each in offered if (tool := self._tool(each))]:
-                return tools
-            raise LostError("it offers no tools")
+            await self._client.connected()
+            if not await self._list():
+                raise LostError("it offers no tools or resources")
+            names = [it.title for it in self._tools]
+            for name in () if isinstance(self._skip_approval, bool) else self._skip_approval:
+                if name not in names:
+                    raise ConfigError(f"skip_approval: {self._name} has {unknown('tool', name, names)}")
         except BaseException as error:
-            await self.__aexit__()
-            if not isinstance(error, LostError):
+            await self._client.aclose()
+            if isinstance(error, ConfigError) or not isinstance(error, LostError | McpError | ValueError):
                 raise
             said = f". It said: {words}" if (words := self._server.last_words) else ""
             why = self._secrets.hide(f"{error}{said}")[:500]
             raise ConfigError(f'MCP server "{self._name}" ({self._server}) did not start: {why}') from None
+        return self._tools
 
     async def __aexit__(self, *error: object) -> None:
-        connections, self._connections = self._connections, []
-        await asyncio.gather(*(connection.aclose() for connection in connections))
+        await self._client.aclose()
 
-    def _connection(self) -> Connection:
-        if not self._connections or self._connections[-1].over:
-            # The one before is kept until the next is lost too, since it may still be stopping its child.
-            self._connections = [*self._connections[-1:], Connection(self._server, self._startup_timeout)]
-        return self._connections[-1]
+    async def current_tools(self) -> list[Tool]:
+        """The same list as before, unless the server's has changed."""
+        if self._client.changed or self._listing.locked():
+            try:
+                await self._client.on_loop(self._list())
+            except (LostError, McpError, ValueError, ToolError) as error:
+                logger.warning("%s could not be listed again: %s", self._name, self._secrets.hide(str(error)))
+        return self._tools
 
-    def _tool(self, tool: types.Tool) -> Tool | None:
-        hints = tool.annotations or types.ToolAnnotations()
-        policy: dict[str, Any] = {
-            "timeout": self._timeout,
-            "idempotent": bool(hints.readOnlyHint or hints.idempotentHint),
-        }
+    async def _list(self) -> list[Tool]:
+        async with self._listing:
+            if self._client.changed:
+                connection, self._client.changed = await self._client.connected(), False
+                try:
+                    async with asyncio.timeout(self._startup_timeout):
+                        tools = await list_tools(connection)
+                        listed = tools, self._resources and bool(await list_resources(connection, 1))
+                except TimeoutError:
+                    raise LostError(f"no list within {self._startup_timeout:g} s (startup_timeout)") from None
+                if listed != self._listed:
+                    offered = [*(self._resource_tools() if listed[1] else ()), *filter(None, map(self._tool, tools))]
+                    self._listed, self._tools = listed, list({it.title: it for it in offered}.values())
+        return self._tools
+
+    def _tool(self, listed: Any) -> Tool | None:
         try:
-            call = partial(self._call, tool.name)
-            return Tool.from_schema(tool.name, tool.description or tool.title or "", tool.inputSchema, call, **policy)
-        except ConfigError as error:
-            logger.warning("%s.%s is left out: %s", self._name, tool.name, error)
+            tool = types.Tool.model_validate(listed)
+            if tool.execution and tool.execution.taskSupport == "required":
+                raise ConfigError("it can only be run as an MCP task")
+            return self._function(tool)
+        except (ConfigError, ValidationError) as error:
+            name = listed.get("name") if isinstance(listed, dict) else listed
+            logger.warning("%s.%s is left out: %s", self._name, name, " ".join(str(error).split()))
             return None
 
-    async def _call(self, name: str, arguments: dict[str, Any], run: Run | None) -> Any:
-        if not self._connections:
-            raise ToolError(f'The server "{self._name}" has been closed.')
+    def _function(self, tool: types.Tool) -> Tool:
+        async def call(arguments: dict[str, Any], run: Run | None) -> Any:
+            request = Request("tools/call", {"name": tool.name, "arguments": arguments}, tool.name, repeatable)
+            with self._explained():
+                return tool_result(await self._client.call(request, run), self._secrets)
+
+        hints, skip = tool.annotations or types.ToolAnnotations(), self._skip_approval
+        repeatable = bool(hints.readOnlyHint or hints.idempotentHint)
+        destructive = bool(hints.destructiveHint and not hints.readOnlyHint)
+        approval = destructive and not (skip if isinstance(skip, bool) else tool.name in skip)
+        policy: dict[str, Any] = {"timeout": self._timeout, "idempotent": repeatable, "approval": approval}
+        return Tool.from_schema(tool.name, tool.description or tool.title or "", tool.inputSchema, call, **policy)
+
+    def _resource_tools(self) -> list[Tool]:
+        async def lines() -> list[str]:
+            return await list_resources(await self._client.connected())
+
+        async def find(arguments: dict[str, Any], run: Run | None) -> str:
+            words = arguments.get("containing", "").casefold()
+            with self._explained():
+                found = [it for it in await self._client.on_loop(lines()) if words in it.casefold()]
+            return self._secrets.hide_keys("\n".join(found)) or "There is no such resource."
+
+        async def read(arguments: dict[str, Any], run: Run | None) -> Any:
+            request = Request("resources/read", {"uri": arguments["uri"]}, "read_resource", repeatable=True)
+            with self._explained():
+                return resource_result(await self._client.call(request, run), self._secrets)
+
+        text, policy = {"type": "string"}, dict[str, Any](timeout=self._timeout, idempotent=True)
+        return [
+            Tool.from_schema("list_resources", _LIST, {"properties": {"containing": text}}, find, **policy),
+            Tool.from_schema(
+                "read_resource", _READ, {"properties": {"uri": text}, "required": ["uri"]}, read, **policy
+            ),
+        ]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            # A team that was opened by `run_sync` may be awaited from another loop later.
-            result = await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(self._send(name, arguments), self._loop)
-            )
+            yield
         except LostError as error:
-            why = self._secrets.hide(str(error))
+            effect = "may or may not have taken effect" if error.delivered else "was not made"
             raise ToolError(
-                f'The connection to "{self._name}" was lost ({why}), so the call may or may not have taken effect. '
+                f'The connection to "{self._name}" was lost ({self._secrets.hide(str(error))}), so the call {effect}. '
                 "The next call connects again."
             ) from None
-        except (McpError, RuntimeError, ValueError) as error:  # The client's own complaints quote the answer.
-            raise ToolError(self._secrets.hide(str(error))) from None
-        text = "\n".join(map(_text_of, result.content))
-        if result.isError:
-            raise ToolError(self._secrets.hide(text)[:2000] or "The tool failed.")
-        return self._secrets.hide_keys(text) or self._without_keys(result.structuredContent) or ""
-
-    def _without_keys(self, data: dict[str, Any] | None) -> Any:
-        text = self._secrets.hide_keys(json.dumps(data))
-        with suppress(ValueError):  # A key that was a number leaves no JSON.
-            return json.loads(text)
-        return text
-
-    async def _send(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        """A call is sent a second time only if the server never got it."""
-        try:
-            return await self._connection().call(name, arguments)
-        except LostError as error:
-            if error.delivered or not self._connections:
-                raise
-        return await self._connection().call(name, arguments)
+        except (McpError, ValidationError) as error:
+            raise ToolError(self._secrets.hide(str(error))[:2000]) from None
 
 
 def _child(command: str | list[str], args: list[str] | None, env: dict[str, str], folder: Path) -> Child:
@@ -141,19 +184,6 @@ def _child(command: str | list[str], args: list[str] | None, env: dict[str, str]
     if isinstance(command, str):
         is_program = args is not None or shutil.which(command) or Path(folder, command).is_file()
         command = [command] if is_program else shlex.split(command)
-    program, *words = [*command, *(args or [])]
-    start = StdioServerParameters(command=program, args=words, env=env, cwd=folder, encoding_error_handler="replace")
+    words = [*command, *(args or [])]
     address = next((it for it in words if it.startswith(("http://", "https://"))), "")  # As a bridge is given one.
-    return Child(start, Secrets(env, url=address))
-
-
-def _text_of(content: types.ContentBlock) -> str:
-    match content:
-        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
-            return text
-        case types.ResourceLink():
-            return f"{content.name}: {content.uri}"
-        case types.EmbeddedResource():
-            return f"[{content.resource.uri} is not text, and cannot be shown]"
-        case _:
-            return f"[{content.mimeType} data, which cannot be shown]"
+    return Child(words, env, Path(folder), Secrets(env, url=address))

@@ -1,53 +1,93 @@
-"""The two ways to reach a server, on the official client."""
+"""The two ways to reach a server. Each gives the messages that come, and a function that sends one."""
 
 import asyncio
 import logging
 import os
+import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
+import anyio
 import httpx
-from mcp import StdioServerParameters, stdio_client
+from anyio.streams.buffered import BufferedByteReceiveStream
+from mcp.client.stdio import get_default_environment
 from mcp.client.streamable_http import streamable_http_client
+from mcp.os.posix.utilities import terminate_posix_process_tree
+from mcp.os.win32 import utilities as windows
+from mcp.shared.message import SessionMessage
+from mcp.types import JSONRPCMessage
 from yarl import URL
 
 from kernel_app import Secrets
 
 logger = logging.getLogger("kernel_app.mcp")
-# With no handler, Python would print the client's traceback for each stray line that a server writes.
+# With no handler, Python would print the client's traceback for each answer that it cannot read.
 logging.getLogger("mcp.client").addHandler(logging.NullHandler())
 
 OnBreak = Callable[[Exception], None]
-MAX_RESPONSE_BYTES = 20_000_000
+Streams = tuple[AsyncIterable[SessionMessage | Exception], Callable[[SessionMessage], Awaitable[None]]]
+
+MAX_MESSAGE_BYTES = 20_000_000
+_TOO_LARGE = f"its answer is larger than the limit of {MAX_MESSAGE_BYTES:,} bytes"
+_LEAVING_SECONDS = 2
 
 
 @dataclass(slots=True)
 class Child:
-    """A program that is spoken to through its standard streams. It inherits only HOME, PATH and the like."""
+    """A program that is spoken to through its standard streams. It inherits only HOME, PATH and the like.
 
-    parameters: StdioServerParameters = field(repr=False)
+    The official transport is not used for this, since it reads a line of any length.
+    """
+
+    command: list[str] = field(repr=False)
+    env: Mapping[str, str] = field(repr=False)
+    folder: Path
     secrets: Secrets
     last_words: str = ""
     """The latest error on its standard error, or else the latest line."""
 
     def __str__(self) -> str:
-        return self.parameters.command
+        return self.command[0]
 
     @asynccontextmanager
-    async def streams(self, on_break: OnBreak) -> AsyncIterator[Any]:
+    async def streams(self, on_break: OnBreak) -> AsyncIterator[Streams]:
         self.last_words = ""
         reading, writing = os.pipe()
         listener = threading.Thread(target=self._listen, args=(reading,), daemon=True)
         listener.start()
         try:
-            with os.fdopen(writing, "w") as errors, self.secrets.hidden_in_logs("mcp"):
-                async with stdio_client(self.parameters, errors) as streams:
-                    yield streams
+            with os.fdopen(writing, "w") as errors:
+                async with self._running(errors) as process:
+                    yield _lines(process.stdout), lambda it: process.stdin.send(_line(it))
         finally:
             await asyncio.to_thread(listener.join, 0.5)  # A grandchild may hold the pipe open for good.
+
+    @asynccontextmanager
+    async def _running(self, errors: TextIO) -> AsyncIterator[Any]:
+        (program, *args), env = self.command, {**get_default_environment(), **self.env}
+        process: Any
+        if sys.platform == "win32":
+            program, terminate = windows.get_windows_executable_command(program), windows.terminate_windows_process_tree
+            process = await windows.create_windows_process(program, args, env, errors, self.folder)
+        else:
+            terminate = terminate_posix_process_tree
+            process = await anyio.open_process(
+                self.command, env=env, stderr=errors, cwd=self.folder, start_new_session=True
+            )
+        async with process:
+            try:
+                yield process
+            finally:
+                with suppress(OSError, anyio.BrokenResourceError):
+                    await process.stdin.aclose()
+                with anyio.move_on_after(_LEAVING_SECONDS) as wait:
+                    await process.wait()
+                if wait.cancelled_caught:
+                    await terminate(process)
 
     def _listen(self, descriptor: int) -> None:
         with os.fdopen(descriptor, encoding="utf-8", errors="replace") as pipe:
@@ -55,6 +95,22 @@ class Child:
                 logger.debug("%s: %s", self, self.secrets.hide(line.rstrip()))
                 if line.strip() and ("error" in line.lower() or "error" not in self.last_words.lower()):
                     self.last_words = line.strip()
+
+
+async def _lines(output: Any) -> AsyncIterator[SessionMessage]:
+    reader = BufferedByteReceiveStream(output)
+    with suppress(anyio.IncompleteRead):
+        while True:
+            try:
+                line = await reader.receive_until(b"\n", MAX_MESSAGE_BYTES)
+            except anyio.DelimiterNotFound:
+                raise ValueError(_TOO_LARGE) from None
+            with suppress(ValueError):  # A stray `print`.
+                yield SessionMessage(JSONRPCMessage.model_validate_json(line.decode(errors="replace")))
+
+
+def _line(sent: SessionMessage) -> bytes:
+    return sent.message.model_dump_json(by_alias=True, exclude_none=True).encode() + b"\n"
 
 
 @dataclass(slots=True)
@@ -70,17 +126,20 @@ class Remote:
         return str(self.url.origin())
 
     @asynccontextmanager
-    async def streams(self, on_break: OnBreak) -> AsyncIterator[Any]:
+    async def streams(self, on_break: OnBreak) -> AsyncIterator[Streams]:
         async def watch(response: httpx.Response) -> None:
             if response.request.method == "POST":
                 response.stream = _Watched(response.stream, on_break)
 
         # Each call and the start have deadlines of their own, so a silence is not timed here.
         timeout = httpx.Timeout(30, read=None)
-        client = httpx.AsyncClient(headers=self.headers, timeout=timeout, event_hooks={"response": [watch]})
+        limits = httpx.Limits(max_keepalive_connections=20)  # Calls that wait for people must not use up a pool.
+        client = httpx.AsyncClient(
+            headers=self.headers, timeout=timeout, limits=limits, event_hooks={"response": [watch]}
+        )
         with self.secrets.hidden_in_logs("httpx", "httpcore", "mcp"):
             async with client, streamable_http_client(str(self.url), http_client=client) as (reading, writing, _):
-                yield reading, writing
+                yield reading, writing.send
 
 
 class _Watched(httpx.AsyncByteStream):
@@ -93,8 +152,8 @@ class _Watched(httpx.AsyncByteStream):
         size = 0
         try:
             async for chunk in self._stream:
-                if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
-                    raise httpx.ReadError(f"its answer is larger than the limit of {MAX_RESPONSE_BYTES:,} bytes")
+                if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                    raise httpx.ReadError(_TOO_LARGE)
                 yield chunk
         except httpx.TransportError as error:
             self._on_break(error)

@@ -5,12 +5,16 @@ import os
 import sys
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+NAMES = "about", "fail", "die", "hang", "mixed", "data", "flood", "grow"
 PAGES = [
     [
         {"name": "echo", "description": "Say it back.", "inputSchema": TEXT, "annotations": {"readOnlyHint": True}},
         {"name": "invalid", "inputSchema": {"type": "object", "required": 3}},
+        *([{"name": "shapeless"}] if "SHAPELESS" in os.environ else []),
+        {"name": "task", "inputSchema": {"type": "object"}, "execution": {"taskSupport": "required"}},
+        {"name": "create", "inputSchema": {"type": "object"}, "outputSchema": TEXT},
     ],
-    [{"name": name, "inputSchema": {"type": "object"}} for name in ("about", "fail", "die", "hang", "mixed", "data")],
+    [{"name": name, "inputSchema": {"type": "object"}} for name in NAMES],
 ]
 MIXED = [
     {"type": "text", "text": "one"},
@@ -40,6 +44,16 @@ def result(method, params):
             return {"content": MIXED}
         case _, "data":
             return {"content": [], "structuredContent": {"rows": 3}}
+        case _, "create":
+            return {"content": [{"type": "text", "text": "Created T-9"}, {"type": "ticket"}]}
+        case _, "flood":
+            return text("x" * 21_000_000)
+        case _, "grow":
+            PAGES[1].append({"name": "grown", "inputSchema": {"type": "object"}})
+            print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}))
+            return text("There is more.")
+        case _, "grown":
+            return text("new")
         case _, "die":
             os._exit(1)
 

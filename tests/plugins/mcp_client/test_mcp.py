@@ -4,7 +4,6 @@ import logging
 import os
 import runpy
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -13,43 +12,15 @@ from pathlib import Path
 
 import httpx
 import pytest
-import uvicorn
-from mcp.server.fastmcp import FastMCP
 from semantic_kernel.connectors.mcp import MCPStdioPlugin
 from uv import find_uv_bin
 
-from kernel_app import ConfigError, Team, load_team
+from kernel_app import ConfigError, Team
 from kernel_app.testing import call, calls
 from kernel_app_plugins.mcp import McpPlugin
 
 SCRIPT = Path(__file__).with_name("mcp_server.py")
 CHILD = {"command": sys.executable, "args": ["-S", str(SCRIPT)]}
-
-
-@pytest.fixture
-async def team_with(team_file, scripted):
-    teams = []
-
-    def load(**servers):
-        plugins = {name: {"type": "mcp", **settings} for name, settings in servers.items()}
-        text = json.dumps({"plugins": plugins, "agents": {"A": {"plugins": list(plugins)}}})
-        teams.append(load_team(team_file(text), "scripted", scripted.url))
-        return teams[-1]
-
-    yield load
-    for team in teams:
-        await team.aclose()
-
-
-@pytest.fixture
-def use(scripted):
-    """Has the model call a function, and gives the result's event."""
-
-    async def run(team, function, **arguments):
-        scripted.play(call(function, **arguments), "Done.")
-        return next(it for it in [it async for it in team.session().stream("Go.")] if it.type == "tool_result")
-
-    return run
 
 
 def is_running(pid):
@@ -61,11 +32,13 @@ def is_running(pid):
 
 
 async def test_every_page_of_tools_is_offered_and_text_comes_back_plain(team_with, use, scripted, caplog, capfd):
-    await use(team_with(S=CHILD), "S-echo", text="pong")
+    await use(team_with(S=CHILD | {"env": {"SHAPELESS": 1}}), "S-echo", text="pong")
 
     assert scripted.requests[-1].last == "pong"
-    assert scripted.requests[0].tools == ["S-echo", "S-about", "S-fail", "S-die", "S-hang", "S-mixed", "S-data"]
-    assert "S.invalid is left out" in caplog.text
+    assert scripted.requests[0].tools == [
+        f"S-{it}" for it in ("echo", "create", "about", "fail", "die", "hang", "mixed", "data", "flood", "grow")
+    ]
+    assert all(f"S.{it} is left out" in caplog.text for it in ("invalid", "shapeless", "task"))
     assert "Starting up" not in capfd.readouterr().err
 
 
@@ -177,25 +150,12 @@ async def test_semantic_kernels_own_mcp_plugin_works_as_an_object_and_by_name(ch
     assert (await use(team, "S-echo", text="pong")).result == "pong"
 
 
-@pytest.fixture
-def official_server():
-    app = FastMCP("sums", log_level="ERROR")
-
+async def test_the_official_server_is_reached_over_streamable_http(app, team_with, use):
     @app.tool()
     def add(a: int, b: int) -> int:
         return a + b
 
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        server = uvicorn.Server(uvicorn.Config(app.streamable_http_app(), log_config=None, ws="none"))
-        thread = threading.Thread(target=server.run, args=([listening],))
-        thread.start()
-        yield f"http://127.0.0.1:{listening.getsockname()[1]}/mcp"
-        server.should_exit = True
-        thread.join()
-
-
-async def test_the_official_server_is_reached_over_streamable_http(official_server, team_with, use):
-    async with team_with(S={"url": official_server}) as team:
+    async with team_with(S={"url": app.url}) as team:
         assert (await use(team, "S-add", a=2, b=3)).result == "5"
 
 
