@@ -25,6 +25,7 @@ from .agents.traits import Traits as Traits
 from .agents.workflows import LoopAgent as LoopAgent
 from .agents.workflows import SequentialAgent as SequentialAgent
 from .agents.workflows import Until as Until
+from .cache import cache_folder as cache_folder
 from .errors import AgentError as AgentError
 from .errors import ConfigError as ConfigError
 from .errors import KernelAppError as KernelAppError
@@ -82,6 +83,7 @@ from .run.turn import Turn as Turn
 from .search.embedder import Embedder as Embedder
 from .search.index import Hit as Hit
 from .search.index import SearchIndex as SearchIndex
+from .search.index import index_file as index_file
 from .search.index import rank as rank
 from .search.tables import Passage as Passage
 from .search.tables import Source as Source

@@ -473,6 +473,22 @@ class ContextReduced(Event):
 
 
 @dataclass(slots=True)
+class ToolsOffered(Event):
+    """`agent` has more than `max_tools` functions, and from here on is offered these, by the names that it calls them.
+
+    Those that are always on offer, such as `find_tools`, are not listed.
+    """
+
+    type: ClassVar[Literal["tools_offered"]] = "tools_offered"
+    agent: str
+    functions: tuple[str, ...]
+
+    @property
+    def slot(self) -> str:
+        return self.agent
+
+
+@dataclass(slots=True)
 class StrategyChanged(Event):
     """The fields of a Semantic Kernel strategy that keeps a position, so that a reopened session goes on from it."""
 
@@ -551,7 +567,7 @@ class RunEnded(Event):
 AnyEvent: TypeAlias = (
     UserMessage | Instruction | TextDelta | AgentMessage | ModelCalled | Selected | Judged | ToolCall | ApprovalNeeded
     | ApprovalDecided | ApprovalDropped | ToolResult | InputNeeded | InputGiven | InputAccepted | Progress | Retried
-    | Transfer | Escalated | StateChanged | Summarized | ContextReduced | StrategyChanged
+    | Transfer | Escalated | StateChanged | Summarized | ContextReduced | ToolsOffered | StrategyChanged
     | StepStarted | StepEnded | FailureCaught | TurnEnded | RunEnded
 )  # fmt: skip
 """The built-in events, which a type checker tells apart by `type`. Find a plugin's event with `isinstance`."""

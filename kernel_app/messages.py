@@ -187,6 +187,11 @@ def marked_text(text: str, incomplete: bool) -> str:
     return f"{text}\n{CUT_OFF}" if incomplete else text
 
 
+def request_index(view: Sequence[Message]) -> int:
+    """Where the user's latest message is."""
+    return next((at for at in range(len(view) - 1, -1, -1) if view[at].from_user), 0)
+
+
 def as_lines(messages: Iterable[Message], names: Iterable[str] = ()) -> str:
     """A conversation as text for a prompt, with one `Speaker: words` entry a message.
 

@@ -86,7 +86,7 @@ class Transcript:
         return self._view(None, _as_spoken)
 
     def latest(self, kind: type[ev.E], slot: str) -> ev.E | None:
-        """The session's last summary, reduction of context or strategy's state with that `slot`."""
+        """The session's last summary, reduction of context, offer of functions or strategy's state with that `slot`."""
         return self._latest.get((kind.type, slot))
 
     def fork(self, depth: int) -> Transcript:
@@ -163,7 +163,7 @@ class Transcript:
                 self.instructions += (event.text,)
             case ev.Selected():
                 self.speakers[event.path[-2]] = event.agent
-            case ev.Summarized() | ev.ContextReduced() | ev.StrategyChanged():
+            case ev.Summarized() | ev.ContextReduced() | ev.ToolsOffered() | ev.StrategyChanged():
                 self._latest[event.type, event.slot] = event
             case _:
                 self._apply_signal(event)

@@ -7,10 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from kernel_app.cache import cache_folder
 from kernel_app.locks import exclusive
 from kernel_app.search.embedder import Embedder, Vectors
 from kernel_app.search.tables import Passage, Source, Tables, digest_of
 
+_FORMAT = 1
+"""Raise this when the tables, the words or the vectors change, and each index is made again."""
 _QUERY_CHARS = 2_000
 """Of a longer query, the start and the end are used."""
 _CANDIDATES = 100
@@ -104,6 +107,12 @@ class SearchIndex:
         revision = model, self._tables.revision()
         if not (self._loaded and self._loaded[0] == revision):
             self._loaded = revision, *self._tables.vectors(model)
+
+
+def index_file(kind: str, key: str) -> Path:
+    """A place in the user's cache for the index of whatever `key` identifies."""
+    name = digest_of(f"{_FORMAT} {key!r}").hex()
+    return cache_folder() / "search" / kind / f"{name}.db"
 
 
 async def rank(query: str, texts: Sequence[str], *, limit: int = 10, embedder: Embedder | None = None) -> list[int]:

@@ -96,7 +96,7 @@ class Tables:
             count = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? LIMIT ?)"
             phrases = [f'"{word}"' for word in query_words(query)]
             counted = sorted((db.execute(count, (it, _MATCHES)).fetchone()[0], it) for it in phrases)
-            used, matches = [], 0
+            used, matches = list[str](), 0
             for found, phrase in counted:
                 if found and (not used or matches + found <= _MATCHES):
                     used.append(phrase)

@@ -138,6 +138,10 @@ class AgentSpec(_Keys):
     """Lets the model ask the user a question, and wait for the answer."""
     tool_choice: Literal["auto", "required", "none"] | None = None
     max_tool_rounds: PositiveInt | None = None
+    max_tools: PositiveInt | None = None
+    """With more functions than this (64), a request carries those that fit it best, and `find_tools`."""
+    tool_embeddings: bool | str | None = None
+    """False chooses those by words alone. Or name an embedder."""
     approve: list[str | dict[str, Any]] | None = None
     """Plugins or functions that need a person's yes, or `{function: Shop.Refund, argument: amount, at_least: 100}`."""
     reducer: Component | str | None = None

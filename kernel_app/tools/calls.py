@@ -192,7 +192,7 @@ class _Call:
         if self._position.index >= MAX_CALLS:
             raise ToolError(f"Not run: at most {MAX_CALLS} calls can be made at once.")
         if self._offered is None:
-            names = ", ".join(spec.name for spec in self._toolbox.specs) or "none"
+            names = self._toolbox.listing(near=self._call.function)
             raise ToolError(f'There is no function "{self._call.function}". You can call: {names}.')
         if not self._readable:
             raise ToolError("The arguments were cut off, or are not one JSON object. Send the whole call again.")

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from kernel_app.errors import ConfigError, unknown
@@ -14,6 +15,7 @@ from kernel_app.schemas.conditions import Condition
 from kernel_app.tools.tool import Tool, legal_name
 
 MAX_NAME = 64
+_LISTED = 30
 
 
 class ApprovalRule(Condition):
@@ -89,6 +91,13 @@ class Toolbox:
         wanted = _squashed(name.removeprefix("functions."))
         near = [it for it in self._offered.values() if wanted in (_squashed(it.label), _squashed(it.tool.title))]
         return near[0] if len(near) == 1 else None
+
+    def listing(self, near: str = "") -> str:
+        """The names, for an error message. Of many, only the few that are most like `near`."""
+        if len(names := list(self._offered)) <= _LISTED:
+            return ", ".join(names) or "none"
+        likely = get_close_matches(near[: 2 * MAX_NAME], names, n=5)
+        return ", ".join([*likely, f"any of your {len(names)} functions"])
 
     def _free_name(self, plugin: str, tool: Tool) -> str:
         name = legal_name(f"{plugin}-{tool.title}" if plugin else tool.title)

@@ -6,6 +6,12 @@ from kernel_app import Kernel, hookimpl
 TOPICS = [("refund", "money", "退款"), ("parcel", "deliver", "ship"), ("vegan", "food", "dinner")]
 
 
+@pytest.fixture(autouse=True)
+def cache(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("KERNEL_APP_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
 @pytest.fixture
 def embedded():
     """Every text that the `topics` embedder was given."""

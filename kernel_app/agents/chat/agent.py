@@ -66,6 +66,10 @@ class ChatCompletionAgent(Agent, Generic[Output]):
     function_choice_behavior: FunctionChoiceBehavior | None = None
     max_tool_rounds: PositiveInt | None = None
     """Rounds of calls in one turn, after which the model must answer. Ten by default."""
+    max_tools: PositiveInt = 64
+    """With more functions than this, it is offered those that best fit the request, and `find_tools` for the rest."""
+    tool_embeddings: bool | str = True
+    """True chooses those by meaning too, where `local` is installed, and false by words alone. Or name an embedder."""
     concurrency: PositiveInt = 8
     """How many of the agents that it calls as functions run at a time."""
     approve: Sequence[str | ApprovalRule | Mapping[str, Any]] = Field(default_factory=list)

@@ -11,7 +11,7 @@ from kernel_app import events as ev
 from kernel_app.agents.reducer import SUMMARIZE, recap, summarize
 from kernel_app.errors import ModelContextError, ModelError
 from kernel_app.log.runs import REFUSED
-from kernel_app.messages import Message, as_lines
+from kernel_app.messages import Message, as_lines, request_index
 from kernel_app.models.fitting import (
     BYTES_A_TOKEN,
     CLIPPED_CHARS,
@@ -70,7 +70,7 @@ class Context:
                 if not self.run.place.scope.team.as_model(question.service).fallback:  # Or it may be another's.
                     known = replace(known, model=question.service.ai_model_id, limit=error.limit)
             return await self._reduce(question, budget, error.limit, known)
-        earlier = self._request_index()
+        earlier = request_index(self.view)
         if error.code == "refused" and any(it.images for it in self.messages if it is not self.view[earlier]):
             return await self._log(replace(self._known(), without_images=earlier))
         return False
@@ -82,7 +82,7 @@ class Context:
         return context - min(wanted or min(context // 8, 16_000), context // 2)
 
     async def _reduce(self, question: Question, budget: int, limit: int | None, known: ev.ContextReduced) -> bool:
-        index = self._request_index()
+        index = request_index(self.view)
         fixed = tokens_of(question.request) - tokens_in(self.messages) + tokens_in(self.view[index : index + 1])
         if cannot_fit(fixed, limit):
             return False
@@ -126,7 +126,7 @@ class Context:
         return True
 
     def _reduced(self, reduction: ev.ContextReduced) -> list[Message]:
-        index, start = self._request_index(), reduction.covers
+        index, start = request_index(self.view), reduction.covers
         end = min(len(self.view), max(start, reduction.clipped, reduction.without_images, reduction.capped))
         request = self.view[index : index + 1] if index < start else ()
         return [
@@ -148,9 +148,6 @@ class Context:
 
     def _known(self) -> ev.ContextReduced:
         return self.reduction or ev.ContextReduced(self.run.agent.name, digest=self._digest(0))
-
-    def _request_index(self) -> int:
-        return next((at for at in range(len(self.view) - 1, -1, -1) if self.view[at].from_user), 0)
 
     def _digest(self, covers: int) -> str:
         return digest(repr([self.shaped, *(it.text for it in self.view[max(covers - 2, 0) : covers + 1])]))

@@ -7,6 +7,7 @@ from inspect import getclosurevars
 from typing import Any, Protocol
 
 from kernel_app.agents.chat.agent_tool import AgentPlugin, AgentTool
+from kernel_app.agents.chat.large_toolbox import LargeToolbox
 from kernel_app.agents.chat.transfer import transfer_tool
 from kernel_app.errors import ConfigError, ToolError, unknown
 from kernel_app.kernel import Kernel
@@ -45,6 +46,8 @@ class ToolOwner(Protocol):
     tools: list[Any]
     approve: Sequence[Any]
     ask_user: bool
+    max_tools: int
+    tool_embeddings: bool | str
 
     @property
     def plugins(self) -> list[Any] | dict[str, Any] | None: ...
@@ -69,16 +72,20 @@ class ChatTools:
             [(name, id(plugin), len(getattr(plugin, "functions", ())), wanted) for name, plugin, wanted in sources],
             [(target.name, target.description) for target in targets],
             (exits, agent.ask_user, list(agent.approve), behavior and repr(behavior)),
+            (agent.max_tools, agent.tool_embeddings),
         )
         if key != self._key:
             tools = [it for it in _tools(sources, team) if _allowed(*it, behavior)]
             approve = list(agent.approve)
             if behavior and not behavior.auto_invoke_kernel_functions:
                 approve += [label_of(*it) for it in tools]  # The host asked that nothing run on the model's word.
-            tools += [("", transfer_tool(targets))] if targets else []
-            tools += [("", Tool.from_function(exit_loop))] if exits else []
-            tools += [("", Tool.from_function(ask_user))] if agent.ask_user else []
-            self._toolbox = Toolbox(tools, approve)
+            controls = [("", transfer_tool(targets))] if targets else []
+            controls += [("", Tool.from_function(exit_loop))] if exits else []
+            controls += [("", Tool.from_function(ask_user))] if agent.ask_user else []
+            if len({label_of(*it) for it in tools}) > agent.max_tools:
+                self._toolbox = LargeToolbox(tools, controls, approve, agent.max_tools, agent.tool_embeddings)
+            else:
+                self._toolbox = Toolbox([*tools, *controls], approve)
             self._key, self._held = key, sources  # Holding the plugins keeps their ids from being used again.
         return self._toolbox
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from kernel_app import events as ev
 from kernel_app.agents.chat.context import Context
+from kernel_app.agents.chat.large_toolbox import FIND_TOOLS, LargeToolbox
 from kernel_app.agents.chat.written_calls import Gate, may_be_call, written_calls
 from kernel_app.agents.reducer import Reducer
 from kernel_app.errors import ModelError, ToolError
@@ -80,7 +81,9 @@ class ChatTurn:
         constrained = (not self.toolbox.specs or self._corrections) and self._choice != "required"
         schema = self.shape.schema if self.shape and constrained else None
         settings = {**self.run.place.scope.settings, **self.settings}
-        request = ModelRequest(messages, self.toolbox.specs, self._choice, settings, schema=schema, fixed=self.fixed)
+        toolbox = self.toolbox
+        specs = await toolbox.on_offer(self.run, self.fixed) if isinstance(toolbox, LargeToolbox) else toolbox.specs
+        request = ModelRequest(messages, specs, self._choice, settings, schema=schema, fixed=self.fixed)
         return Question(self.service, request)
 
     @property
@@ -119,6 +122,8 @@ class ChatTurn:
     async def _ask(self, gate: Gate) -> ModelReply:
         """Text that may still be refused is not streamed."""
         run, context, required = self.run, await self._context(), self._choice == "required"
+        if isinstance(self.toolbox, LargeToolbox):
+            await self.toolbox.choose(run, self.fixed)
         question = await self.question(context)
         if await context.make_room(question):
             question = await self.question(context)
@@ -155,9 +160,10 @@ class ChatTurn:
             last = replace(last, arguments="{")  # Cut off before its arguments, which is not the same as having none.
         results = await run_calls(place, self.toolbox, text, [*calls, last], self._rounds, execute, self.concurrency)
         self._rounds += 1
-        self._called = self._called or any(not result.rejected for result in results)
+        made = {result.function for result in results if not result.rejected}
+        self._called = self._called or bool(made - {FIND_TOOLS} if isinstance(self.toolbox, LargeToolbox) else made)
         self._corrections.clear()
-        if self._choice == "required":
+        if self._choice == "required" and not (made and self._rounds < self.max_rounds):
             self._count_fault("made no valid call", results[0].error or "")
         else:
             self._faults = 0
@@ -170,7 +176,7 @@ class ChatTurn:
 
     def _fault_in(self, reply: ModelReply) -> str | None:
         if self._choice == "required":
-            return f"It calls no function, and one must be called: {', '.join(it.name for it in self.toolbox.specs)}."
+            return f"It calls no function, and one must be called: {self.toolbox.listing()}."
         if reply.calls:
             asks_anyway = self.tool_choice == "none" and not reply.text.strip()
             return "It calls a function, and none may be called. Answer in words." if asks_anyway else None

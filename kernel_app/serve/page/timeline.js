@@ -99,6 +99,8 @@ export class Timeline {
         return step("state", `${count(event.covers, "message")} summarized`, "", value("=", event.summary));
       case "context_reduced":
         return step("state", "context reduced", `to about ${count(event.tokens, "token")}`);
+      case "tools_offered":
+        return step("state", `${count(event.functions.length, "function")} on offer`, "", value("=", event.functions));
       case "run_ended":
         return this.#end(event);
     }

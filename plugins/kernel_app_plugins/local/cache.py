@@ -1,15 +1,13 @@
 """Finds a model's GGUF file in the cache, fetching and converting it the first time."""
 
-import os
 import re
 import shutil
 import sys
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock, Timeout
 
-from kernel_app import ConfigError, ModelError, unknown
+from kernel_app import ConfigError, ModelError, cache_folder, unknown
 from kernel_app_plugins.local.resources import check_disk, check_memory, gigabytes, memory_for
 
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
@@ -22,7 +20,7 @@ _CONVERTED_SHARE = 8.5 / 16
 
 def cached(name: str) -> Path:
     """The file for `OWNER/REPO` or `OWNER/REPO/FILE.gguf`. Its folder appears whole or not at all."""
-    root = _root()
+    root = cache_folder()
     folder = root / "models" / name.replace("/", "--")
     try:
         if not _first_file(folder):
@@ -38,17 +36,13 @@ def cached(name: str) -> Path:
 
 def prefix_folder() -> str:
     """Where prompt prefixes are saved, for this user alone to read. Empty if the cache cannot hold such a folder."""
-    folder = _root().absolute() / "prefixes"
+    folder = cache_folder().absolute() / "prefixes"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o700)
     except OSError:
         return ""
     return str(folder)
-
-
-def _root() -> Path:
-    return Path(os.environ.get("KERNEL_APP_CACHE") or platformdirs.user_cache_dir("kernel-app")).expanduser()
 
 
 def _first_file(folder: Path) -> Path | None:
