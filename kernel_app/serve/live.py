@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from kernel_app import events as ev
 from kernel_app.errors import ResumeError
 from kernel_app.run.pause import Decision
+from kernel_app.serve.outcomes import log_retry
 from kernel_app.session.result import RunResult
 from kernel_app.session.session import Session
 
@@ -68,6 +69,8 @@ class LiveTurn:
             self.drafts.pop(event.path, None)
         elif isinstance(event, ev.Progress):
             self.notes.append(Note(event, self.notes[-1].number + 1 if self.notes else 1, self.seq))
+        elif isinstance(event, ev.Retried):
+            log_retry(event)
         elif isinstance(event, ev.ApprovalDecided):
             self._decided.set()
         elif isinstance(event, ev.RunEnded):

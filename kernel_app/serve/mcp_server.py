@@ -23,6 +23,7 @@ from kernel_app.serve.caller import MCP_OWNER
 from kernel_app.serve.elicitation import Person
 from kernel_app.serve.forks import owned_fork
 from kernel_app.serve.outcomes import (
+    log_retry,
     paragraphs,
     public_failure,
     public_mistake,
@@ -136,6 +137,8 @@ class TeamTool:
         token = context.meta.progressToken if context.meta else None
 
         async def report(event: ev.Event) -> None:
+            if isinstance(event, ev.Retried):
+                log_retry(event)
             if token is not None and (step := _step(event)):
                 await context.session.send_progress_notification(token, next(steps), message=step)
 

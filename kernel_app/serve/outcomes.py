@@ -5,12 +5,15 @@ passed on: the sentence is rebuilt from the few facts that are safe, and the who
 """
 
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 from kernel_app import events as ev
 from kernel_app.session.result import RunResult, given_up
 from kernel_app.session.session import Session
+
+logger = logging.getLogger("kernel_app")
 
 SEE_LOG = "The server's log has the details."
 
@@ -33,6 +36,11 @@ def public_failure(failed: Exception | ev.RunEnded | ev.Retried) -> str:
     if status and code not in ("context_length", "filtered"):
         sentence = f"The model server answered HTTP {status}."
     return f"{sentence} {SEE_LOG}"
+
+
+def log_retry(event: ev.Retried) -> None:
+    """The caller is sent to the log for this too."""
+    logger.warning("%s tries again after: %s", event.agent, event.error)
 
 
 def public_mistake(error: Exception) -> str:

@@ -4,7 +4,7 @@ from typing import Annotated
 import pytest
 
 from kernel_app import Caller, ConfigError, Host, SqlStore, Team, ToolError, create_app, tool
-from kernel_app.testing import call, calls
+from kernel_app.testing import Reply, call, calls
 
 ANN, BOB, SUE = ({"X-User": name} for name in ("ann", "bob", "sue"))
 
@@ -100,6 +100,29 @@ async def test_a_supervisor_sees_and_answers_the_call_and_nothing_else(desk, scr
     assert "private" not in listed.text + done.text + late.text
     assert payments == [("ANN", 600)]
     assert (await server.http.get(session)).json()["messages"][-1]["text"] == "A private reply"
+
+
+async def test_a_model_that_gives_two_calls_one_id_does_not_get_the_second_approved(desk, scripted, payments):
+    def refund(amount):
+        function = {"name": "refund", "arguments": f'{{"amount": {amount}}}'}
+        return Reply(deltas=[{"tool_calls": [{"index": 0, "id": "same", "type": "function", "function": function}]}])
+
+    scripted.play(refund(5), refund(900))
+    server = await desk()
+    await server.say(session := await server.session())
+    statuses = [(await server.post(session, "approve", call="same", headers=SUE)).status_code for _ in range(2)]
+    assert (statuses, payments) == ([200, 409], [("ANN", 5)])
+
+
+async def test_a_supervisor_answers_each_of_several_calls_within_their_limit(desk, scripted, payments):
+    scripted.play(calls(*(call("refund", amount=it) for it in (1, 2, 5000))))
+    server = await desk()
+    one, two, large = (await server.say(session := await server.session())).json()["pending"]
+    assert (await server.post(session, "deny", call=one["id"], headers=SUE)).json()["approved"] is False
+    done = (await server.post(session, "approve", call=two["id"], arguments={"amount": 3}, headers=SUE)).json()
+    assert (done["arguments"], done["status"], payments) == ({"amount": 3}, "awaiting_approval", [("ANN", 3)])
+    assert (await server.post(session, "approve", call=large["id"], headers=SUE)).status_code == 404
+    assert (await server.http.get("/v1/approvals", headers=SUE)).json() == []
 
 
 async def test_the_requester_may_take_a_call_back(desk, scripted, payments):

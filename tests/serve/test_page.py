@@ -198,3 +198,4 @@ async def test_a_dropped_call_and_an_edited_one_are_shown_as_they_ended(page, ex
     await expect(page.locator(".approval .tag").last).to_have_text("Approved with changes")
     await expect(page.locator(".approval").last).to_contain_text("250")
     await expect(page.locator(".approval").last).not_to_contain_text("600")
+    await expect(page.locator("#timeline .tool").last).not_to_contain_text("600")

@@ -121,13 +121,13 @@ async def test_progress_after_a_pause_is_streamed_once_and_in_order(serve, scrip
     assert "progress" not in [it["type"] for it in await server.events(session, params=after)]
 
 
-async def test_a_retry_keeps_its_exception_from_the_caller(serve, flaky):
+async def test_a_retry_keeps_its_exception_from_the_caller(serve, flaky, caplog):
     server = await serve(flaky)
     session = await server.session()
     assert (await server.say(session)).json()["status"] == "completed"
     events = await server.events(session)
     assert [it["error"][:25] for it in events if it["type"] == "retried"] == ['The agent "Flaky" failed.']
-    assert "hunter2" not in str(events)
+    assert ("hunter2" in str(events), "hunter2" in caplog.text) == (False, True)
 
 
 @pytest.mark.parametrize("kind", [it for it in get_args(ev.AnyEvent) if it is not ev.ToolResult])

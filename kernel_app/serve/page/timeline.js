@@ -63,7 +63,6 @@ export class Timeline {
     const name = (agent) => h(`b.name.${this.tree.colour(agent)}`, agent);
     const ownsLane = event.path.at(-2)?.startsWith("branch:");
     const why = [event.by, event.reason].filter(Boolean).join(": ");
-    const changes = event.edited && value("in", event.arguments);
     switch (event.type) {
       case "selected":
         return step("choice", [name(event.agent), " is chosen"], "", why);
@@ -82,8 +81,8 @@ export class Timeline {
       case "approval_needed":
         return step("wait", "Waits for approval");
       case "approval_decided":
-        if (this.#run.calls.has(event.id)) this.#run.calls.get(event.id).since = event.time;
-        return step(event.approved ? "done" : "failed", verdictOf(event), "", changes || event.reason);
+        this.#release(event);
+        return step(event.approved ? "done" : "failed", verdictOf(event), "", event.reason);
       case "input_needed":
         return step("wait", [name(event.agent), " asks"], "", event.question);
       case "retried":
@@ -119,6 +118,14 @@ export class Timeline {
     );
     this.#run.calls.set(event.id, { step: node, since: event.time });
     return node;
+  }
+
+  /** The call's time starts at the answer, and its arguments are those that were approved. */
+  #release(event) {
+    const call = this.#run.calls.get(event.id);
+    if (!call) return;
+    call.since = event.time;
+    if (event.edited) call.step.querySelector(".value")?.replaceWith(value("in", event.arguments));
   }
 
   #result(event) {
