@@ -49,6 +49,7 @@ from .events import AnyEvent as AnyEvent
 from .events import Event as Event
 from .events import Usage as Usage
 from .kernel import Kernel as Kernel
+from .locks import exclusive as exclusive
 from .log.store import Store as Store
 from .messages import Call as Call
 from .messages import Message as Message

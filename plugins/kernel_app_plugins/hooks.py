@@ -11,6 +11,7 @@ def register_plugins(register: Register) -> None:
 
 @hookimpl
 def register_plugin_types(register: Register) -> None:
+    register("kernel_app_plugins.knowledge:KnowledgePlugin", "knowledge")
     register("kernel_app_plugins.mcp:McpPlugin", "mcp")
     register("kernel_app_plugins.openapi:openapi_plugin", "openapi")
     register("kernel_app_plugins.prompts:prompts_plugin", "prompts")

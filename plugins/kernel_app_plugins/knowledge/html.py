@@ -1,0 +1,81 @@
+"""What a reader sees of an HTML page."""
+
+import re
+from html.parser import HTMLParser
+
+from kernel_app_plugins.knowledge.sections import Section
+
+_LEVELS = {"title": 0, "h1": 1, "h2": 2, "h3": 3, "h4": 4, "h5": 5, "h6": 6}
+_UNSEEN = {"script", "style", "template", "nav", "svg", "select"}
+_PARAGRAPHS = {"p", "pre", "table", "ul", "ol", "dl", "blockquote", "section", "article", "details", "figure", "hr"}
+_LINES = {"br", "div", "li", "tr", "dt", "dd", "summary", "caption", "header", "footer", "main", "aside", "body"}
+
+
+def html_sections(text: str) -> list[Section]:
+    page = _Page()
+    page.feed(text)
+    page.close()
+    page.end_section()
+    return page.sections
+
+
+class _Page(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.sections: list[Section] = []
+        self._text: list[str] = []
+        self._heading: list[str] = []
+        self._level, self._in_heading = 0, False
+        self._unseen: list[str] = []
+        self._preformatted = self._in_cell = False
+        self._gap = ""
+        """What goes ahead of the next words."""
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag in _UNSEEN:
+            self._unseen.append(tag)
+        elif tag in _LEVELS and not self._unseen:
+            self.end_section()
+            self._level, self._in_heading = _LEVELS[tag], True
+        elif tag in ("td", "th"):
+            self._gap, self._in_cell = self._gap if "\n" in self._gap else " | ", True
+        else:
+            self._in_heading = self._in_heading and tag not in _PARAGRAPHS  # A heading that was never closed
+            self._preformatted = self._preformatted or tag == "pre"
+            self._separate(tag)
+
+    def handle_endtag(self, tag: str) -> None:
+        if tag in self._unseen:
+            del self._unseen[self._unseen.index(tag) :]
+        elif tag in _LEVELS:
+            self._in_heading = False
+        else:
+            self._preformatted = self._preformatted and tag != "pre"
+            self._separate(tag)
+
+    def handle_data(self, data: str) -> None:
+        if self._unseen:
+            return
+        if self._in_heading:
+            self._heading.append(data)
+        elif self._preformatted:
+            self._text += self._gap, data
+            self._gap = ""
+        else:
+            self._gap = self._gap or " " * data[:1].isspace()
+            if words := re.sub(r"\s+", " ", data).strip():
+                self._text += self._gap, words
+                self._gap = " " * data[-1].isspace()
+
+    def end_section(self) -> None:
+        if self._text or self._heading:
+            self.sections.append(Section("".join(self._text), "".join(self._heading).strip(), self._level))
+        self._text, self._heading = [], []
+
+    def _separate(self, tag: str) -> None:
+        """A table's row stays on one line."""
+        self._in_cell = self._in_cell and tag not in ("tr", "table")
+        if tag in _PARAGRAPHS or tag in _LINES:
+            gap = " " if self._in_cell else "\n\n" if tag in _PARAGRAPHS else "\n"
+            self._gap = max(self._gap, gap, key=lambda it: (it.count("\n"), len(it)))
+            self._heading += " " * self._in_heading
