@@ -14,7 +14,6 @@ agents:
     members: [Critic, Rewriter]
     until: {state: review.score, at_least: 8}
     max_iterations: 3
-    exit_loop: false
   Critic:
     instructions: |
       You are a strict critic. In one sentence, name the change that would most improve this draft. Then score it from 1 to 10.

@@ -27,6 +27,11 @@ RUNS = {
     "office_zh": (OFFICE[:3], ["CopyWriterAgent"]),
     "office_fast": ([], ["OfficeSecretaryAgent"]),
     "secretary": (SCHEDULE, ["Secretary"]),
+    "support": ([call("Shop-Refund", order=1001, amount=40), "Refunded."], ["Clerk"]),
+    "report": (
+        ['{"topics": ["a", "b"]}', "note", "note", "report", score(5), "better"],
+        ["Planner", "Researcher", "Researcher", "Writer", "Reviewer", "Rewriter"],
+    ),
     "review": (["One", "Not approved.", "Two", "Approved."], ["CopyWriter", "ArtDirector"] * 2),
     "consult": (["I will answer myself.", to("CloudEngineer"), "Cloud Run."], ["CloudEngineer"]),
     "consult_ja": ([to("SalesAdviser"), "はい。"], ["SalesAdviser"]),

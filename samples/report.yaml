@@ -1,0 +1,47 @@
+# A plan, a note on each of its topics, a report and its review. The score decides whether it is rewritten.
+name: report
+description: Plans a short report, researches each topic, and rewrites the result if a reviewer asks.
+agents:
+  Report:
+    type: sequential
+    members: [Planner, Research, Writer, Reviewer, Gate]
+  Planner:
+    instructions: List two or three topics that a short report on the request must cover. Make each clear on its own.
+    output_key: plan
+    output_schema:
+      type: object
+      properties:
+        topics: {type: array, items: {type: string}, minItems: 2, maxItems: 3}
+      required: [topics]
+      additionalProperties: false
+  Research:
+    type: map
+    over: plan.topics
+    as: topic
+    member: Researcher
+    concurrency: 3
+    output_key: notes
+  Researcher:
+    instructions: Give the two most important facts on this topic, in two short sentences. Topic - {topic}
+    retry: 2
+  Writer:
+    instructions: Write the report that the user asked for, as one paragraph of four sentences, from the researcher's notes.
+  Reviewer:
+    instructions: In one sentence, name the change that would most improve the writer's report. Then score it from 1 to 10.
+    output_key: review
+    output_schema:
+      type: object
+      properties:
+        feedback: {type: string}
+        score: {type: integer, minimum: 1, maximum: 10}
+      required: [feedback, score]
+      additionalProperties: false
+  Gate:
+    type: switch
+    cases:
+      - {state: review.score, at_least: 7, to: Publisher}
+    otherwise: Rewriter
+  Publisher:
+    instructions: Give a title on one line, then the writer's report exactly as it is.
+  Rewriter:
+    instructions: "Give a title on one line, then the writer's report, rewritten as the reviewer asks: {review.feedback}"
