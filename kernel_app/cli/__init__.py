@@ -32,7 +32,7 @@ _UsageError: Any = typer.BadParameter.__base__  # Click's, which newer versions 
 
 
 def main() -> None:
-    """Exit codes: 0 ended, 1 failed or over budget, 2 bad usage or file, 3 waiting for approval."""
+    """Exit codes: 0 ended, 1 failed or over budget, 2 bad usage or file, 3 waiting for a person."""
     # The process is ours. Collecting garbage among Semantic Kernel's imports, and again at exit, takes a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

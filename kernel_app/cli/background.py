@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernel_app.cli import options
-from kernel_app.cli.display import print_json
+from kernel_app.cli.display import print_json, warn_if_dropped
 from kernel_app.cli.terminal import note
-from kernel_app.errors import KernelAppError, ResumeError, SessionBusyError
+from kernel_app.errors import KernelAppError, ResumeError, SessionBusyError, unknown
 from kernel_app.events import RunEnded
 from kernel_app.run.pause import Decision
 
@@ -70,23 +70,28 @@ class Detached:
     queue: str
     json: bool
 
-    async def submit(self, message: str) -> None:
+    async def submit(self, message: str, question: str | None = None, by: str = "") -> None:
         client = await self._connect()
         await self.session.refresh()
-        if (events := self.session.events) and not isinstance(events[-1], RunEnded):
+        if (earlier := self.session.events) and not (question or isinstance(earlier[-1], RunEnded)):
             raise SessionBusyError(
                 f'session "{self.session.id}" is busy: its last turn has not ended. Wait, or use "sessions resume".'
             )
-        run = await self.session.submit(message)
+        run = await self.session.submit(message, question=question, by=by)
         await self._enqueue(client, run, {})
-        for event in self.session.events if self.json else ():
-            if event.run == run:
-                await print_json(event)
+        for event in self.session.events:
+            if event.run == run and (not earlier or (event.seq or 0) > (earlier[-1].seq or 0)):
+                warn_if_dropped(event)
+                if self.json:
+                    await print_json(event)
 
     async def resume(self, decisions: Mapping[str, Decision]) -> None:
         await self.session.refresh()
         if not self.session.resumable:
             raise ResumeError(f'session "{self.session.id}" has no interrupted run to resume')
+        waiting = [call.id for call in self.session.pending]
+        if gone := next((id for id in decisions if id not in waiting), None):
+            raise ResumeError(f'session "{self.session.id}" has {unknown("waiting call", gone, waiting)}')
         await self._enqueue(await self._connect(), self.session.events[-1].run, decisions)
 
     async def _connect(self) -> Client:

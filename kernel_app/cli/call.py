@@ -54,16 +54,11 @@ async def _call(run: Run, reference: str, typed: dict[str, str]) -> Any:
     if not name:
         raise ConfigError(f"name a function too: {', '.join(f'{plugin}.{tool.title}' for tool in tools)}")
     tool = pick(tools, plugin, name)[0]
-    fields, hosted = tool.input_schema["properties"], {key: typed.pop(key) for key in tool.hosted if key in typed}
-    given = {key: text if _is_text(fields.get(key, {})) else options.json_or_text(text) for key, text in typed.items()}
+    hosted = {key: typed.pop(key) for key in tool.hosted if key in typed}
     try:
-        checked = tool.check(given)
+        checked = tool.check(options.arguments_of(typed, tool.input_schema))
     except ToolError as error:
         raise ConfigError(f"{reference}: {error}") from None
     inside = Run(run.place.at(f"{CALL}1"))
     kernel = kernel_for(inside, approved=True) if tool.takes_kernel else run.kernel
     return as_result(await within_timeout(tool.policy, tool.body(checked | hosted, inside, kernel)))
-
-
-def _is_text(field: Any) -> bool:
-    return isinstance(field, dict) and ("string" in field.get("type", ()) or any(map(_is_text, field.get("anyOf", ()))))

@@ -3,11 +3,13 @@
 import zlib
 
 from kernel_app import events as ev
-from kernel_app.cli.terminal import as_json, console, inert, one_line
+from kernel_app.cli.item_order import ItemOrder
+from kernel_app.cli.status_line import StatusLine
+from kernel_app.cli.terminal import as_json, complain, console, inert, one_line, unbroken
 from kernel_app.log.reply_order import ReplyOrder
 
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue")
-_CONTROL_FUNCTIONS = ("transfer_to_agent", "exit_loop")
+_CONTROL_FUNCTIONS = ("transfer_to_agent", "exit_loop", "ask_user")
 _WIDTH = 160
 
 
@@ -15,11 +17,35 @@ async def print_json(event: ev.Event) -> None:
     print(as_json(event.to_dict()), flush=True)
 
 
+def warn_if_dropped(event: ev.Event) -> None:
+    if isinstance(event, ev.ApprovalDropped):
+        complain(dropped_text(event), "warning")
+
+
 class Display:
-    def __init__(self, *, quiet: bool = False) -> None:
-        self._quiet, self._console, self._order = quiet, console(), ReplyOrder()
+    def __init__(self, *, quiet: bool = False, items: ItemOrder | None = None) -> None:
+        self._quiet, self._console, self._order, self._items = quiet, console(), ReplyOrder(), items
+        self._status, self._mid_reply = StatusLine(), False
 
     async def __call__(self, event: ev.Event) -> None:
+        if isinstance(event, ev.Progress):
+            if not self._quiet:
+                self._status.show(event, mid_reply=self._mid_reply)
+            return
+        if isinstance(event, ev.ToolResult | ev.RunEnded):
+            self._status.clear()
+        for ready in self._items.after(event) if self._items else [event]:
+            self._show(ready)
+
+    def ask(self, question: ev.InputNeeded) -> None:
+        self._name(question.agent)
+        print(inert(question.prompt), flush=True)
+
+    def _name(self, agent: str) -> None:
+        colour = _COLOURS[zlib.crc32(agent.encode()) % len(_COLOURS)]
+        self._console.print(f"{inert(agent)}:", style=f"bold {colour}", end=" ")
+
+    def _show(self, event: ev.Event) -> None:
         if isinstance(event, ev.TextDelta | ev.AgentMessage) and event.path:
             self._order.write(event)
         elif isinstance(event, ev.RunEnded):
@@ -28,11 +54,13 @@ class Display:
             self._order.aside(aside)
         for block, text in self._order.read():
             if block.agent is None:
+                self._status.clear()
                 self._console.print(f"  {one_line(text, _WIDTH)}", style="dim")
             elif text or block.finished:
+                self._status.clear()
+                self._mid_reply = not block.finished
                 if not block.begun:
-                    colour = _COLOURS[zlib.crc32(block.agent.encode()) % len(_COLOURS)]
-                    self._console.print(f"{inert(block.agent)}:", style=f"bold {colour}", end=" ")
+                    self._name(block.agent)
                 mark = " [cut off]" if block.end and block.end.incomplete else ""
                 print(inert(text) + mark, end="\n" if block.finished else "", flush=True)
 
@@ -48,6 +76,10 @@ def describe(event: ev.Event) -> str | None:
             return f"{'■ done' if event.done else '□ not done'} ({event.by}: {event.reason})"
         case ev.ModelCalled(outcome="failed", failure=None) if event.code:
             return f"↻ {event.model} failed ({event.code})"
+        case ev.Retried():
+            return f"↻ {event.agent} tries again in {event.seconds:.1f} s (retry {event.attempt}): {event.error}"
+        case ev.ApprovalDecided():
+            return f"{'✓' if event.approved else '✗'} {verdict(event)}: {call_text(event)}"
         case ev.ContextReduced():
             return f"✂ {event.agent}'s context is reduced to about {event.tokens:,} tokens"
         case ev.RunEnded() if event.usage.cost:
@@ -74,4 +106,14 @@ def dollars(cost: float) -> str:
 def call_text(call: ev.ToolEvent) -> str:
     """The call in full. A preview comes first, and never in its place, as it may leave something out."""
     text = f"{call.function}({as_json(call.arguments)[1:-1]})"
-    return inert(f"{call.preview} · {text}" if isinstance(call, ev.ApprovalNeeded) and call.preview else text)
+    preview = call.preview if isinstance(call, ev.ApprovalNeeded | ev.ApprovalDropped) else ""
+    return unbroken(f"{preview} · {text}" if preview else text)
+
+
+def verdict(decided: ev.ApprovalDecided) -> str:
+    what = "edited and approved" if decided.edited else "approved" if decided.approved else "denied"
+    return f"{what} by {decided.by}" if decided.by else what
+
+
+def dropped_text(call: ev.ApprovalDropped) -> str:
+    return f"the new message dropped a call that waited for approval, so it will not run: {call_text(call)}"

@@ -1,29 +1,33 @@
-"""Driving a session from a terminal: one event loop, Ctrl-C, approval, and the exit code."""
+"""Driving a session from a terminal: one event loop, Ctrl-C, what waits for a person, and the exit code."""
 
 from __future__ import annotations
 
 import asyncio
 import shlex
 import sys
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from kernel_app.cli.display import Display, call_text, print_json
-from kernel_app.cli.terminal import complain, console, inert, note
+from kernel_app.cli.approvals import ask_about
+from kernel_app.cli.display import Display, call_text, print_json, warn_if_dropped
+from kernel_app.cli.item_order import ItemOrder
+from kernel_app.cli.terminal import complain, note, tell
 from kernel_app.errors import ConfigError, KernelAppError
-from kernel_app.run.pause import Decision
 
 if TYPE_CHECKING:
-    from kernel_app.events import ApprovalNeeded
+    from kernel_app.events import Event
     from kernel_app.run.scope import TeamLike
     from kernel_app.session.result import RunResult
     from kernel_app.session.session import Session
     from kernel_app.store.sql import SqlStore
     from kernel_app.team.team import Team
 
-_EXIT_CODES = {"completed": 0, "max_iterations": 0, "awaiting_approval": 3}
+T = TypeVar("T")
+
+DISMISS = "/dismiss"
+_WAITING = 3
+_EXIT_CODES = {"completed": 0, "max_iterations": 0, "awaiting_approval": _WAITING, "awaiting_input": _WAITING}
 
 
 def announce_model(team: TeamLike) -> None:
@@ -41,6 +45,16 @@ def event_loop(*owners: Team | SqlStore) -> Iterator[asyncio.Runner]:
         finally:
             for owner in owners:
                 runner.run(owner.aclose())
+
+
+def with_store(url: str | None, job: Callable[[SqlStore], Awaitable[T]]) -> T:
+    from kernel_app.store.sql import SqlStore
+
+    async def work() -> T:
+        async with SqlStore(url) as store:
+            return await job(store)
+
+    return asyncio.run(work())
 
 
 @contextmanager
@@ -70,18 +84,33 @@ def open_session(
 
 
 class Driver:
-    def __init__(self, runner: asyncio.Runner, session: Session, *, json: bool, quiet: bool, flags: list[str]) -> None:
-        self._runner, self._session, self._flags = runner, session, flags
-        self._asks = not json and sys.stdin.isatty() and sys.stderr.isatty()
-        self._show = print_json if json else Display(quiet=quiet)
+    """`chat` means that the user's next line is the session's next message."""
 
-    def play(self, start: Callable[..., Coroutine[Any, Any, RunResult]]) -> int:
-        """Run `start(on_event=...)` to its end, asking for approvals on a terminal. Returns the exit code."""
+    def __init__(
+        self,
+        runner: asyncio.Runner,
+        session: Session,
+        *,
+        json: bool,
+        quiet: bool,
+        flags: list[str],
+        by: str = "",
+        chat: bool = False,
+    ) -> None:
+        self._runner, self._session, self._flags, self._by, self._chat = runner, session, flags, by, chat
+        self._asks = not json and sys.stdin.isatty() and sys.stderr.isatty()
+        runner.run(session.refresh())
+        self._display = None if json else Display(quiet=quiet, items=ItemOrder(session.team.agents, session.events))
+
+    def play(self, start: Callable[..., Coroutine[Any, Any, RunResult]], *, more: bool = False) -> int:
+        """Run `start(on_event=...)` to its end, asking for approvals on a terminal. Returns the exit code.
+
+        With `more`, another message follows, so a question is no reason to stop.
+        """
         try:
             result = self._runner.run(start(on_event=self._show))
-            while result.reason == "awaiting_approval" and self._asks:
-                decisions = {call.id: _ask(call) for call in result.pending}
-                result = self._runner.run(self._session.resume(decisions, on_event=self._show))
+            while result.pending and self._asks and _EXIT_CODES.get(result.reason) == _WAITING:
+                result = self._decide(result)
         except (KeyboardInterrupt, EOFError):
             note(f"cancelled. To go on: {self._command('resume')}")
             return 130
@@ -91,12 +120,52 @@ class Driver:
             raise
         if result.reason == "budget":
             complain(result.detail)
-        for call in result.pending:
-            console(stderr=True).print(inert(f"{call.agent} waits for approval of {call_text(call)} [{call.id}]"))
-        if result.pending:
-            shown = [word for call in result.pending for word in ("--call", call.id)]
-            note(f"To go on: {self._command('approve', *shown)} (or deny)")
-        return _EXIT_CODES.get(result.reason, 1)
+        elif result.exhausted and _EXIT_CODES.get(result.reason) == 0:
+            self._warn_of_loops(result)
+        self.show_waiting(more=more)
+        return 0 if more and result.questions else _EXIT_CODES.get(result.reason, 1)
+
+    def show_waiting(self, *, more: bool = False) -> None:
+        """Say what waits for a person, and how to answer it."""
+        calls, questions = self._session.pending, self._session.questions
+        for call in calls:
+            tell(f"{call.agent} waits for approval of {call_text(call)} [{call.id}]")
+        if calls:
+            shown = [word for call in calls for word in ("--call", call.id)]
+            tell(f"To go on: {self._command('approve', *shown)} (or deny)")
+        for question in questions[:1] if self._chat or more else questions:
+            if self._display:
+                self._display.ask(question)
+            if self._chat:
+                others = f"{len(questions)} questions wait. " if len(questions) > 1 else ""
+                note(f"{others}Your next line answers, and {DISMISS} drops the request.")
+            elif not more:
+                tell(f"To go on: {self._command('answer', '--question', question.id, 'ANSWER')}")
+
+    def dismiss(self) -> None:
+        waiting = self._session.questions
+        self._runner.run(self._session.dismiss())
+        note("dismissed. Your next line is a new request." if waiting else "no question waits")
+
+    async def _show(self, event: Event) -> None:
+        warn_if_dropped(event)
+        await (self._display or print_json)(event)
+
+    def _decide(self, result: RunResult) -> RunResult:
+        decisions = {call.id: ask_about(call, self._session.team, self._runner, self._by) for call in result.pending}
+        try:
+            return self._runner.run(self._session.resume(decisions, on_event=self._show))
+        except ConfigError as error:
+            if error.code != "invalid_arguments":
+                raise
+            complain(error)
+            return error.result or result
+
+    def _warn_of_loops(self, result: RunResult) -> None:
+        from kernel_app.session.result import given_up
+
+        for reason in dict.fromkeys(it.reason for it in given_up(result.events, self._session.team.agents)):
+            complain(reason, "warning")
 
     def _command(self, verb: str, *more: str) -> str:
         return shlex.join(["kernel-app", "sessions", verb, self._session.id, *self._flags, *more])
@@ -106,16 +175,3 @@ def repeated_flags(model: str | None, base_url: str | None, store: str | None) -
     """The flags that a later command needs too. One that may hold a password is named, not shown."""
     given = {"--model": model, "--base-url": base_url, "--store": store}
     return [word for flag, it in given.items() if it for word in (flag, "URL" if "@" in it or "?" in it else it)]
-
-
-def _ask(call: ApprovalNeeded) -> Decision:
-    terminal = console(stderr=True)
-    terminal.print(f"{inert(call.agent)} wants to run {call_text(replace(call, preview=''))}", style="bold yellow")
-    if call.preview:
-        terminal.print(f"  {inert(call.preview)}", style="bold")
-    answer = terminal.input("Allow? y, n, or a reason to refuse: ").strip()
-    return (
-        Decision(True)
-        if answer.lower() in ("y", "yes")
-        else Decision(False, "" if answer.lower() in ("n", "no") else answer)
-    )

@@ -8,7 +8,7 @@ import typer
 
 from kernel_app.cli import options
 from kernel_app.cli.background import QUEUE, Detach, Detached, Queue, Temporal
-from kernel_app.cli.driver import Driver, announce_model, open_session, repeated_flags
+from kernel_app.cli.driver import DISMISS, Driver, announce_model, open_session, repeated_flags
 from kernel_app.cli.terminal import complain, inert, note
 from kernel_app.cli.typed_lines import typed_lines
 from kernel_app.errors import ConfigError, KernelAppError
@@ -41,23 +41,31 @@ def run(
             runner.run(Detached(talk, temporal, queue, json).submit(message))
             return
         announce_model(talk.team)
-        driver = Driver(runner, talk, json=json, quiet=quiet, flags=repeated_flags(model, base_url, store))
+        driver = Driver(runner, talk, json=json, quiet=quiet, flags=repeated_flags(model, base_url, store), chat=chat)
         if chat:
             _chat(driver, talk)
             return
-        for message in messages or [_piped()]:
+        for number, message in enumerate(messages or [_piped()], 1):
             if len(messages or ()) > 1 and not (json or quiet):
                 print(f"You: {inert(message)}", flush=True)
-            if code := driver.play(partial(talk.run, message)):
+            if code := driver.play(partial(talk.run, message), more=number < len(messages or ())):
                 raise typer.Exit(code)
 
 
 def _chat(driver: Driver, session: "Session") -> None:
     note(f"session {session.id}. Ctrl-C stops a reply, and Ctrl-D leaves.")
+    driver.show_waiting()
+
+    def is_choice(line: str) -> bool:
+        return any(line == choice.casefold() for question in session.questions[:1] for choice in question.choices)
+
     # A team's guardrail must see a text before it is stored anywhere.
-    for message in typed_lines(session.id, save=session.team.on_input is None):
+    for message in typed_lines(session.id, save=session.team.on_input is None, is_choice=is_choice):
         try:
-            driver.play(partial(session.run, message))
+            if message == DISMISS:
+                driver.dismiss()
+            else:
+                driver.play(partial(session.run, message))
         except KernelAppError as error:
             complain(error)
 

@@ -15,6 +15,11 @@ def inert(text: object) -> str:
     return _CONTROL.sub(lambda match: "" if match[0] == "\r" else ascii(match[0])[1:-1], str(text))
 
 
+def unbroken(text: object) -> str:
+    """In full and with its spacing, but on one line, so that no part of it can pass for a line of ours."""
+    return inert(text).replace("\n", "\\n")
+
+
 def one_line(text: object, width: int | None = None) -> str:
     line = " ".join(inert(text).split())
     return line if width is None or len(line) <= width else line[: width - 1] + "…"
@@ -32,6 +37,11 @@ def console(*, stderr: bool = False) -> Console:
 
 def note(text: object) -> None:
     console(stderr=True).print(one_line(text), style="dim")
+
+
+def tell(text: object) -> None:
+    """What the user must see whole, whatever standard output is for."""
+    console(stderr=True).print(unbroken(text))
 
 
 def complain(error: object, label: str = "error") -> None:

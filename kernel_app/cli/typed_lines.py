@@ -13,8 +13,8 @@ _PROMPT = "You: "
 _SESSIONS_KEPT = 50
 
 
-def typed_lines(session: str, *, save: bool) -> Iterator[str]:
-    """Each message, until Ctrl-D or `exit`. Unless `save`, none is written to the history on disk."""
+def typed_lines(session: str, *, save: bool, is_choice: Callable[[str], bool] = lambda _: False) -> Iterator[str]:
+    """Each message, until Ctrl-D or an `exit` that answers no question. Unless `save`, none is written to disk."""
     read = _editor(_history_file(session), save) if sys.stdout.isatty() else partial(input, _PROMPT)
     while True:
         print()
@@ -24,7 +24,7 @@ def typed_lines(session: str, *, save: bool) -> Iterator[str]:
             continue
         except EOFError:
             return
-        if line in ("exit", "quit"):
+        if line in ("exit", "quit") and not is_choice(line):
             return
         if line:
             yield line

@@ -29,7 +29,7 @@ def receiver(team: Team, events: Sequence[ev.Event], expected: str | None) -> st
         if isinstance(event, ev.AgentMessage) and is_reply(event):
             within = expected in event.path and not team.agents[expected or ""].traits.transfers
             return expected if within else event.agent
-        holder = _destination(event) or (event.agent if isinstance(event, ev.ToolCall) else holder)
+        holder = _destination(event) or (event.agent if isinstance(event, ev.ToolCall | ev.InputNeeded) else holder)
     return holder
 
 

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 
 from kernel_app.concurrency import stop
 from kernel_app.errors import ConfigError, KernelAppError, ModelAuthError, ModelConnectionError, unknown
@@ -12,6 +13,7 @@ from kernel_app.evals.cases import Case
 from kernel_app.evals.checks import calls_in, faults_in, plain
 from kernel_app.evals.report import NOBODY, Outcome, Report
 from kernel_app.evals.routes import no_guessing, receiver, routes, stop_when_routed
+from kernel_app.log.runs import usage_of
 from kernel_app.session.result import RunResult
 from kernel_app.session.session import Data, Session
 from kernel_app.team.team import Team
@@ -108,12 +110,20 @@ async def _run(
     team: Team, session: Session, case: Case, routing_only: bool, values: Data | None
 ) -> tuple[RunResult, KernelAppError | None]:
     watch = stop_when_routed(team, case.agent) if routing_only and case.agent else None
+    earlier = (session.events[-1].seq or 0) if session.questions else 0
     try:
-        return await session.run(case.text, state=case.given, values=values, on_event=watch), None
+        return _since(earlier, await session.run(case.text, state=case.given, values=values, on_event=watch)), None
     except KernelAppError as error:
         if error.result is None:
             raise
-        return error.result, error
+        return _since(earlier, error.result), error
+
+
+def _since(seq: int, result: RunResult) -> RunResult:
+    """A turn that answers a question goes on with the run that asked, but is scored on what it adds."""
+    waiting = {it.seq for it in (*result.questions, *result.pending)}
+    added = [it for it in result.events if (it.seq or 0) > seq or it.seq in waiting]
+    return replace(result, events=added, usage=usage_of(added)) if seq else result
 
 
 def _unusable(error: KernelAppError) -> bool:
@@ -132,5 +142,7 @@ def _scored(
         faults += [] if routing_only else faults_in(result, case)
     if faults and result.reason == "awaiting_approval":
         faults.append(f"the run stopped because {result.detail}")
+    elif faults and result.reason == "awaiting_input":
+        faults.append(f"the run stopped to ask: {result.text}")
     calls = [{"function": call.function, "arguments": call.arguments} for call in calls_in(result)]
     return Outcome(case, faults, failure, agent, calls, result.text, result.usage, seconds)

@@ -62,8 +62,9 @@ class AddedMessages:
             self._calls[event.agent] = event
         left_out = isinstance(event, ev.AgentMessage) and (event.interrupted or event.path in self._ended_by_filter)
         if isinstance(event, ev.RunEnded):
-            self._transcript.settle()
-        elif event.path and not left_out:
+            if event.reason != "awaiting_input":  # Otherwise its open calls get their results after the answer.
+                self._transcript.settle()
+        elif event.path and not (left_out or isinstance(event, ev.InputAccepted)):
             self._transcript.apply(event)
         for message in self._transcript.entries[self._given :]:
             self._given += 1
@@ -79,18 +80,24 @@ class HistorySync:
         self.streams = Streams()
         self.session: Session | None = None
         self._known: list[ChatMessageContent] = []
+        self._added = AddedMessages()
 
     async def run(self, team: Team, messages: Sequence[ChatMessageContent], keep: Keep, on_event: OnEvent) -> None:
-        """Run the team on `messages`, and hand what it adds to `keep`."""
+        """Run the team on `messages`, and hand what it adds to `keep`.
+
+        A question is the run's last reply, and the user's next message answers it. Any other message gives it up.
+        """
         edited = len(messages) < len(self._known) or not all(map(is_, self._known, messages))
-        if self.session is None or edited:
+        answers = [it.role for it in messages[len(self._known) :]] in ([], ["user"])
+        if self.session is None or edited or (self.session.questions and not answers):
             self.session, self._known = team.session(), []
             self.session.copies = None  # The host has this one conversation, and may look into its own strategies.
         self.session.team = team
-        new, added = list(messages[len(self._known) :]), AddedMessages()
+        new = list(messages[len(self._known) :])
+        added = self._added = self._added if self.session.questions else AddedMessages()
 
         async def follow(event: ev.AnyEvent) -> None:
-            if not event.path:  # The session has logged the new messages.
+            if not event.path or isinstance(event, ev.InputGiven):  # The session has logged the new messages.
                 self._known += new
                 new.clear()
             for content in added.after(event) if event.seq else ():
@@ -99,7 +106,14 @@ class HistorySync:
             await on_event(event)
 
         result = await self.session.run(list(new), on_event=follow)
-        if result.reason in ("budget", "awaiting_approval"):
+        if result.reason == "awaiting_input":
+            asker = result.questions[0].agent
+            self._known.append(
+                content := reply_content(asked := ev.AgentMessage(asker, result.text, path=(asker,)), None)
+            )
+            await keep(content)
+            await on_event(asked)
+        elif result.reason in ("budget", "awaiting_approval"):
             error = AgentError(
                 f"{result.detail}. To set limits or approve calls, use a session of a Team.", code=result.reason
             )

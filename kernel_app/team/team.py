@@ -146,12 +146,16 @@ class Team(Generic[Output]):
             1
         ]
 
+    async def tool_of(self, call: ToolEvent) -> Tool | None:
+        """The call's function, where it can be found outside a run."""
+        agent = self.agents.get(call.agent)
+        offered = (await agent.toolbox(self)).find(call.function) if isinstance(agent, ChatCompletionAgent) else None
+        return offered.tool if offered else None
+
     async def check_arguments(self, call: ToolEvent, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The call's arguments after that edit. Raises `ToolError` if its function is known not to take them."""
-        agent = self.agents.get(call.agent)
-        if isinstance(agent, ChatCompletionAgent) and (offered := (await agent.toolbox(self)).find(call.function)):
-            return edited(offered.tool, call.arguments, arguments)
-        return {**call.arguments, **arguments}
+        tool = await self.tool_of(call)
+        return edited(tool, call.arguments, arguments) if tool else {**call.arguments, **arguments}
 
     def traced(self, scope: Scope, *, resumed: bool) -> AbstractContextManager[None]:
         tracer: Tracer = wired("tracer")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -17,6 +17,7 @@ from kernel_app.tracing.tree import SpanNode
 from kernel_app.values import as_text
 
 E = TypeVar("E", bound=ev.Event)
+_Request = ev.InputNeeded | ev.ApprovalNeeded
 OPERATION = "gen_ai.operation.name"
 _PROVIDERS = {
     "AzureAIInference": "azure.ai.inference",
@@ -42,7 +43,11 @@ class Description:
 
 
 class Describer:
-    def __init__(self, team: TeamLike, run: SpanNode) -> None:
+    """`log` is the whole run, since a wait for a person began in an earlier attempt than the one that it ends in."""
+
+    def __init__(self, team: TeamLike, run: SpanNode, log: Sequence[ev.Event]) -> None:
+        self._asked = {(it.type, it.id): it.time for it in reversed(log) if isinstance(it, _Request)}
+        self._answers = {it.id: it for it in log if isinstance(it, ev.InputGiven)}
         self._team, end = team, _last(run, ev.RunEnded)
         self._stopped = end is not None and end.reason in ("cancelled", "budget")
         kernels = [team.kernel, *(agent.kernel for agent in team.agents.values())]
@@ -52,7 +57,14 @@ class Describer:
         self._services = {service.ai_model_id: service for service in reversed(services)}
 
     def __call__(self, node: SpanNode) -> Description:
-        kinds = {"run": self._run, "agent": self._agent, "strategy": _strategy, "model": self._model, "tool": _tool}
+        kinds = {
+            "run": self._run,
+            "agent": self._agent,
+            "strategy": _strategy,
+            "model": self._model,
+            "tool": self._tool,
+            "question": self._question,
+        }
         about = kinds[node.kind](node)
         if node.kind not in ("run", "tool") and not self._stopped and _ends_in_failed_call(node):
             about.error = "ModelError"
@@ -60,12 +72,15 @@ class Describer:
 
     def _run(self, node: SpanNode) -> Description:
         end, asked = _last(node, ev.RunEnded), _last(node, ev.UserMessage)
+        detail = end.detail if end and end.reason != "awaiting_input" else ""  # That one is the question's text.
+        dropped = [it.function for it in node.events if isinstance(it, ev.ApprovalDropped)]
         attributes = {
             OPERATION: "invoke_workflow",
             "gen_ai.workflow.name": self._team.name,
             "kernel_app.run.reason": end and end.reason,
             "kernel_app.usage.cost": end and end.usage.cost,
-            "kernel_app.run.detail": (end and end.detail) or None,
+            "kernel_app.run.detail": detail or None,
+            "kernel_app.run.dropped_calls": dropped or None,
         }
         content = {
             "gen_ai.input.messages": asked and [{"role": "user", "parts": _parts(asked.text)}],
@@ -76,10 +91,13 @@ class Describer:
 
     def _agent(self, node: SpanNode) -> Description:
         agent, said = self._team.agents.get(node.agent), _last(node, ev.AgentMessage)
+        retried = [it.code for it in node.events if isinstance(it, ev.Retried)]
         attributes = {
             OPERATION: "invoke_agent",
             "gen_ai.agent.description": agent and agent.description,
             "kernel_app.agent.type": agent and agent.kind,
+            "kernel_app.agent.retries": len(retried) or None,
+            "kernel_app.agent.retry_codes": retried or None,
         }
         content = {"gen_ai.output.messages": said and [_said(said)]}
         return Description(f"invoke_agent {node.agent}", attributes, content)
@@ -104,6 +122,27 @@ class Describer:
         reply = {"role": "assistant", "parts": _parts(call.reply, call.calls), "finish_reason": finish}
         content = {"gen_ai.output.messages": finish and [reply]}
         return Description(f"chat {call.model}", attributes, content)
+
+    def _tool(self, node: SpanNode) -> Description:
+        about = _tool(node)
+        if decided := _last(node, ev.ApprovalDecided):
+            about.attributes |= self._wait(ev.ApprovalNeeded.type, decided)
+            about.attributes["kernel_app.tool.edited"] = decided.edited
+        return about
+
+    def _question(self, node: SpanNode) -> Description:
+        (event,) = node.events
+        assert isinstance(event, ev.InputNeeded | ev.InputAccepted)
+        status = "answered" if isinstance(event, ev.InputAccepted) else "asked_again" if event.problem else "asked"
+        given = None if status == "asked" else self._answers.get(event.id)
+        attributes = {"kernel_app.question.id": event.id, "kernel_app.question.status": status}
+        content = {"kernel_app.question.text": event.question, "kernel_app.question.answer": given and given.text}
+        wait = self._wait(ev.InputNeeded.type, given) if given else {}
+        return Description(f"question {node.agent}", attributes | wait, content)
+
+    def _wait(self, request: str, answer: ev.InputGiven | ev.ApprovalDecided) -> dict[str, Any]:
+        seconds = answer.time - self._asked.get((request, answer.id), answer.time)
+        return {"kernel_app.wait.seconds": seconds, "kernel_app.wait.answered_by": answer.by or None}
 
     def _server(self, model: str) -> dict[str, Any]:
         if (service := self._services.get(model)) is None:

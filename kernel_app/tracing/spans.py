@@ -52,7 +52,7 @@ class _Trace:
         """`earlier` is the last event from before this attempt. Of those, only the run's request is taken in."""
         run = [event for event in self._scope.log.last_run if event.run == self._scope.id]
         root = tree_of((it for it in run if (it.seq or 0) > earlier or it.type == "user_message"), self._start)
-        describe = Describer(self._scope.team, root)
+        describe = Describer(self._scope.team, root, run)
         about = describe(root)
         about.error = failure or about.error
         span.set_attributes(attributes_of(about, with_content=self._with_content))

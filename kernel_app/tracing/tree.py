@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from kernel_app import events as ev
 from kernel_app.log.paths import BRANCH, CALL, MARKERS
 
-Kind: TypeAlias = Literal["run", "agent", "strategy", "model", "tool"]
+Kind: TypeAlias = Literal["run", "agent", "strategy", "model", "tool", "question"]
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +56,8 @@ class _Tree:
         if isinstance(event, ev.ToolEvent) and path:
             return self._at((*path, CALL + event.id))
         home = self._at(path)
+        if isinstance(event, ev.InputNeeded | ev.InputAccepted):
+            return home.child("question", event.agent, event.time)
         between_turns = bool(path) and path[-1].startswith(("turn:", "pass:"))
         if between_turns and isinstance(event, ev.Selected | ev.Judged):
             return self._deciding.pop(path, None) or home.child("strategy", home.agent, home.end)

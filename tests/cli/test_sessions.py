@@ -30,7 +30,7 @@ def test_sessions_are_listed_shown_exported_and_deleted(command, teams):
     limited = command("sessions", "list", "--json", "--limit", 1)
     assert [it["source"] for it in json.loads(limited.out)] == [str(teams.plain)]
     assert "--limit" in limited.err
-    assert command("sessions", "show", "later").out == "You: 你好\nEcho: Echo has read 2 messages\n"
+    assert command("sessions", "show", "later", "-q").out == "You: 你好\nEcho: Echo has read 2 messages\n"
     assert 'Ledger.write("entry": "Writer-2")' in command("sessions", "show", "s").out
     for words in (["export"], ["show", "--json"]):
         assert command("sessions", *words, "s").out.splitlines() == [it for it in live if '"seq"' in it]
