@@ -14,7 +14,18 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
-from kernel_app import AgentGroupChat, Kernel, LoopAgent, ModelError, ModelReply, ParallelAgent, Team, ToolError, tool
+from kernel_app import (
+    AgentGroupChat,
+    HumanAgent,
+    Kernel,
+    LoopAgent,
+    ModelError,
+    ModelReply,
+    ParallelAgent,
+    Team,
+    ToolError,
+    tool,
+)
 from kernel_app.testing import Reply, call
 from kernel_app_strategies import KernelFunctionSelectionStrategy, KernelFunctionTerminationStrategy
 
@@ -255,3 +266,39 @@ async def test_the_provider_is_named_as_the_conventions_have_it(spans, chat_agen
     service = kernel.add_model("m", type=type, api_key="key", settings={"max_tokens": 9})
     await chat_agent(service=service, kernel=kernel).session().run("go")
     assert named(spans(), "chat m")[0].attributes["gen_ai.provider.name"] == provider
+
+
+async def test_a_question_is_a_span_that_says_who_answered_and_keeps_its_text_private(spans, monkeypatch):
+    session = HumanAgent(name="H", question="Is 4111 your card?", choices=["mine", "stolen"]).session()
+    (question,) = (await session.run("go")).questions
+    await session.answer(question.id, "perhaps")
+    assert not any(word in it.to_json(None) for it in spans() for word in ("your card", "perhaps"))
+    monkeypatch.setenv(CONTENT, "true")
+    await asyncio.sleep(0.02)
+    await session.answer(question.id, "mine", by="ann")
+    asked = [it.attributes for it in named(spans(), "question H")]
+    assert [it["kernel_app.question.status"] for it in asked] == ["asked", "asked_again", "answered"]
+    assert (asked[2]["kernel_app.wait.answered_by"], asked[2]["kernel_app.question.answer"]) == ("ann", "mine")
+    assert asked[2]["kernel_app.wait.seconds"] >= 0.02 and outline(spans())
+
+
+async def test_a_calls_span_has_who_decided_and_the_arguments_that_ran(spans, scripted, chat_agent, monkeypatch):
+    monkeypatch.setenv(CONTENT, "true")
+    scripted.play(call("weather", city="Bergen"), "Wet.", call("weather", city="Rome"), "Hello.")
+    session = chat_agent(tools=[weather], approve=["weather"]).session()
+    await session.run("Forecast?")
+    await session.approve(arguments={"city": "Oslo"}, by="sue")
+    ran = named(spans(), "execute_tool weather")[-1].attributes
+    assert json.loads(ran["gen_ai.tool.call.arguments"]) == {"city": "Oslo"}
+    assert (ran["kernel_app.wait.answered_by"], ran["kernel_app.tool.edited"]) == ("sue", True)
+    await session.run("And Rome?")
+    await session.run("Never mind")
+    assert spans()[-1].attributes["kernel_app.run.dropped_calls"] == ("weather",)
+
+
+async def test_an_agent_that_succeeds_on_a_retry_says_so_and_is_no_error(spans, scripted, chat_agent):
+    scripted.play(Reply("no", status=400), "Hello.")
+    await Team(chat_agent(retry={"times": 1, "backoff": 0})).run("Hi")
+    (agent,) = named(spans(), "invoke_agent A")
+    assert (agent.attributes["kernel_app.agent.retries"], agent.status.is_ok) == (1, True)
+    assert [it.status.is_ok for it in named(spans(), "chat scripted")] == [False, True]

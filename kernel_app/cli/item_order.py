@@ -35,7 +35,7 @@ class ItemOrder:
 
     def _hold(self, event: ev.Event) -> bool:
         for depth, step in enumerate(event.path):
-            if step.startswith(BRANCH) and self._kind(event.path[depth - 1]) != "parallel":
+            if step.startswith(BRANCH) and not _is_parallel(self._agents.get(event.path[depth - 1])):
                 path, number = event.path[:depth], int(step.removeprefix(BRANCH))
                 if number > self._item(event.run, path):
                     self._held[path].setdefault(number, []).append(event)
@@ -43,24 +43,22 @@ class ItemOrder:
         return False
 
     def _item_ended_by(self, event: ev.Event) -> ev.Path | None:
-        """No event marks an item's end, so it is taken to be a reply after which nobody in the item has a turn."""
-        if not isinstance(event, ev.AgentMessage) or event.interim or event.interrupted:
-            return None
-        below = event.agent
-        for depth, step in reversed([*enumerate(event.path[:-1])]):
+        """No event marks an item's end. It is taken to be a reply or verdict after which nobody in it has a turn."""
+        match event:
+            case ev.AgentMessage(interim=False, interrupted=False) | ev.Judged(done=True) if event.agent in event.path:
+                below, above = event.agent, event.path[: len(event.path) - event.path[::-1].index(event.agent) - 1]
+            case _:
+                return None
+        for depth, step in reversed([*enumerate(above)]):
             if step.startswith(BRANCH):
-                return event.path[: depth + 1]
+                return above[: depth + 1]
             if step.startswith(CALL):
                 return None
-            if kind := self._kind(step):
-                last = kind == "sequential" and self._agents[step].sub_agents[-1].name == below
-                if not (last or kind in ("chat", "switch")):
+            if agent := self._agents.get(step):
+                if not _ends_with(agent, below):
                     return None
                 below = step
         return None
-
-    def _kind(self, name: str) -> str:
-        return getattr(self._agents.get(name), "kind", "")
 
     def _item(self, run: str, path: ev.Path) -> int:
         number = self._current.get((run, path), 1)
@@ -68,6 +66,19 @@ class ItemOrder:
             number += 1
         self._current[run, path] = number
         return number
+
+
+def _is_parallel(agent: Any) -> bool:
+    """A map has one member."""
+    return agent is not None and agent.traits.at_once and len(agent.sub_agents) > 1
+
+
+def _ends_with(agent: Any, member: str) -> bool:
+    """Whether the agent's turn is sure to be over when that member's is."""
+    if hasattr(agent, "max_iterations"):
+        return False
+    traits = agent.traits
+    return bool(agent.sub_agents[-1].name == member if traits.in_order else traits.transfers or traits.selects)
 
 
 def _comes_after(path: ev.Path, map_path: ev.Path) -> bool:

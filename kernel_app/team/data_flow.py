@@ -20,11 +20,14 @@ class EarlyRead:
     key: str
     writer: str | None
     near: str | None
+    in_text: bool
+    """It may be in instructions or a question, and is not a workflow's setting."""
 
     @property
     def error(self) -> ConfigError:
         cause = f'before "{self.writer}" writes it' if self.writer else "but nothing writes it"
         fix = f"Give it as initial state, make it optional with {{{self.key}?}}, or escape it as \\{{{self.key}}}."
+        fix = fix if self.in_text else "Give it as initial state."
         fix = f'Did you mean "{self.near}"?' if self.near and not self.writer else fix
         return ConfigError(f'"{self.agent}" reads the state key "{self.key}" {cause}. {fix}', agent=self.agent)
 
@@ -72,7 +75,7 @@ class DataFlow:
             if _ANYTHING not in written and not _within(key, written):
                 writer = self._all.get(key) or self._all.get(key.split(".")[0])
                 near = get_close_matches(key, self._all, n=1, cutoff=0.75)
-                self._early.append(EarlyRead(agent.name, key, writer, near[0] if near else None))
+                self._early.append(EarlyRead(agent.name, key, writer, near[0] if near else None, agent.traits.speaks))
 
     def _refuse_conflicts(self, parallel: Agent) -> None:
         writers: dict[str, Agent] = {}

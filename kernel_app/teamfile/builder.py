@@ -14,10 +14,11 @@ from kernel_app.agents.custom import FunctionAgent
 from kernel_app.agents.tree import check_nesting
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.kernel import Kernel
-from kernel_app.registry.factories import SettingError, accepts, call_factory, setting_error, takes
+from kernel_app.registry.factories import accepts, call_factory, setting_error, takes
 from kernel_app.registry.registry import is_reference
 from kernel_app.sk.service import chat_services
-from kernel_app.teamfile.spec import AgentSpec, Component, TeamSpec
+from kernel_app.teamfile.keys import as_instructions, as_retry, as_rule, check_keys
+from kernel_app.teamfile.spec import Component, TeamSpec
 from kernel_app.teamfile.yaml_file import Where, YamlFile
 
 _COMPONENTS = {"selection": "selection", "otherwise": "selection", "termination": "termination", "reducer": "reducer"}
@@ -79,7 +80,7 @@ class Builder:
                 )
         if inspect.isclass(factory) and issubclass(factory, Agent):
             given = factory.file_settings(given)
-            _check_keys(spec, factory)
+            check_keys(spec, factory)
             if not is_reference(spec.type) and takes(factory, "kernel"):
                 given.setdefault("kernel", self.kernel)  # So it keeps the file's models when it is invoked by itself.
         chosen = self._chosen_members(given, where) if _only_gives_turns(factory) else {}
@@ -104,6 +105,8 @@ class Builder:
 
         def named(name: Any, *below: str | int) -> Agent:
             with self.at(*where, *below):
+                if isinstance(name, list | dict):
+                    raise ConfigError(f"{below[-1]} names one agent. Put several in a sequential agent, and name that.")
                 return self.agent(str(name))
 
         chosen: dict[str, Any] = {key: named(given[key], key) for key in ("member", "otherwise") if key in given}
@@ -132,9 +135,14 @@ class Builder:
         if key == "instructions_from":
             if not is_reference(value):
                 raise ConfigError("instructions_from names a function, as in file.py:name")
-            return self.kernel.registry.find("agent", value, self.folder)
+            return as_instructions(self.kernel.registry.find("agent", value, self.folder))
+        if key in ("retry", "approve") and where[:1] == ("agents",) and len(where) == 3:
+            return as_retry(value) if key == "retry" else self._items(key, value, where, members)
         if key not in ("members", "sub_agents", "transfer_to", "tools", "plugins", "agents", "of", "strategies"):
             return value
+        return self._items(key, value, where, members)
+
+    def _items(self, key: str, value: Any, where: Where, members: Sequence[str]) -> list[Any]:
         items = []
         for index, item in enumerate(value if isinstance(value, list) else [value]):
             with self.at(*where, index):
@@ -146,6 +154,8 @@ class Builder:
             return self.component("termination", item, where, members)
         if key == "agents":
             return self.agent(_member(item, members))
+        if key == "approve":
+            return as_rule(item)
         if key == "plugins":
             return self._plugin(item)
         if key == "transfer_to" and item in self.spec.agents and (item in self.placed or item in self._building):
@@ -184,14 +194,6 @@ def _is_made(factory: Any) -> bool:
 
 def _only_gives_turns(factory: Any) -> bool:
     return inspect.isclass(factory) and issubclass(factory, Agent) and not factory.traits.speaks
-
-
-def _check_keys(spec: AgentSpec, factory: type[Agent]) -> None:
-    """So that a misspelt key is matched against the file's keys, and not the class's fields."""
-    for key in spec.model_extra or ():
-        if factory.traits.transfers and not accepts(factory, key):
-            known = ["type", "plugins", *(name for name in AgentSpec.model_fields if accepts(factory, name))]
-            raise SettingError(unknown("setting", key, known), [key])
 
 
 def _member(name: Any, members: Sequence[str]) -> str:

@@ -46,7 +46,9 @@ class Describer:
     """`log` is the whole run, since a wait for a person began in an earlier attempt than the one that it ends in."""
 
     def __init__(self, team: TeamLike, run: SpanNode, log: Sequence[ev.Event]) -> None:
-        self._asked = {(it.type, it.id): it.time for it in reversed(log) if isinstance(it, _Request)}
+        self._asked: dict[tuple[str, str], float] = {
+            (it.type, it.id): it.time for it in reversed(log) if isinstance(it, _Request)
+        }
         self._answers = {it.id: it for it in log if isinstance(it, ev.InputGiven)}
         self._team, end = team, _last(run, ev.RunEnded)
         self._stopped = end is not None and end.reason in ("cancelled", "budget")

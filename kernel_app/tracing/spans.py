@@ -49,9 +49,10 @@ class _Trace:
             span.end()
 
     def _report(self, span: trace.Span, earlier: int, failure: str | None) -> None:
-        """`earlier` is the last event from before this attempt. Of those, only the run's request is taken in."""
+        """`earlier` is the last event from before this attempt. Of those, only the run's opening is taken in."""
         run = [event for event in self._scope.log.last_run if event.run == self._scope.id]
-        root = tree_of((it for it in run if (it.seq or 0) > earlier or it.type == "user_message"), self._start)
+        opening = ("user_message", "approval_dropped")
+        root = tree_of((it for it in run if (it.seq or 0) > earlier or it.type in opening), self._start)
         describe = Describer(self._scope.team, root, run)
         about = describe(root)
         about.error = failure or about.error
