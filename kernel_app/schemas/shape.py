@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import islice
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, SchemaError, exceptions, validators
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, to_json
@@ -132,13 +133,22 @@ def _is_out_of_range(value: str | float, expected: Expected) -> bool:
     return bool(expected.options("number")) and not any(value in (allowed_values(it) or [value]) for it in texts)
 
 
+def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[exceptions.ValidationError]:
+    """By the digits as written, since in binary 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield exceptions.ValidationError(f"{value!r} is not a multiple of {step}")
+
+
+_Validator = validators.extend(Draft202012Validator, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
+
+
 def _from_schema(loose: JsonSchema) -> Shape:
     schema = _standard(loose)
     try:
         Draft202012Validator.check_schema(schema)
     except SchemaError as error:
         raise ConfigError(f"not a valid JSON Schema at {error.json_path}: {error.message}") from None
-    validator = Draft202012Validator(schema, registry=Registry())  # An empty registry never fetches a $ref.
+    validator = _Validator(schema, registry=Registry())  # An empty registry never fetches a $ref.
     expected = Expected(schema)
 
     def check(data: Any) -> Any:

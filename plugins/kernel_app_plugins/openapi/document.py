@@ -1,6 +1,5 @@
 """Reading a document, and following its references."""
 
-import json
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -11,21 +10,21 @@ from urllib.request import url2pathname
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 
-from kernel_app import ConfigError, YamlFile
+from kernel_app import ConfigError
+from kernel_app_plugins.openapi.parsing import MAX_BYTES, parse
+from kernel_app_plugins.openapi.swagger import upgraded
 
-MAX_BYTES = 20_000_000
 _MAX_FILES, _MAX_HOPS = 1000, 20
 _METHODS = ("get", "put", "post", "delete", "patch", "head", "options")
 
 
 class Document:
-    """An OpenAPI 3 document. It may refer to other files below `folders`, and never to the web."""
+    """An OpenAPI 3 or Swagger 2 document. It may refer to other files below `folders`, and never to the web."""
 
     def __init__(self, data: Any, name: str, uri: str = "", folders: tuple[Path, ...] = ()) -> None:
-        if isinstance(data, dict) and "swagger" in data:
-            raise ConfigError(f"{name} is Swagger 2. Convert it to OpenAPI 3, for example with swagger2openapi.")
-        if not isinstance(data, dict) or not str(data.get("openapi")).startswith("3"):
-            raise ConfigError(f'{name} is not an OpenAPI 3 document: it has no "openapi: 3.x"')
+        self._is_swagger = isinstance(data, dict) and str(data.get("swagger")).startswith("2")
+        if not (self._is_swagger or (isinstance(data, dict) and str(data.get("openapi")).startswith("3"))):
+            raise ConfigError(f'{name} is not an OpenAPI 3 document: it has no "openapi: 3.x", nor "swagger: 2.0"')
         self.data, self.name = data, name
         self._folders, self._files = folders, 1
         files: Registry[Any] = Registry(retrieve=cache(self._retrieve))  # type: ignore[call-arg]
@@ -48,8 +47,14 @@ class Document:
                 }
                 yield method.upper(), path, own | inherited
 
+    def complete(self, operation: dict[str, Any]) -> dict[str, Any]:
+        """The operation as OpenAPI 3 has it, with the references to its parameters followed."""
+        followed = operation | {"parameters": [self.follow(it) for it in operation["parameters"]]}
+        return upgraded(self.data, followed) if self._is_swagger else followed
+
     def security_schemes(self) -> list[dict[str, Any]]:
-        return [self.follow(it) for it in ((self.data.get("components") or {}).get("securitySchemes") or {}).values()]
+        schemes = (self.data.get("components") or {}).get("securitySchemes") or self.data.get("securityDefinitions")
+        return [self.follow(it) for it in (schemes or {}).values()]
 
     def follow(self, node: Any) -> Any:
         """What a `$ref` stands for, with the keys beside it. Anything else is returned as it is."""
@@ -76,19 +81,6 @@ class Document:
             raise ConfigError(f"the document refers to more than the limit of {_MAX_FILES:,} files")
         self._files += 1
         return Resource.opaque(_rebased(_read(path), uri))
-
-
-def parse(content: bytes, name: str, *, is_json: bool) -> Any:
-    if len(content) > MAX_BYTES:
-        raise ConfigError(f"{name}: larger than the limit of {MAX_BYTES:,} bytes")
-    if not is_json:
-        return YamlFile(Path(name), content).data
-    try:
-        return json.loads(content)
-    except json.JSONDecodeError as error:
-        raise ConfigError(f"{name}:{error.lineno}: not valid JSON: {error.msg}") from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{name}: not valid JSON: {error}") from None
 
 
 def _read(path: Path) -> Any:

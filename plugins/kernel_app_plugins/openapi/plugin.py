@@ -13,14 +13,16 @@ from yarl import URL
 
 from kernel_app import ConfigError, Run, Secrets, Tool, ToolError, unknown
 from kernel_app_plugins.credentials import checked_headers, web_address
-from kernel_app_plugins.openapi.document import MAX_BYTES, Document, parse
+from kernel_app_plugins.openapi.document import Document
 from kernel_app_plugins.openapi.operation import Operation, Reader, UnsupportedError
+from kernel_app_plugins.openapi.parsing import MAX_BYTES, parse
 from kernel_app_plugins.openapi.request import Request, request_for
+from kernel_app_plugins.openapi.schemas import MAX_PARTS_IN_ALL
 from kernel_app_plugins.openapi.server import Server
 
 logger = logging.getLogger("kernel_app.openapi")
 
-MAX_OPERATIONS = 500
+MAX_OPERATIONS = 5000
 _MAX_DESCRIPTION = 1024  # Azure OpenAI refuses a longer one.
 
 
@@ -37,7 +39,7 @@ def openapi_plugin(
     server_url: str | None = None,
     base_dir: Path = Path(),
 ) -> list[Tool] | AbstractAsyncContextManager[list[Tool]]:
-    """A tool for each operation of an OpenAPI 3 `document`. For an address, `async with` fetches it and gives them.
+    """A tool for each operation of an OpenAPI or Swagger `document`. For an address, `async with` gives them.
 
     `base_url` replaces the document's servers. `headers` and `query` go with every request, unseen by the model.
     `path` and `spec` are other names for `document`, and `server_url` for `base_url`.
@@ -65,18 +67,33 @@ class _Api:
         with _at(document.name):
             reader, chosen = Reader(document, self._fixed(document)), self._chosen(document)
         # All are read before any becomes a tool, which is slower, so that a document past a limit is refused at once.
-        read = []
+        read, tools, faults = [], [], list[ConfigError]()
         for name, (method, path, given) in chosen.items():
-            with _at(where := f"{document.name}: {method} {path}"):
-                try:
-                    read.append((where, name, reader.operation(method, path, given), given))
-                except UnsupportedError as error:
-                    if self.wanted:
-                        raise
-                    logger.warning("%s is left out: %s", where, error)
-        if not read:
-            raise ConfigError(f"{document.name} has no operation that can be called")
-        return [self._tool(*each) for each in read]
+            with self._leaving_out(where := f"{document.name}: {method} {path}", faults):
+                whole = document.complete(given)
+                read.append((where, name, reader.operation(method, path, whole), whole))
+            if reader.schemas.total > MAX_PARTS_IN_ALL:
+                limit = f"the limit of {MAX_PARTS_IN_ALL:,} parts"
+                raise ConfigError(f'{document.name}: its schemas pass {limit}. Name fewer with "operations".')
+        for where, name, operation, whole in read:
+            with self._leaving_out(where, faults):
+                tools.append(self._tool(name, operation, whole))
+        if not tools:
+            raise faults[0] if faults else ConfigError(f"{document.name} has no operation that can be called")
+        for fault in faults:
+            logger.warning("%s. That operation is left out.", str(fault).removesuffix("."))
+        return tools
+
+    @contextmanager
+    def _leaving_out(self, where: str, faults: list[ConfigError]) -> Iterator[None]:
+        """One operation does not stop the rest, unless the team has named it and the document is wrong about it."""
+        try:
+            with _at(where):
+                yield
+        except ConfigError as error:
+            if self.wanted and not isinstance(error, UnsupportedError):
+                raise
+            faults.append(error)
 
     def _fixed(self, document: Document) -> set[tuple[str, str]]:
         keys = [(it["in"], it["name"]) for it in document.security_schemes() if it.get("type") == "apiKey"]
@@ -93,24 +110,23 @@ class _Api:
             raise ConfigError(unknown("operation", stray, found))
         chosen = found if self.wanted is None else {name: found[name] for name in self.wanted}
         if len(chosen) > MAX_OPERATIONS:
-            raise ConfigError(f'more than the limit of {MAX_OPERATIONS} operations. Name some with "operations".')
+            raise ConfigError(f'more than the limit of {MAX_OPERATIONS:,} operations. Name some with "operations".')
         return chosen
 
-    def _tool(self, where: str, name: str, operation: Operation, given: dict[str, Any]) -> Tool:
+    def _tool(self, name: str, operation: Operation, given: dict[str, Any]) -> Tool:
         async def call(arguments: dict[str, Any], run: Run | None) -> Any:
             return await server.call(request_for(operation, arguments, allow_slashes=self.allow_slashes))
 
         texts = dict.fromkeys(str(given[key]).strip() for key in ("summary", "description") if given.get(key))
         about = "\n".join(texts)[:_MAX_DESCRIPTION] or f"{operation.method} {operation.path}"
         reads = operation.method in ("GET", "HEAD", "OPTIONS")
-        with _at(where):
-            server = Server(self.base or self._address(given["servers"][0]), self.headers, self.query)
-            return Tool.from_schema(name, about, operation.parameters, call, idempotent=reads, timeout=self.timeout)
+        server = Server(self.base or self._address(given["servers"][0]), self.headers, self.query)
+        return Tool.from_schema(name, about, operation.parameters, call, idempotent=reads, timeout=self.timeout)
 
     def _address(self, server: dict[str, Any]) -> URL:
         text = re.sub(r"\{(\w+)\}", lambda it: str(server["variables"][it[1]]["default"]), server.get("url", "/"))
         source = self.fetched_from
-        url = source.join(URL(text)) if source else URL(text)
+        url = source.join(URL(text)) if source else URL(f"https:{text}" if text.startswith("//") else text)
         if url.scheme not in ("http", "https"):
             raise ConfigError('the document gives no server\'s address. Set "base_url".')
         if source and (self.headers or self.query) and url.origin() != source.origin():
@@ -124,7 +140,7 @@ def _at(where: str) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        raise ConfigError(f"{where}: {error}") from None
+        raise type(error)(f"{where}: {error}") from None
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise ConfigError(f"{where}: not valid OpenAPI: {cause}") from error

@@ -10,16 +10,14 @@ from urllib.parse import quote, urlencode
 from aiohttp import FormData
 
 from kernel_app import ToolError
-from kernel_app_plugins.openapi.operation import FORM, MULTIPART, Operation, Slot
+from kernel_app_plugins.openapi.operation import FORM, MULTIPART, PLACEHOLDER, SEPARATORS, Operation, Slot
 
 Pairs = list[tuple[str, str]]
-
-_SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """`path` is already percent-encoded."""
+    """`path` is already percent-encoded, and may end in a query of its own."""
 
     method: str
     path: str = ""
@@ -29,6 +27,8 @@ class Request:
 
 
 def request_for(operation: Operation, arguments: dict[str, Any], *, allow_slashes: bool) -> Request:
+    defaults = {key: it.default for key, it in operation.slots.items() if it.default is not None}
+    arguments = arguments | {key: it for key, it in defaults.items() if arguments.get(key) is None}
     given = [(operation.slots[key], value) for key, value in arguments.items()]
 
     def placed(place: str) -> list[tuple[Slot, Any]]:
@@ -42,22 +42,32 @@ def request_for(operation: Operation, arguments: dict[str, Any], *, allow_slashe
     body = _body(operation, [(slot, value) for slot, value in given if slot.place in ("field", "body")])
     if isinstance(body, bytes):
         headers["Content-Type"] = operation.media_type.replace("*/*", "application/json")
-    path = _path(operation.path, {slot.name: (slot, value) for slot, value in placed("path")}, allow_slashes)
+    headers |= {"Accept": operation.accept} if operation.accept else {}
+    path = _path(operation, {slot.name: (slot, value) for slot, value in placed("path")}, allow_slashes)
     return Request(operation.method, path, _all_pairs(placed("query")), headers, body)
 
 
-def _path(template: str, given: dict[str, tuple[Slot, Any]], allow_slashes: bool) -> str:
+def _path(operation: Operation, given: dict[str, tuple[Slot, Any]], allow_slashes: bool) -> str:
     def fill(name: str) -> str:
-        text = _joined(*given[name]) if name in given else ""
+        slot, value = given.get(name) or (Slot("path", name, {}, True), "")
+        text = _joined(slot, value)
+        if slot.segments and not text and operation.method == "GET" and template.endswith(f"{{{name}}}"):
+            return ""  # The top folder.
         # Many servers decode %2F before they route, so encoding a slash is not enough.
         parts = re.split(r"[/\\]", text)
-        if any(not part.strip(". ") for part in parts) or (len(parts) > 1 and not allow_slashes):
-            raise ToolError(f"{name} must be one part of a path: not empty, not only dots, and without a slash.")
-        prefix = {"label": ".", "matrix": f";{name}="}.get(given[name][0].style, "")
-        return prefix + quote(text, safe=",")
+        if any(not part.strip(". ") for part in parts) or (len(parts) > 1 and not (allow_slashes or slot.segments)):
+            raise ToolError(
+                f"{name} must be a path of which no part is empty or only dots."
+                if slot.segments
+                else f"{name} must be one part of a path: not empty, not only dots, and without a slash."
+            )
+        prefix = {"label": ".", "matrix": f";{name}="}.get(slot.style, "")
+        return prefix + quote(text, safe=",/" if slot.segments else ",")
 
-    pieces = re.split(r"\{([^}]+)\}", template.partition("#")[0])
-    return "".join(fill(it) if index % 2 else quote(it, safe="/%:@!$&'()*+,;=") for index, it in enumerate(pieces))
+    template, _, query = operation.path.partition("#")[0].partition("?")
+    fixed = "&".join(it for it in query.split("&") if not PLACEHOLDER.fullmatch(it.partition("=")[2]))
+    pieces = PLACEHOLDER.split(f"{template}?{fixed}".removesuffix("?"))
+    return "".join(fill(it) if index % 2 else quote(it, safe="/%:@!$&'()*+,;=?") for index, it in enumerate(pieces))
 
 
 def _body(operation: Operation, given: list[tuple[Slot, Any]]) -> bytes | FormData | None:
@@ -109,7 +119,7 @@ def _joined(slot: Slot, value: Any) -> str:
         return json.dumps(value)
     if isinstance(value, dict):
         value = [f"{key}{'=' if slot.explode else ','}{_text(item)}" for key, item in value.items()]
-    return _SEPARATORS.get(slot.style, ",").join(map(_text, value if isinstance(value, list) else [value]))
+    return SEPARATORS.get(slot.style, ",").join(map(_text, value if isinstance(value, list) else [value]))
 
 
 def _text(value: Any) -> str:

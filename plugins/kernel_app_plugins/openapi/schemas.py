@@ -1,13 +1,13 @@
 """A document's schemas, written out without references and small enough to show to a model."""
 
+from contextlib import suppress
 from typing import Any
 
-from kernel_app import ConfigError
 from kernel_app_plugins.openapi.document import Document
 
 Schema = dict[str, Any]
 
-MAX_PARTS, MAX_PARTS_IN_ALL = 500, 20_000
+MAX_PARTS, MAX_PARTS_IN_ALL = 500, 200_000
 _DEPTHS = (12, 6, 4, 3, 2, 1)
 _KEPT = (
     *("type", "format", "description", "default", "enum", "const", "nullable", "pattern", "multipleOf", "readOnly"),
@@ -25,24 +25,18 @@ class Schemas:
 
     def __init__(self, document: Document) -> None:
         self._document = document
-        self._parts = self._total = 0
+        self._parts = 0
+        self.total = 0
+        """The parts of all that has been written out."""
 
     def written_out(self, schema: Any) -> Schema:
         for depth in _DEPTHS:
             self._parts = 0
-            try:
+            with suppress(_TooLargeError):
                 written = self._write(schema, depth, ())
-            except _TooLargeError:
-                continue
-            self._total += self._parts
-            break
-        else:
-            written = self._write(schema, 0, ())
-        if self._total > MAX_PARTS_IN_ALL:
-            raise ConfigError(
-                f'its schemas pass the limit of {MAX_PARTS_IN_ALL:,} parts. Name fewer with "operations".'
-            )
-        return written
+                self.total += self._parts
+                return written
+        return self._write(schema, 0, ())
 
     def _write(self, given: Any, depth: int, within: tuple[str, ...]) -> Schema:
         self._parts += 1
@@ -51,6 +45,8 @@ class Schemas:
         if not isinstance(node := self._document.follow(given), dict):
             return {}
         schema = {key: node[key] for key in _KEPT if node.get(key) is not None}
+        schema |= {"nullable": True} if node.get("x-nullable") is True else {}  # Swagger 2 has these two spellings.
+        schema |= {"type": "string", "format": "binary"} if node.get("type") == "file" else {}
         reference = given.get("$ref")
         if not depth or reference in within:
             return schema

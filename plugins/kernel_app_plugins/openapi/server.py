@@ -4,7 +4,9 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
+from urllib.parse import parse_qsl
 
 import aiohttp
 from yarl import URL
@@ -17,7 +19,7 @@ from kernel_app_plugins.openapi.request import Request
 MAX_RESPONSE_BYTES = 5_000_000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Server:
     """An address, and what goes with every request to it."""
 
@@ -54,16 +56,18 @@ class Server:
             raise ToolError(self._secrets.hide(said)[:2000].removesuffix(": "))
         return response, content
 
-    @property
+    @cached_property
     def _secrets(self) -> Secrets:
         return Secrets(self.headers, self.query, url=str(self.url))
 
     def _address(self, request: Request) -> URL:
+        path, _, fixed = request.path.partition("?")
         ours = {**self.url.query, **self.query}
-        taken = {name.lower() for name in ours}
+        taken = {name.lower() for name in (*ours, *(name for name, _ in parse_qsl(fixed, keep_blank_values=True)))}
         query = [*(pair for pair in request.query if pair[0].lower() not in taken), *ours.items()]
-        path = self.url.raw_path.rstrip("/") + request.path if request.path else self.url.raw_path
-        return self.url.with_path(path, encoded=True).with_query(query)
+        path = self.url.raw_path.rstrip("/") + path if path else self.url.raw_path
+        whole = "&".join(filter(None, [fixed, URL().with_query(query).raw_query_string]))
+        return URL(f"{self.url.with_path(path, encoded=True)}?{whole}".removesuffix("?"), encoded=True)
 
     def _stay(self, request: aiohttp.ClientRequest) -> None:
         url = URL(str(request.url))  # Parsed again, which resolves ".." in any spelling.

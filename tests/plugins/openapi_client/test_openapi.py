@@ -307,7 +307,7 @@ async def test_a_fetched_document_cannot_send_credentials_elsewhere(team_with, u
 @pytest.mark.parametrize(
     ("source", "settings", "cause"),
     [
-        ({"swagger": "2.0"}, {}, "is Swagger 2"),
+        ({"swagger": "1.2"}, {}, "not an OpenAPI 3 document"),
         ({"name": "team"}, {}, "not an OpenAPI 3 document"),
         ("missing.yaml", {}, "No such file"),
         (document(), {"base_url": None}, 'Set "base_url"'),
@@ -323,7 +323,7 @@ async def test_a_fetched_document_cannot_send_credentials_elsewhere(team_with, u
         (document(parameters=[{"$ref": "../outside.yaml"}]), {}, "not to a file in"),
         (document(parameters=[{"$ref": "http://127.0.0.1/a.yaml"}]), {}, "not to a file in"),
         (document(method="post", requestBody=body({}, "image/png")), {"operations": ["op"]}, "its body is image/png"),
-        (document() | {"paths": {f"/p{n}": {"get": {}} for n in range(501)}}, {}, "limit of 500 operations"),
+        (document() | {"paths": {f"/p{n}": {"get": {}} for n in range(5001)}}, {}, "limit of 5,000 operations"),
     ],
 )
 def test_a_mistake_is_refused_at_load_with_its_cause(team_with, source, settings, cause):
@@ -338,3 +338,185 @@ async def test_semantic_kernels_own_openapi_plugin_works(chat_agent, use, api):
 
     assert (await use(Team(chat_agent(plugins=[plugin])), service="mail")).result == '{"ok": true}'
     assert api.seen[0].line == "GET /things?service=mail"
+
+
+async def test_a_decimal_is_a_multiple_by_its_digits(team_with, use, api):
+    team = team_with(document(parameters=[parameter("price", schema={"type": "number", "multipleOf": 0.01})]))
+
+    assert "not a multiple of 0.01" in (await use(team, price=19.995)).error
+    await use(team, price=19.99)
+    assert [it.line for it in api.seen] == ["GET /v1/things?price=19.99"]
+
+
+@pytest.mark.parametrize(
+    ("path", "declared", "arguments", "sent"),
+    [
+        ("/a?action=list", [parameter("n")], {"n": "1"}, "/a?action=list&n=1"),
+        ("/a?action=list", [parameter("action", required=True)], {}, "/a?action=list"),
+        ("/a?action=list", [parameter("f", schema={})], {"f": {"Action": "drop"}}, "/a?action=list"),
+        ("/a/{id}?uploads#tag", [], {"id": "?"}, "/a/%3F?uploads"),
+        ("/a?x=1&q={text}", [parameter("text", "path")], {"q": "a&x=2"}, "/a?x=1&q=a%26x%3D2"),
+        ("/{user}/mail", [parameter("user", "path", {"default": "me"}, required=True)], {}, "/me/mail"),
+        ("/{user}/mail", [parameter("user", "path", {"default": "me"})], {"user": "ann"}, "/ann/mail"),
+        (
+            "/a",
+            [parameter("v", schema={"default": 2}, required=True), parameter("n", schema={"default": 9})],
+            {},
+            "/a?v=2",
+        ),
+    ],
+)
+async def test_a_paths_own_query_and_defaults_are_sent(team_with, use, api, path, declared, arguments, sent):
+    await use(team_with(document(path, parameters=declared)), **arguments)
+
+    assert api.seen[0].line == f"GET /v1{sent}"
+
+
+@pytest.mark.parametrize(
+    ("kinds", "settings", "accept"),
+    [
+        (["application/xml", "application/vnd.x+json", "application/json"], {}, "application/json"),
+        (["application/vnd.api+json"], {}, "application/vnd.api+json"),
+        (["text/csv", "text/plain"], {}, "text/csv, text/plain"),
+        ([], {}, "*/*"),
+        (["application/json"], {"headers": {"accept": "text/mine"}}, "text/mine"),
+    ],
+)
+async def test_the_answer_is_asked_for_in_a_declared_type(team_with, use, api, kinds, settings, accept):
+    responses = {"200": {"content": {it: {} for it in kinds}}, "404": {"content": {"application/problem+json": {}}}}
+
+    await use(team_with(document(responses=responses), **settings))
+
+    assert api.seen[0].headers.get_all("Accept") == [accept]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"nullable": True, "oneOf": [STRING, {"type": "integer"}]},
+        {"nullable": True, "type": "string", "anyOf": [STRING]},
+        {"nullable": True, "allOf": [STRING | {"enum": ["a"]}]},
+        {"oneOf": [STRING | {"nullable": True}, {"type": "integer", "nullable": True}]},
+        {"oneOf": [STRING, {"type": "null"}]},
+    ],
+)
+async def test_null_is_sent_where_it_is_allowed(team_with, use, api, schema):
+    team = team_with(document(method="post", requestBody=body({"properties": {"owner": schema}})))
+
+    assert (await use(team, owner=[])).error
+    await use(team, owner=None)
+    assert [it.body for it in api.seen] == ['{"owner": null}']
+
+
+async def test_names_with_signs_keep_their_meaning(team_with, use, api, scripted):
+    names = "Sent<", "Sent", "Sent>", "size>=", "$top", "top"
+
+    await use(team_with(document(parameters=[parameter(it) for it in names])), Sent_less_than="1", top="2")
+
+    shown = offered(scripted)["properties"]
+    assert list(shown) == ["Sent_less_than", "Sent", "Sent_greater_than", "size_at_least", "top_query", "top"]
+    assert shown["top_query"]["description"] == 'Sent as "$top".'
+    assert api.seen[0].line == "GET /v1/things?Sent%3C=1&top=2"
+
+
+async def test_a_path_argument_marked_as_several_segments_keeps_its_slashes(team_with, use, api):
+    team = team_with(document("/files/{path}", parameters=[parameter("path", "path", **{"x-multi-segment": True})]))
+
+    for value in ("a/../../admin", "/a", "a//b", "a\\..\\b"):
+        assert "no part is empty" in (await use(team, path=value)).error
+    await use(team, path="docs/read me?.md")
+    await use(team, path="")
+
+    assert [it.line for it in api.seen] == ["GET /v1/files/docs/read%20me%3F.md", "GET /v1/files/"]
+
+
+def test_an_operation_that_cannot_be_offered_does_not_stop_the_rest(team_file, caplog):
+    source = document()
+    source["paths"] |= document("/xml", "post", operationId="xml", requestBody=body({}, "application/xml"))["paths"]
+    source["paths"] |= document("/bad", operationId="bad", parameters=[{"$ref": "#/nowhere"}])["paths"]
+    path = team_file(json.dumps(source), "api.json")
+
+    for listed in (None, ["op", "xml"]):
+        assert [it.title for it in openapi_plugin(path, "http://127.0.0.1", operations=listed)] == ["op"]
+    assert "POST /xml: its body is application/xml" in caplog.text
+    assert "leads nowhere. That operation is left out." in caplog.text
+    with pytest.raises(ConfigError, match="leads nowhere"):
+        openapi_plugin(path, "http://127.0.0.1", operations=["op", "bad"])
+
+
+def test_megabytes_of_yaml_with_over_a_thousand_operations_load(team_file):
+    paths = "".join(f"  /p{n}:\n    get: {{description: {'word ' * 250}}}\n" for n in range(1300))
+
+    assert len(openapi_plugin(team_file(f"openapi: 3.0.0\npaths:\n{paths}", "api.yaml"), "http://127.0.0.1")) == 1300
+
+
+def test_yaml_is_read_as_version_1_2_with_its_aliases(team_file):
+    text = """
+        openapi: 3.0
+        x-base: &base {in: query, name: other}
+        paths:
+          /a:
+            get:
+              parameters: [{<<: *base, name: q, schema: {enum: [no, 2020-01-02, 007, 1:30, '1', 1, 1e3, True, ~]}}]
+              responses: {200: {}}
+    """
+
+    [tool] = openapi_plugin(team_file(text, "api.yaml"), "http://127.0.0.1")
+
+    assert tool.input_schema["properties"]["q"]["enum"] == ["no", "2020-01-02", "007", "1:30", "1", 1, 1000, True, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a: 1\na: 2", ':2: "a" is given twice'),
+        ("a: [1", "not valid YAML"),
+        ("a: &a [*a]", "stands for nothing"),
+        ("a: 1\n---\nb: 2", "a second YAML document"),
+        ("a:\n\tb: 1", "indented with tabs"),
+        ("```yaml\na: 1\n```", "Markdown fence"),
+        ("[" * 200 + "]" * 200, "limit of 100 levels"),
+        ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "limit of 2,000,000"),
+    ],
+    ids=lambda it: it[:20],
+)
+def test_wrong_yaml_is_refused_with_its_cause(team_file, text, cause):
+    with pytest.raises(ConfigError, match=cause):
+        openapi_plugin(team_file(text, "api.yaml"))
+
+
+async def test_swagger_2_is_called_as_it_describes(team_with, use, api, scripted):
+    def given(name, place, kind="string", **more):
+        return {"name": name, "in": place, "type": kind, **more}
+
+    lists = [given(how, "query", "array", items=STRING, collectionFormat=how) for how in ("csv", "multi", "pipes")]
+    pet = {"name": "pet", "in": "body", "required": True, "schema": {"$ref": "#/definitions/Pet"}}
+    source = {
+        "swagger": "2.0",
+        **{"schemes": ["http"], "host": api.url.removeprefix("http://"), "basePath": "/v2"},
+        "produces": ["application/xml", "application/json"],
+        "securityDefinitions": {"key": {"type": "apiKey", "in": "query", "name": "key"}},
+        "definitions": {"Pet": {"properties": {"name": STRING | {"x-nullable": True}}}},
+        "parameters": {"id": given("id", "path", "integer", required=True)},
+        "paths": {
+            "/pets": {"get": {"parameters": [*lists, given("key", "query")]}, "post": {"parameters": [pet]}},
+            "/pets/{id}": {
+                "parameters": [{"$ref": "#/parameters/id"}],
+                "post": {"parameters": [given("n", "formData")]},
+            },
+        },
+    }
+    team = team_with(source, base_url=None)
+
+    await use(team, "Api-get_pets", csv=["a", "b"], multi=["a", "b"], pipes=["a", "b"])
+    await use(team, "Api-post_pets", name=None)
+    await use(team, "Api-post_pets_id", id=7, n="a b")
+
+    assert "not of type 'integer'" in (await use(team, "Api-post_pets_id", id="seven")).error
+    assert "key" not in offered(scripted)["properties"]
+    assert {it.headers["Accept"] for it in api.seen} == {"application/json"}
+    assert [(it.line, it.body) for it in api.seen] == [
+        ("GET /v2/pets?csv=a,b&multi=a&multi=b&pipes=a%7Cb", ""),
+        ("POST /v2/pets", '{"name": null}'),
+        ("POST /v2/pets/7", "n=a+b"),
+    ]
