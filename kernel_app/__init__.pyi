@@ -106,6 +106,7 @@ from .sk_agents.strategies import as_termination as as_termination
 from .sk_agents.threads import AgentResponseItem as AgentResponseItem
 from .sk_agents.threads import AgentThread as AgentThread
 from .sk_agents.threads import ChatHistoryAgentThread as ChatHistoryAgentThread
+from .store.queries import UserData as UserData
 from .store.sql import SessionInfo as SessionInfo
 from .store.sql import SqlStore as SqlStore
 from .team.team import Team as Team

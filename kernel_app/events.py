@@ -146,6 +146,7 @@ class UserMessage(Event):
     """What the user said. `shape` is a digest of the team's tree, which a resume must match.
 
     `model` says which default model the run began on, where the team file leaves that open.
+    `user` is whose session it is.
     """
 
     type: ClassVar[Literal["user_message"]] = "user_message"
@@ -154,6 +155,7 @@ class UserMessage(Event):
     agent: str = "user"
     shape: str = ""
     model: dict[str, Any] | None = None
+    user: str | None = None
 
 
 @dataclass(slots=True)
@@ -416,13 +418,17 @@ class Escalated(Event):
 
 @dataclass(slots=True)
 class StateChanged(Event):
-    """A state key was written, or `deleted`. It is `relative` if the writer had read the earlier value."""
+    """A state key was written, or `deleted`. It is `relative` if the writer had read the earlier value.
+
+    A `loaded` value is no write of this session's: it came from other sessions, or is the team's default.
+    """
 
     type: ClassVar[Literal["state"]] = "state"
     key: str
     value: Any
     deleted: bool = False
     relative: bool = False
+    loaded: bool = False
 
     @property
     def slot(self) -> str:
@@ -573,7 +579,9 @@ AnyEvent: TypeAlias = (
 """The built-in events, which a type checker tells apart by `type`. Find a plugin's event with `isinstance`."""
 
 _PLAIN = (str, int, float, dict, list, type(None))
-_ONLY_IF_SET = frozenset(("seq", "step", "model", "code", "parts", "failure", "agent", "status", "state", "waiting"))
+_ONLY_IF_SET = frozenset(
+    ("seq", "step", "model", "code", "parts", "failure", "agent", "status", "state", "waiting", "user")
+)
 
 
 def event_from_dict(data: Mapping[str, Any]) -> Event:

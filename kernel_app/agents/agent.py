@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import AsyncIterator, Collection, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol, TypeAlias
 
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, field_validator
@@ -19,6 +20,7 @@ from kernel_app.agents.tree import second_parent, walk
 from kernel_app.errors import AgentError, ConfigError
 from kernel_app.kernel import Kernel
 from kernel_app.log.paths import MARKERS
+from kernel_app.log.shared import SharedInMemory
 from kernel_app.models.request import Question
 from kernel_app.registry.factories import SettingError, setting_error
 from kernel_app.run.guardrails import Guardrail
@@ -142,6 +144,11 @@ class Agent(SkAgent):
     def session(self, id: str | None = None, **options: Any) -> Session:
         """A conversation with this agent at the root. Short for `Team(agent).session()`."""
         return _bridge().session(self, id, **options)
+
+    @cached_property
+    def shared_state(self) -> SharedInMemory:
+        """What the sessions that `session()` makes with no store have in common."""
+        return SharedInMemory()
 
     def own_model(self) -> Connector | None:
         return next(iter(chat_services(self.kernel).values()), None)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kernel_app.cli import background, call, check, eval, plugins, run, scaffold, serve, sessions
+from kernel_app.cli import background, call, check, eval, plugins, run, scaffold, serve, sessions, users
 from kernel_app.cli.terminal import complain
 from kernel_app.concurrency import wait_for_functions
 from kernel_app.errors import ConfigError, KernelAppError
@@ -24,6 +24,7 @@ _COMMANDS: dict[str, Callable[..., Any] | typer.Typer] = {
     "new": scaffold.new,
     "plugins": plugins.app,
     "sessions": sessions.app,
+    "users": users.app,
     "worker": background.worker,
     "serve": serve.serve,
     "mcp": serve.mcp,

@@ -67,6 +67,7 @@ def open_session(
     state: Mapping[str, Any] | None = None,
     *,
     must_exist: bool = False,
+    user: str | None = None,
 ) -> Iterator[tuple[asyncio.Runner, Session]]:
     """A stored session, with `team` or else the team that it remembers."""
     from kernel_app.store.sql import SqlStore
@@ -78,7 +79,7 @@ def open_session(
 
         loaded = runner.run(team_for(sessions, id, team, model, base_url, state or ()))
         try:
-            yield runner, loaded.session(id, store=sessions, state=state)
+            yield runner, loaded.session(id, store=sessions, state=state, user=user)
         finally:
             runner.run(loaded.aclose())
 

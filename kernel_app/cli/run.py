@@ -25,6 +25,7 @@ def run(
     session: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this session, or start it.")] = None,
     store: options.Store = None,
     state: options.State = None,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="Whose session it is, for user: state.")] = None,
     json: options.Json = False,
     quiet: options.Quiet = False,
     detach: Detach = False,
@@ -35,7 +36,7 @@ def run(
     chat = not messages and sys.stdin.isatty()
     if detach and (chat or len(messages or ()) > 1):
         raise ConfigError("--detach takes one message")
-    with open_session(session, team, model, base_url, store, options.state_of(state)) as (runner, talk):
+    with open_session(session, team, model, base_url, store, options.state_of(state), user=user) as (runner, talk):
         if detach:
             (message,) = messages or [_piped()]
             runner.run(Detached(talk, temporal, queue, json).submit(message))

@@ -2,21 +2,26 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import nullcontext
+from typing import Any, cast
 
 from kernel_app import events as ev
 from kernel_app.errors import SessionChangedError
 from kernel_app.locks import exclusive
 from kernel_app.log.runs import fold
-from kernel_app.log.state import TEMP, Values
+from kernel_app.log.shared import SharedStore, loaded, writes_in
+from kernel_app.log.state import TEMP, State, Values, encoded
 from kernel_app.log.store import Store
 from kernel_app.log.transcript import Transcript
 
 
 class SessionLog:
-    def __init__(self, session: str, team: str, source: str, store: Store | None) -> None:
+    def __init__(self, session: str, team: str, source: str, store: Store | None, shared: SharedStore) -> None:
         self.session, self._team, self._source, self._store = session, team, source, store
+        self._shared = shared
+        self.user: str | None = None
+        """The user that the session's messages came from."""
         self.runs: list[list[ev.Event]] = []
         self.call_ids: set[str] = set()
         self._seq, self._run = 0, ""
@@ -42,6 +47,17 @@ class SessionLog:
             if known and not (loaded and loaded[0].run == known.run):
                 raise SessionChangedError(f'session "{self.session}" has been deleted. Open it again to start anew.')
             self._add([event for event in loaded if (event.seq or 0) > self._seq])
+
+    async def inherited_state(
+        self, user: str | None, defaults: Mapping[str, Any], given: Container[str]
+    ) -> list[ev.StateChanged]:
+        """What other sessions have changed since this one last looked, and the defaults of keys that are not set."""
+        shared, own = await self._shared.shared(self._team, user), self.state.logged
+        (unset := State(Values())).update(
+            {key: it for key, it in defaults.items() if shared.get(key, own.get(key)) is None}
+        )
+        wanted = {**shared, **{key: encoded(value) for key, value in unset.items()}}
+        return [it for it in loaded(wanted, own) if it.key not in given]
 
     async def append(self, run: str, events: Sequence[ev.Event], *, erase_temp: bool = False) -> None:
         """Log the events, all or none. `erase_temp` removes the `temp:` state that was logged before them."""
@@ -78,12 +94,21 @@ class SessionLog:
             now, erase = time.time(), self._temp if erase_temp else []
             for seq, event in enumerate(events, self._seq + 1):
                 event.session, event.run, event.seq, event.time = self.session, run, seq, now
-            if self._store is not None:
-                await self._store.append(self.session, events, team=self._team, source=self._source, erase=erase)
+            await self._save(events, erase)
             if gone := set(erase):
                 self.last_run[:] = [event for event in self.last_run if event.seq not in gone]
                 self._temp = []
             self._add(events)
+
+    async def _save(self, events: Sequence[ev.Event], erase: Sequence[int]) -> None:
+        """Where one store has both, the shared writes are committed with the events."""
+        user = self.user or next((it.user for it in events if isinstance(it, ev.UserMessage)), None)
+        writes, store = writes_in(events, self.state.logged, user), cast(Any, self._store)
+        along = {"writes": writes} if writes and store is self._shared else {}
+        if store is not None:
+            await store.append(self.session, events, team=self._team, source=self._source, erase=erase, **along)
+        if writes and not along:
+            await self._shared.share(self._team, writes)
 
     def _add(self, events: Sequence[ev.Event]) -> None:
         for event in events:
@@ -94,6 +119,8 @@ class SessionLog:
             self._seq, self._run = event.seq or 0, event.run
             if isinstance(event, ev.ModelCalled):
                 self.call_ids.update(call.id for call in event.calls)
+            elif isinstance(event, ev.UserMessage):
+                self.user = self.user or event.user
             elif isinstance(event, ev.ToolCall):
                 self.call_ids.add(event.id)
             elif isinstance(event, ev.StateChanged) and event.key.startswith(TEMP):

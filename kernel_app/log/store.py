@@ -13,6 +13,11 @@ def check_session_id(id: str) -> None:
         raise ConfigError("a session id is 1 to 200 printable characters")
 
 
+def check_user(user: str) -> None:
+    if not (isinstance(user, str) and 0 < len(user) <= 1000 and user.isprintable()):
+        raise ConfigError("a user is named by 1 to 1,000 printable characters")
+
+
 class Store(Protocol):
     """Durable session logs. Every method raises `StoreError` when the storage fails."""
 

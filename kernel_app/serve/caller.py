@@ -17,6 +17,11 @@ class Caller:
     id: str
     values: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def user(self) -> str | None:
+        """Whose `user:` state its sessions have. Nobody's, if the server does not know who calls."""
+        return None if self.id in ("", MCP_OWNER) else self.id
+
 
 @dataclass(frozen=True, slots=True)
 class WaitingCall:

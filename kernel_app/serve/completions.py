@@ -47,7 +47,7 @@ async def complete_chat(
     body.check(service.limits.messages)
     history = body.history(service.speakers[team.name])
     await service.prepare(team)
-    session = team.session(values=caller.values)
+    session = Session(team, None, None, {}, caller.values, caller.user, service.store)
     session.settings = body.settings()
     root = request.base_url.replace(path=request.scope.get("root_path", ""))
     completion = _Completion(service, session, caller, str(root).rstrip("/"))

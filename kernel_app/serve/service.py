@@ -82,7 +82,7 @@ class Service:
         return await self.store.create(id or uuid.uuid4().hex[:16], team=team.name, source=team.source, owner=owner.id)
 
     def session(self, info: SessionInfo, owner: Caller) -> Session:
-        return self.teams[info.team].session(info.id, store=self.store, values=owner.values)
+        return self.teams[info.team].session(info.id, store=self.store, values=owner.values, user=owner.user)
 
     async def read(self, info: SessionInfo) -> Session:
         """The session as it is stored, to be looked at."""

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from copy import copy
 
 from kernel_app import events as ev
-from kernel_app.errors import ConfigError, unknown
+from kernel_app.errors import ConfigError, ResumeError, unknown
+from kernel_app.log.runs import open_calls
 from kernel_app.log.state import TEMP
 
 
@@ -17,6 +18,14 @@ def events_before(runs: Sequence[Sequence[ev.Event]], run_id: str | None) -> lis
     if run_id is not None and run_id not in ids:
         raise ConfigError(f"the session has {unknown('run', run_id, ids)}", code="unknown_run")
     kept = [event for run in runs[: ids.index(run_id) if run_id else None] for event in run]
+    if (
+        run_id is None
+        and runs
+        and any(isinstance(it, ev.ApprovalDecided) and it.approved for it in open_calls(runs[-1]))
+    ):
+        raise ResumeError(  # Each copy could finish it, on the one approval.
+            "a call was approved and has not finished. Let it finish, or fork before its run."
+        )
     if not kept:
         opening = [it for run in runs[:1] for it in run if not it.path]
         kept = [it for it in opening if isinstance(it, ev.StateChanged) and not it.key.startswith(TEMP)]

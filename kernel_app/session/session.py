@@ -13,8 +13,9 @@ from kernel_app.errors import ConfigError, ResumeError
 from kernel_app.log.journal import Journal
 from kernel_app.log.runs import awaiting_approval, awaiting_input, said_in, unfinished, usage_of
 from kernel_app.log.session_log import SessionLog
+from kernel_app.log.shared import SharedStore
 from kernel_app.log.state import State, Values
-from kernel_app.log.store import Store, check_session_id
+from kernel_app.log.store import Store, check_session_id, check_user
 from kernel_app.run.limits import Clock, Meter
 from kernel_app.run.pause import Decision
 from kernel_app.run.scope import OnEvent, Scope, TeamLike
@@ -38,19 +39,36 @@ class Session(Generic[Output]):
     A failed run raises a `KernelAppError` whose `result` is the partial result; any other ending returns.
     """
 
-    def __init__(self, team: TeamLike, id: str | None, store: Store | None, state: Data, values: Data) -> None:
+    def __init__(
+        self,
+        team: TeamLike,
+        id: str | None,
+        store: Store | None,
+        state: Data,
+        values: Data,
+        user: str | None,
+        shared: SharedStore,
+    ) -> None:
         if id is not None:
             check_session_id(id)
+        if user is not None:
+            check_user(user)
         self.team, self.id = team, id or uuid.uuid4().hex[:16]
         self.copies: dict[object, Any] | None = {}
         self.settings: Data = {}
         """Model settings, such as `temperature`, for the chat agents that do not set them. Never stored."""
         self._store, self._initial, self._values = store, dict(state), values
-        self._log = SessionLog(self.id, team.name, team.source, store)
+        self._user, self._shared = user, shared
+        self._log = SessionLog(self.id, team.name, team.source, store, shared)
         self._streams = Streams()
         self._clock: Clock | None = None
         self._shown: list[ev.Event] | None = None
         """The last run as this object's user can have seen it. An answer that names no call is for its calls alone."""
+
+    @property
+    def user(self) -> str | None:
+        """Whose session it is. A stored one remembers that."""
+        return self._log.user or self._user
 
     @property
     def events(self) -> list[ev.AnyEvent]:
@@ -84,7 +102,7 @@ class Session(Generic[Output]):
 
     async def refresh(self) -> None:
         """Read the store, without running anything."""
-        await self._log.catch_up()
+        await self._catch_up()
         self._shown = self._log.last_run[:]
 
     async def run(
@@ -227,9 +245,9 @@ class Session(Generic[Output]):
 
         To edit an earlier message, fork before its run and send the new one. Nothing that the fork holds is run again.
         """
-        await self._log.catch_up()
+        await self._catch_up()
         events = events_before(self._log.runs, before)
-        other: Session[Output] = Session(self.team, id, self._store, {}, self._values)
+        other: Session[Output] = Session(self.team, id, self._store, {}, self._values, self.user, self._shared)
         other.settings = self.settings
         async with other._exclusive():
             if other._log.runs:
@@ -247,7 +265,7 @@ class Session(Generic[Output]):
         async with self._streams.exclusive(), nullcontext() if self._store is None else self._store.lock(self.id):
             self._clock = Clock(self.team.limits.seconds)
             try:
-                await self._log.catch_up()
+                await self._catch_up()
                 yield self._clock
             finally:
                 self._clock = None
@@ -256,8 +274,12 @@ class Session(Generic[Output]):
         """Log the start of a new run, unless the team cannot run with the state that it would have."""
         log, state = self._log, self._state_with(given)
         await self.team.prepare()
-        self.team.require([*log.state.logged, *state])
-        id, opened = uuid.uuid4().hex[:16], [*opening, *state.changes()]
+        inherited = await log.inherited_state(self.user, self.team.state, state)
+        self.team.require([*log.state.logged, *state, *(it.key for it in inherited if not it.deleted)])
+        for message in opening if self.user else ():
+            if isinstance(message, ev.UserMessage):
+                message.user = self.user
+        id, opened = uuid.uuid4().hex[:16], [*opening, *inherited, *state.changes()]
         if unfinished(log.last_run) and (closing := results_for_open_calls(log.last_run)):
             opened += dropped_from(log.last_run)
             await log.append(log.last_run[0].run, closing)
@@ -276,10 +298,14 @@ class Session(Generic[Output]):
         return events
 
     def _state_with(self, given: Data | None) -> State:
-        state, known = State(Values()), self._log.state.logged
-        defaults = {key: value for key, value in self.team.state.items() if key not in known}
-        state.update({**defaults, **self._initial, **(given or {})})
+        (state := State(Values())).update({**self._initial, **(given or {})})
         return state
+
+    async def _catch_up(self) -> None:
+        await self._log.catch_up()
+        if self._user not in (None, self.user):
+            self._log = SessionLog(self.id, self.team.name, self.team.source, self._store, self._shared)
+            raise ConfigError(f'session "{self.id}" belongs to another user', code="wrong_user")
 
     async def _resumable_run(self) -> list[ev.Event]:
         await self.team.prepare()

@@ -14,7 +14,8 @@ class _Bridge:
     invoke = staticmethod(invoke.invoke)
 
     def session(self, agent: Agent, id: str | None, **options: Any) -> Session:
-        return Team(agent).session(id, **options)
+        (team := Team(agent)).shared = agent.shared_state
+        return team.session(id, **options)
 
 
 BRIDGE: Bridge = _Bridge()

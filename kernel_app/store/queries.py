@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -33,6 +34,14 @@ class SessionInfo:
     title: str
 
 
+@dataclass(frozen=True, slots=True)
+class UserData:
+    """All that a store holds about one user: their sessions, and their `user:` state by the name of each team."""
+
+    sessions: list[SessionInfo]
+    state: dict[str, dict[str, Any]]
+
+
 # Built once, since building a statement costs more than running it.
 _INFO = sa.select(*(sessions.c[field.name] for field in fields(SessionInfo)))
 _ADD_EVENTS = events.insert()
@@ -40,6 +49,11 @@ _ADVANCE = (
     sessions.update()
     .where(sessions.c.id == sa.bindparam("session"), sessions.c.last_seq == sa.bindparam("after"))
     .values(title=sa.func.coalesce(sa.func.nullif(sessions.c.title, ""), sa.bindparam("asked")))
+    .values(
+        owner=sa.func.coalesce(
+            sa.func.nullif(sessions.c.owner, ""), sa.bindparam("user", type_=sa.Text), sessions.c.owner
+        )
+    )
 )
 _ERASED = (events.c.session == sa.bindparam("id")) & (events.c.seq == sa.bindparam("gone"))
 _ERASE = events.delete().where(_ERASED)
@@ -69,6 +83,7 @@ def append(
         "session": session,
         "after": after,
         "asked": well_formed(" ".join(asked[:_TITLE_LENGTH].replace("\0", " ").split())),
+        "user": next((event.user for event in batch if isinstance(event, ev.UserMessage) and event.user), None),
         "last_seq": last.seq,
         "team": team,
         "source": source,

@@ -1,20 +1,24 @@
 """The store that comes with kernel-app."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Self
 
 import sqlalchemy as sa
 from platformdirs import user_data_path
+from sqlalchemy import Connection
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from kernel_app.errors import ConfigError, SessionBusyError, SessionChangedError, StoreError
 from kernel_app.events import Event
 from kernel_app.locks import exclusive, is_taken
-from kernel_app.log.store import check_session_id
-from kernel_app.store import queries
+from kernel_app.log.shared import SharedWrite
+from kernel_app.log.state import Stored
+from kernel_app.log.store import check_session_id, check_user
+from kernel_app.store import queries, shared_state
 from kernel_app.store.postgres import Postgres
 from kernel_app.store.queries import SessionInfo as SessionInfo
+from kernel_app.store.queries import UserData
 from kernel_app.store.sqlite import Sqlite
 
 _EXAMPLES = "Use sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
@@ -63,17 +67,64 @@ class SqlStore:
             return await database.read(lambda it: queries.load(it, session, min(after, 2**31 - 1)))
 
     async def append(
-        self, session: str, events: Sequence[Event], *, team: str, source: str, erase: Sequence[int] = ()
+        self,
+        session: str,
+        events: Sequence[Event],
+        *,
+        team: str,
+        source: str,
+        erase: Sequence[int] = (),
+        writes: Sequence[SharedWrite] = (),
     ) -> None:
-        """Commit `events` and remove those whose `seq` is in `erase`, all or nothing.
+        """Commit `events` and their shared `writes`, and remove the events whose `seq` is in `erase`, all or nothing.
 
         Raises `SessionChangedError` unless the first `seq` follows the last one stored.
         """
+
+        def commit(connection: Connection) -> None:
+            queries.append(connection, session, events, team, source, erase)
+            if writes:
+                shared_state.write(connection, team, writes)
+
         if events:
             async with self._opened() as database:
-                await database.write(lambda it: queries.append(it, session, events, team, source, erase))
+                await database.write(commit)
                 if erase:
                     await database.scrub(rebuild=False)
+
+    async def shared(self, team: str, user: str | None) -> dict[str, Stored]:
+        """The team's `app:` state and that user's `user:` state, as JSON. A key that was deleted has None."""
+        async with self._opened() as database:
+            return await database.read(lambda it: shared_state.read(it, team, user))
+
+    async def share(self, team: str, writes: Sequence[SharedWrite]) -> None:
+        """Commit the shared writes of a session that is not itself kept here."""
+        async with self._opened() as database:
+            await database.write(lambda it: shared_state.write(it, team, writes))
+
+    async def held_about(self, user: str) -> UserData:
+        """The user's sessions and `user:` state, with every team."""
+        check_user(user)
+        async with self._opened() as database:
+            state = await database.read(lambda it: shared_state.of_user(it, user))
+        return UserData(await self.sessions(user, None), state)
+
+    async def erase_user(self, user: str) -> UserData:
+        """Remove all of that for good, and return it. Raises `SessionBusyError` while a session of theirs runs."""
+        held = await self.held_about(user)
+
+        def erase(connection: Connection) -> None:
+            for info in held.sessions:
+                queries.delete(connection, info.id)
+            shared_state.erase(connection, user)
+
+        async with AsyncExitStack() as locks:
+            for info in held.sessions:
+                await locks.enter_async_context(self._lock_at_once(info.id))
+            async with self._opened() as database:
+                await database.write(erase)
+                await database.scrub(rebuild=True)
+        return held
 
     async def sessions(
         self,
@@ -111,9 +162,7 @@ class SqlStore:
         """Remove a session for good. False if there is none. Raises `SessionBusyError` while it runs."""
         if not id.isprintable():
             return False
-        if is_taken((self._database.identity, id)):
-            raise SessionBusyError(f'session "{id}" is busy. Try again when it is done.')
-        async with self.lock(id), self._opened() as database:
+        async with self._lock_at_once(id), self._opened() as database:
             if found := await database.write(lambda it: queries.delete(it, id)):
                 await database.scrub(rebuild=True)
             return found
@@ -127,6 +176,11 @@ class SqlStore:
 
     async def __aexit__(self, *error: object) -> None:
         await self.aclose()
+
+    def _lock_at_once(self, id: str) -> AbstractAsyncContextManager[None]:
+        if is_taken((self._database.identity, id)):
+            raise SessionBusyError(f'session "{id}" is busy. Try again when it is done.')
+        return self.lock(id)
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[Sqlite | Postgres]:

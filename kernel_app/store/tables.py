@@ -29,6 +29,14 @@ events = sa.Table(
     sa.Column("seq", sa.Integer, primary_key=True),
     sa.Column("data", sa.Text),
 )
+shared = sa.Table(
+    "kernel_app_shared",
+    _metadata,
+    sa.Column("owner", sa.Text, primary_key=True),
+    sa.Column("team", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text),
+)
 
 
 def is_current(connection: sa.Connection) -> bool:

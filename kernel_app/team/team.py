@@ -15,6 +15,7 @@ from kernel_app.agents.tree import walk
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.events import ToolEvent
 from kernel_app.kernel import Kernel
+from kernel_app.log.shared import SharedInMemory, SharedStore
 from kernel_app.log.store import Store
 from kernel_app.run.guardrails import Guardrail
 from kernel_app.run.limits import Limits
@@ -86,6 +87,8 @@ class Team(Generic[Output]):
         self.data_flow = DataFlow(self.root, self._inherited)
         tree = [(it.name, it.kind, [member.name for member in it.children]) for it in self.agents.values()]
         self.shape = hashlib.sha256(repr(tree).encode()).hexdigest()[:12]
+        self.shared: SharedStore = SharedInMemory()
+        """The `user:` and `app:` state of its sessions that have no store."""
         self._stores: dict[str, OwnStore] = {}
         self._models: dict[int, tuple[object, ChatService]] = {}
         self._prepared = False
@@ -109,11 +112,18 @@ class Team(Generic[Output]):
         store: Store | str | None = None,
         state: Data | None = None,
         values: Data | None = None,
+        user: str | None = None,
     ) -> Session[Output]:
-        """A conversation: in memory, or durable in `store`, which may be a SQLAlchemy URL."""
+        """A conversation: in memory, or durable in `store`, which may be a SQLAlchemy URL.
+
+        It shares its `app:` state with the team's other sessions there, and its `user:` state with those of the `user`.
+        """
         if isinstance(store, str):
             store = self._stores.get(store) or self._stores.setdefault(store, wired("store")(store))
-        return Session(self, id, store, state or {}, values or {})
+        if user and store is not None and not isinstance(store, SharedStore):
+            raise ConfigError(f"{type(store).__name__} cannot keep what a user's sessions share. Use a SqlStore.")
+        shared = store if store is not None and isinstance(store, SharedStore) else self.shared
+        return Session(self, id, store, state or {}, values or {}, user, shared)
 
     async def run(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult[Output]:
         """One request, in a session of its own."""

@@ -7,6 +7,7 @@ from kernel_app import Register, hookimpl
 def register_plugins(register: Register) -> None:
     register("kernel_app_plugins.office:OfficePlugin")
     register("kernel_app_plugins.dates:DateTimePlugin")
+    register("kernel_app_plugins.memory:MemoryPlugin")
 
 
 @hookimpl

@@ -21,7 +21,7 @@ from tests.store.fixtures import DATA, administer
 
 _CALL = "agent id function arguments"
 FORMAT_2 = {
-    "user_message": "text images agent shape model",
+    "user_message": "text images agent shape model user",
     "instruction": "text",
     "message": "agent text incomplete interim interrupted parts",
     "model_call": "agent purpose model outcome reply calls reasoning usage seconds code parts failure",
@@ -38,7 +38,7 @@ FORMAT_2 = {
     "tool_result": f"{_CALL} result error rejected final",
     "transfer": "agent to",
     "escalated": "agent loop",
-    "state": "key value deleted relative",
+    "state": "key value deleted relative loaded",
     "summary": "view covers digest summary",
     "context_reduced": "agent tokens summary covers digest clipped without_images capped max_chars model limit",
     "strategy_state": "strategy fields",

@@ -11,7 +11,7 @@ from kernel_app.log.state import lookup
 from kernel_app.run.run import Run
 from kernel_app.values import as_text, jsonable, well_formed
 
-_KEY = r"(?:temp:)?[^\W\d]\w*(?:\.\w+)*"
+_KEY = r"(?:(?:temp|user|app):)?[^\W\d]\w*(?:\.\w+)*"
 _PLACEHOLDER = re.compile(
     rf"""(?P<before>[\\$])?
     (?:(?P<long>\{{\{{\s*\$) | (?<!\{{)\{{) (?P<key>{_KEY}) (?P<optional>\?)? (?(long)\s*\}}\}}|\}})""",

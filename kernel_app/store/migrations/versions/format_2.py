@@ -1,11 +1,21 @@
 """Events have keys, parts and new types, which a reader of format 1 would take for damage.
 
-The tables are the same, and no event is rewritten: `log/format_1.py` gives an old run its keys as it is resumed.
+The state that sessions share has a table. No event is rewritten:
+`log/format_1.py` gives an old run its keys as it is resumed.
 """
+
+import sqlalchemy as sa
+from alembic import op
 
 revision = "2"
 down_revision = "1"
 
 
 def upgrade() -> None:
-    """Alembic records the new format."""
+    op.create_table(
+        "kernel_app_shared",
+        sa.Column("owner", sa.Text, primary_key=True),
+        sa.Column("team", sa.Text, primary_key=True),
+        sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("value", sa.Text, nullable=False),
+    )
