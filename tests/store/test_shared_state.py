@@ -16,6 +16,12 @@ async def writer(run):
     exec(run.request, {"state": run.state})
 
 
+@pytest.fixture
+async def store(url):
+    async with SqlStore(url) as opened:
+        yield opened
+
+
 @pytest.fixture(params=["memory", "stored"])
 def where(request, store):
     return {"store": store} if request.param == "stored" else {}
@@ -32,7 +38,8 @@ async def test_each_prefix_is_shared_as_far_as_it_says(where):
 
 async def test_sessions_that_run_at_once_lose_no_write(where):
     team = Team(writer, state={"app:left": 100})
-    code = "state['app:left'] -= 1; state.setdefault('user:seen', []).append({n}); state.setdefault('app:by', {{}})['{n}'] = 1"
+    code = "state['app:left'] -= 1; state.setdefault('user:seen', []).append({n})"
+    code += "; state.setdefault('app:by', {{}})['{n}'] = 1"
     await asyncio.gather(*(team.session(user="ann", **where).run(code.format(n=n)) for n in range(20)))
     state = (await team.session(user="ann", **where).run("pass")).state
     assert (state["app:left"], sorted(state["user:seen"]), len(state["app:by"])) == (80, list(range(20)), 20)
@@ -101,8 +108,16 @@ async def test_facts_are_found_by_their_words_and_forgotten_only_by_name(scripte
     path = team_file("plugins: {MemoryPlugin: {embeddings: false}}\nagents: {A: {plugins: [MemoryPlugin]}}")
     facts = ["Drinks green tea", "住在台北", *(f"Fact {n}" for n in range(20))]
     session = load_team(path, "m", scripted.url).session(user="ann", state={"user:memory": facts})
-    steps = [("Recall", "tea"), ("Recall", "台北"), ("Forget", "tea"), ("Forget", "drinks green tea."), ("Remember", "fact 3")]
-    scripted.play(*(call(f"MemoryPlugin-{name}", **{"query" if name == "Recall" else "fact": it}) for name, it in steps), "Done.")
+    steps = [
+        ("Recall", "tea"),
+        ("Recall", "台北"),
+        ("Forget", "tea"),
+        ("Forget", "drinks green tea."),
+        ("Remember", "fact 3"),
+    ]
+    scripted.play(
+        *(call(f"MemoryPlugin-{name}", **{"query" if name == "Recall" else "fact": it}) for name, it in steps), "Done."
+    )
     assert (await session.run("go")).state == {"user:memory": facts[1:]}
     tea, taipei, near = (it.last for it in scripted.requests[1:4])
     assert (tea, taipei, "Drinks green tea" in near) == ('["Drinks green tea"]', '["住在台北"]', True)
