@@ -36,7 +36,8 @@ def call(
 
     alone = Team(agent(caller, name=function), kernel=kernel)
     with event_loop(alone) as runner:
-        runner.run(alone.run(function))
+        if questions := runner.run(alone.run(function)).questions:
+            raise ConfigError(f'{function} asks "{questions[0].question}". To answer, let a team call it in a session.')
     for result in results:
         print(inert(result) if isinstance(result, str) and not json else as_json(result, None if json else 2))
 

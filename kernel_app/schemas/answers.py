@@ -54,7 +54,7 @@ class Form:
 
 def _shape_of(schema: Any) -> Shape:
     if isinstance(schema, Mapping) or (isinstance(schema, type) and issubclass(schema, BaseModel)):
-        return shape_of(schema)
+        return shape_of(schema, formats=True)
     wrapped = shape_of(RootModel[schema])
     return Shape(wrapped.schema, lambda data: wrapped.check(data).root)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic
 
 from jsonschema import Draft202012Validator
@@ -202,13 +202,15 @@ class ChatCompletionAgent(Agent, Generic[Output]):
 
     async def _turn(self, run: Run) -> ChatTurn:
         team, behavior, chosen = run.place.scope.team, self.choice_behavior(), self._execution_settings()
+        toolbox = partial(self.toolbox, team, targets_at(run.place) or (), run.place.parents.exit_loop)
         return ChatTurn(
             run,
             self.system_message,
             fixed=["\n\n".join(filter(str.strip, [*team.inherited(self).instructions, self._instructions]))],
             service=self.service_in(team),
             settings=(self.settings if isinstance(self.settings, dict) else {}) | settings_of(chosen),
-            toolbox=await self.toolbox(team, targets_at(run.place) or (), run.place.parents.exit_loop),
+            toolbox=await toolbox(),
+            current_toolbox=toolbox,
             concurrency=self.concurrency,
             tool_choice=self.tool_choice or (behavior.type_.value if behavior and behavior.type_ else "auto"),
             max_rounds=self.max_tool_rounds or (behavior.maximum_auto_invoke_attempts if behavior else 0) or 10,

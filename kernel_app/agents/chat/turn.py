@@ -42,6 +42,8 @@ class ChatTurn:
     reducer: Reducer | None
     shape: Shape | None
     fixed: Sequence[str] = ()
+    current_toolbox: Callable[[], Awaitable[Toolbox]] | None = None
+    """Asked after each round of calls, which may have changed what a server offers."""
     _rounds: int = 0
     _called: bool = False
     _corrections: list[Message] = field(default_factory=list)
@@ -163,6 +165,8 @@ class ChatTurn:
         made = {result.function for result in results if not result.rejected}
         self._called = self._called or bool(made - {FIND_TOOLS} if isinstance(self.toolbox, LargeToolbox) else made)
         self._corrections.clear()
+        if self.current_toolbox:
+            self.toolbox = await self.current_toolbox()
         if self._choice == "required" and not (made and self._rounds < self.max_rounds):
             self._count_fault("made no valid call", results[0].error or "")
         else:

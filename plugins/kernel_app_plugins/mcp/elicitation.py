@@ -10,7 +10,7 @@ from kernel_app import ConfigError, Run, Secrets, ToolError, tool
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """With no `schema`, it is answered yes or no."""
+    """It is answered yes or no if it is no form, or one with an empty `schema`."""
 
     text: str
     schema: dict[str, Any] | None = None
@@ -21,7 +21,7 @@ class Question:
     def of(cls, asked: types.ElicitRequestParams, secrets: Secrets) -> "Question":
         text = secrets.hide_keys(asked.message).strip() or "The server asks for an answer."
         if isinstance(asked, types.ElicitRequestFormParams):
-            return cls(text, asked.requestedSchema if asked.requestedSchema.get("properties") else None)
+            return cls(text, asked.requestedSchema if asked.requestedSchema.get("properties") else {})
         if not asked.url.lower().startswith(("https://", "http://")):
             raise ToolError("The server asked the user to open something that is not a web address.")
         return cls(f"{text}\nOpen {secrets.hide_keys(asked.url)} and answer yes when you have finished there.")
@@ -53,9 +53,10 @@ async def ask(run: Run, new: Question | None) -> Answer:
         return asdict(new) if new else None
 
     question = Question(**await run.once(mcp_question))
-    if question.schema is None:
+    if not question.schema:
         agreed = await run.ask_user(question.text, choices=("yes", "no"), may_decline=True) == "yes"
-        return Answer(question, {"action": "accept", "content": {}} if agreed else {"action": "decline"})
+        empty: dict[str, Any] = {} if question.schema is None else {"content": {}}
+        return Answer(question, {"action": "accept", **empty} if agreed else {"action": "decline"})
     try:
         asking = run.ask_user(question.text, schema={**question.schema, "type": "object"}, may_decline=True)
     except ConfigError as error:

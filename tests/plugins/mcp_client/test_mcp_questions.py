@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from kernel_app import SqlStore
 from kernel_app.testing import call, calls
+from kernel_app_plugins.mcp.calls import Calls, Elicitation
 
 PAGE = "https://shop.example/connect"
 
@@ -265,3 +266,38 @@ async def test_a_child_asks_in_one_process_and_is_answered_in_the_next(team_with
             texts.append(said(await team.session("one", store=store).run(text)))
 
     assert texts == ["Who?", "Hello 小白"]
+
+
+def test_the_call_command_says_that_it_cannot_answer(shop, team_file, command):
+    team = team_file(f"plugins: {{S: {{type: mcp, url: '{shop.url}'}}}}\nagents: {{A: {{plugins: [S]}}}}")
+
+    assert "How many for Ann?" in str(command("call", "S.book", "name=Ann", "--team", str(team)))
+
+
+async def test_an_answer_must_have_the_format_that_the_form_names(start, shop, scripted):
+    @shop.tool()
+    async def when(ctx: Context) -> str:
+        form = {"type": "object", "properties": {"day": {"type": "string", "format": "date"}}}
+        return (await ctx.session.elicit_form("When?", form, ctx.request_id)).content["day"]
+
+    calling(scripted, call("S-when"))
+    _, session = start()
+    await session.run("Go")
+
+    assert "is not a 'date'" in (await session.run("soon")).text
+    assert (await session.run("2030-01-02")).text == "2030-01-02"
+
+
+async def test_the_question_of_a_call_that_timed_out_goes_to_no_other_call():
+    posted = []
+    open_calls = Calls(posted.append)
+    late, other = [await open_calls.start("tools/call", {}, name) for name in ("late", "other")]
+    late.sent = other.sent = True
+    open_calls.on_question(Elicitation("q", types.ElicitRequestFormParams(message="Whose?", requestedSchema={})))
+
+    open_calls.cancel(late)
+    open_calls.end(late.id, {})
+    open_calls.end(other.id, {"content": []})
+
+    assert other.inbox.get_nowait() == {"content": []}
+    assert (posted[-1]["id"], "error" in posted[-1]) == ("q", True)

@@ -120,6 +120,7 @@ async def test_tools_are_listed_again_when_the_server_says_that_they_changed(tea
     await use(team, "S-grow")
 
     assert "S-grown" not in scripted.requests[0].tools
+    assert "S-grown" in scripted.requests[1].tools
     assert (await use(team, "S-grown")).result == "new"
 
 
