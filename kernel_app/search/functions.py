@@ -1,10 +1,7 @@
 """An index of function descriptions."""
 
 import asyncio
-import time
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from kernel_app.errors import StoreError
@@ -16,7 +13,6 @@ from kernel_app.search.tables import Passage, Source
 
 _SUMMARY_CHARS = 300
 _KEYWORD_CHARS = 2_000
-_KEPT_SECONDS = 30 * 24 * 3600
 
 
 class FunctionIndex:
@@ -43,10 +39,7 @@ class FunctionIndex:
 
     def _build(self, on_disk: bool) -> SearchIndex:
         sources = {spec.name: Source([_passage(spec)]) for spec in self._specs}
-        file = index_file("functions", repr(sources)) if on_disk else None
-        if file:
-            _drop_unused(beside=file)
-        index = SearchIndex(file)
+        index = SearchIndex(index_file("functions", repr(sources)) if on_disk else None)
         if not index.sources():
             index.update(sources)
         return index
@@ -66,13 +59,3 @@ def _words_in(schema: Any, depth: int) -> list[str]:
     for name, field in schema.get("properties", {}).items() if depth else ():
         words += [name, *_words_in(field, depth - 1)]
     return words + _words_in(schema.get("items"), depth)
-
-
-def _drop_unused(beside: Path) -> None:
-    """Each change to an agent's functions leaves an index behind."""
-    with suppress(OSError):
-        for file in beside.parent.glob("*.db"):
-            if file == beside:
-                file.touch()
-            elif file.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                file.unlink()

@@ -1,7 +1,10 @@
 """Finding passages by their words (BM25) and, with an embedder, by their meaning too."""
 
 import asyncio
+import os
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +20,7 @@ _FORMAT = 1
 _QUERY_CHARS = 2_000
 """Of a longer query, the start and the end are used."""
 _CANDIDATES = 100
-_MEANING = 1.5
+_MEANING = 2.0
 """The weight of a cosine, beside a BM25 score that is scaled so that the best is 1."""
 _RELATED = 0.25
 """The cosine at which a passage that has none of the query's words is still found."""
@@ -25,6 +28,7 @@ _PIECE_CHARS, _PIECES = 400, 3
 """Sentence models read little at a time, so a passage's vector is the mean of those of its first pieces."""
 _BATCH = 16
 _REMEMBERED = 4_096
+_KEPT_SECONDS = 90 * 24 * 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,9 +114,15 @@ class SearchIndex:
 
 
 def index_file(kind: str, key: str) -> Path:
-    """A place in the user's cache for the index of whatever `key` identifies."""
-    name = digest_of(f"{_FORMAT} {key!r}").hex()
-    return cache_folder() / "search" / kind / f"{name}.db"
+    """A place in the cache for the index of whatever `key` identifies. One not asked for in 90 days is deleted."""
+    file = cache_folder() / "search" / kind / f"{digest_of(f'{_FORMAT} {key!r}').hex()}.db"
+    with suppress(OSError):
+        os.utime(file)
+    with suppress(OSError):
+        for old in [it for it in file.parent.glob("*.db") if it.stat().st_mtime < time.time() - _KEPT_SECONDS]:
+            for part in file.parent.glob(f"{old.stem}.*"):
+                part.unlink()
+    return file
 
 
 async def rank(query: str, texts: Sequence[str], *, limit: int = 10, embedder: Embedder | None = None) -> list[int]:

@@ -6,8 +6,10 @@ import unicodedata
 TOKENIZER = "porter unicode61 remove_diacritics 2 categories 'L* N* M*'"
 
 _HAN = "\u3005\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U000323af"
-_UNSPACED = re.compile(f"[{_HAN}\u3041-\u3096\u30a1-\u30fa\u30fc\uac00-\ud7a3\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]+")
+_LETTER = f"[{_HAN}\u3041-\u3096\u30a1-\u30fa\u30fc\uac00-\ud7a3\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
 """Chinese, Japanese, Korean, Thai, Lao, Burmese and Khmer, where spaces do not mark each word."""
+_UNSPACED = re.compile(f"{_LETTER}+(?:\n{_LETTER}+)*")
+"""A line may be wrapped in the middle of a word."""
 _ONE_HAN = re.compile(f"[{_HAN}]")
 _WORD = re.compile(r"[^\W_]+")
 _HUMPED = re.compile(r"\b[A-Za-z][a-z\d]*+(?:[A-Z]++[a-z\d]*+)++")
@@ -38,7 +40,7 @@ def query_words(query: str) -> list[str]:
 
 def _pairs(match: re.Match[str]) -> str:
     """A Han character counts alone too, since it may be a whole word."""
-    run = match[0]
+    run = match[0].replace("\n", "")
     pairs = [run[at : at + 2] for at in range(len(run) - 1)]
     return f" {' '.join([*pairs, *_ONE_HAN.findall(run)] if pairs else run)} "
 

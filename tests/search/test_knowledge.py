@@ -278,6 +278,25 @@ async def test_a_large_folder_answers_by_words_until_it_is_embedded(
             assert time.monotonic() < deadline
 
 
+async def test_a_pathcan_be_indexed_ahead_of_time(articles, chat_agent, scripted, kernel, monkeypatch):
+    monkeypatch.setattr(library, "_WAITED_FOR", 1)
+    (articles / "a.pdf").touch()
+    async with KnowledgePlugin(articles, embeddings="topics") as plugin:
+        assert await plugin.index(kernel) == {"a.pdf": "it is not a PDF, or is damaged"}
+    async with KnowledgePlugin(articles, embeddings="topics") as plugin:
+        assert "five days" in await asked("退款", plugin, chat_agent, scripted, kernel)
+
+
+async def test_an_index_that_is_long_unused_is_deleted(articles, cache):
+    for path in (articles, articles.parent):
+        async with KnowledgePlugin(path) as plugin:
+            await plugin.index()
+    for file in cache.rglob("*.db"):
+        os.utime(file, (0, 0))
+    KnowledgePlugin(articles)
+    assert [file.stat().st_mtime > 0 for file in cache.rglob("*.db")] == [True]
+
+
 async def test_mistakes_are_named(articles, search, team_file, monkeypatch):
     with pytest.raises(ConfigError, match=r"team.yaml:1: .*no folder .*artciles"):
         load_team(team_file("plugins: {Help: {type: knowledge, path: artciles}}\nagents: {A: {plugins: [Help]}}"), "m")

@@ -49,6 +49,11 @@ class Library:
                     self._file, self._index = None, SearchIndex()
         return await self._search(query, limit, embedder)
 
+    async def index(self, embedder: Embedder | None) -> None:
+        await self.search("", 1, None)
+        if embedder:
+            await (asyncio.shield(self._embedding) if self._embedding else self._embed_all(embedder))
+
     async def aclose(self) -> None:
         if (task := self._embedding) and not task.done():
             task.cancel()
@@ -59,11 +64,12 @@ class Library:
     async def _search(self, query: str, limit: int, embedder: Embedder | None) -> list[Hit]:
         """Where a listing is trusted, the files that were found are checked, so that no old text is ever given."""
         async with exclusive(self):
-            trusted = await asyncio.to_thread(self._trusted_listing)
+            trusted: Listing | None = await asyncio.to_thread(self._trusted_listing)
             if not trusted:
                 await self._follow_changes()
         hits = await self._index.search(query, limit=limit, embedder=await self._if_ready(embedder))
-        if trusted and await asyncio.to_thread(trusted.is_stale, self._folder, [hit.source for hit in hits]):
+        is_stale = trusted and await asyncio.to_thread(trusted.is_stale, self._folder, [hit.source for hit in hits])
+        if is_stale:
             async with exclusive(self):
                 await self._follow_changes()
             return await self._index.search(query, limit=limit, embedder=await self._if_ready(embedder))

@@ -30,7 +30,7 @@ class KnowledgePlugin:
         *,
         name: str = "Knowledge",
         description: str = "",
-        passages: int = 6,
+        passages: int = 8,
         embeddings: bool | str = True,
     ) -> None:
         if not (folder := Path(path).expanduser().absolute()).is_dir():
@@ -50,6 +50,11 @@ class KnowledgePlugin:
         with run.untimed() if run else nullcontext():  # A first indexing is not the run's doing.
             hits = await self._library.search(query, self._passages, embedder)
         return _result(hits, self._library.unreadable)
+
+    async def index(self, kernel: Kernel | None = None) -> dict[str, str]:
+        """Index every file now, vectors included, with the kernel's embedder. Returns why any file is not searched."""
+        await self._library.index((kernel or self._kernel).embedder(self._embeddings))
+        return dict(self._library.unreadable)
 
     async def __aenter__(self) -> Self:
         return self
