@@ -40,6 +40,7 @@ class Journal:
             self._unkeyed[place].append(outcome)
         self.failed_at = 0
         """The `seq` at which the run last ended in an error, or an agent was retried."""
+        self.pause = next((it for it in reversed(run) if isinstance(it, ev.RunEnded) and it.waiting), None)
         self.retries: dict[ev.Path, int] = {}
         """How many of its retries each turn has used."""
         seconds, previous = 0.0, None

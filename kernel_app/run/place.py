@@ -191,6 +191,15 @@ class Place:
             raise Pause(waiting_for, id)
         return self.scope.answers[id]
 
+    def stay_paused(self) -> None:
+        """Raise the pause again if the code here has had no answer since, so that it does not start for nothing."""
+        pause, logged = self.scope.journal.pause, self.scope.journal.under(self.path)
+        if pause and logged and (logged[-1].seq or 0) < (pause.seq or 0):
+            ids = {it.id: None for it in logged if isinstance(it, ev.InputNeeded | ev.ApprovalNeeded)}
+            if (own := ids.keys() & (pause.waiting or ())) and own.isdisjoint(self.scope.answers):
+                self.replay()
+                raise Pause(pause.detail, *(id for id in ids if id in own))
+
     async def show(self, text: str) -> None:
         """Stream a piece of a reply."""
         self._shown.append(text)

@@ -89,6 +89,7 @@ async def _take(place: Place) -> Turn:
         if agent.replays:
             await agent.take_turn(place)
         else:
+            place.stay_paused()
             await place.steps.supervisor.run(agent.take_turn(place))
             ending.append(ev.TurnEnded(agent.name))
     except (Exception, SystemExit) as error:

@@ -313,9 +313,10 @@ class Session(Generic[Output]):
         if not unfinished(run):
             raise ResumeError(f'session "{self.id}" has no interrupted run to resume')
         if any(isinstance(event, ev.UserMessage) and event.shape != self.team.shape for event in run):
+            instead = "dismiss its question" if self.questions else "send a new message"
             raise ResumeError(
                 f'the log of session "{self.id}" no longer fits the team: agents were added, removed, renamed or '
-                "moved since its last run began. Put the team back, or send a new message."
+                f"moved since its last run began. Put the team back, or {instead}."
             )
         return run
 

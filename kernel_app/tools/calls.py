@@ -165,6 +165,8 @@ class _Call:
         offered, arguments, inside = self._offered, self._arguments, self._inside
         assert offered and arguments is not None
         call = self._call
+        if self._resumed:
+            inside.stay_paused()
         if self._approval:
             offered, call = (
                 replace(offered, needs_approval=self._approval.needed),

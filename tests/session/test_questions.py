@@ -279,3 +279,17 @@ async def test_a_failed_branch_lets_a_sibling_wait_and_finish():
     with pytest.raises(AgentError, match='branch "broken"') as failed:
         await session.run("this")
     assert failed.value.result.text == "'this'"
+
+
+async def test_code_starts_again_only_for_its_own_answer(scripted, chat_agent, effects):
+    async def look(run: Run) -> str:
+        effects.append(run.agent.name)
+        return await run.ask_user("Which?")
+
+    scripted.play(call("look"), "Done.")
+    session = ParallelAgent(
+        sub_agents=[agent(look, name="A"), agent(look, name="B"), chat_agent("C", plugins=[look])]
+    ).session()
+    for question in (await session.run("go")).questions:
+        result = await session.answer(question.id, "this")
+    assert (result.reason, sorted(effects)) == ("completed", list("AABBCC"))
