@@ -48,8 +48,11 @@ from .evals.runner import evaluate as evaluate
 from .events import AnyEvent as AnyEvent
 from .events import Event as Event
 from .events import Usage as Usage
+from .files import File as File
+from .files import FileInfo as FileInfo
 from .kernel import Kernel as Kernel
 from .locks import exclusive as exclusive
+from .log.store import FileStore as FileStore
 from .log.store import Store as Store
 from .messages import Call as Call
 from .messages import Message as Message
@@ -63,6 +66,7 @@ from .models.failures import error_for as error_for
 from .models.failures import is_incomplete as is_incomplete
 from .models.failures import reworded as reworded
 from .models.fitting import shortened as shortened
+from .models.media import written_out as written_out
 from .models.request import ModelReply as ModelReply
 from .models.request import ModelRequest as ModelRequest
 from .models.request import OnText as OnText

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar, cast
 from pydantic_core import to_jsonable_python
 
 from kernel_app.errors import ConfigError
+from kernel_app.files import FileInfo
 from kernel_app.messages import Call, Part
 
 Path: TypeAlias = tuple[str, ...]
@@ -155,6 +156,7 @@ class UserMessage(Event):
     agent: str = "user"
     shape: str = ""
     model: dict[str, Any] | None = None
+    files: tuple[FileInfo, ...] | None = None
     user: str | None = None
 
 
@@ -323,6 +325,7 @@ class ToolResult(ToolEvent):
     error: str | None = None
     rejected: bool = False
     final: bool = False
+    files: tuple[FileInfo, ...] | None = None
 
 
 @dataclass(slots=True)
@@ -358,6 +361,7 @@ class InputGiven(Event):
     id: str
     text: str
     by: str = ""
+    files: tuple[FileInfo, ...] | None = None
 
 
 @dataclass(slots=True)
@@ -370,6 +374,7 @@ class InputAccepted(Event):
     question: str
     text: str
     audience: Audience = "all"
+    files: tuple[FileInfo, ...] | None = None
 
 
 @dataclass(slots=True)
@@ -457,6 +462,7 @@ class ContextReduced(Event):
     `summary` stands for the first `covers` messages of its view, the last of which `digest` identifies. Results are
     clipped among the first `clipped`, images are left out of the first `without_images`, and none of the first
     `capped` is longer than `max_chars`. `limit` is the context that the server has stated for `model`, if it has.
+    `file_limits` says how many bytes of a file's text are shown, by the file's id.
     A strategy's shortened prompt has only `tokens`, and holds for that one decision.
     """
 
@@ -472,6 +478,7 @@ class ContextReduced(Event):
     max_chars: int = 0
     model: str | None = None
     limit: int = 0
+    file_limits: dict[str, int] | None = None
 
     @property
     def slot(self) -> str:
@@ -580,7 +587,21 @@ AnyEvent: TypeAlias = (
 
 _PLAIN = (str, int, float, dict, list, type(None))
 _ONLY_IF_SET = frozenset(
-    ("seq", "step", "model", "code", "parts", "failure", "agent", "status", "state", "waiting", "user")
+    (
+        "seq",
+        "step",
+        "model",
+        "code",
+        "parts",
+        "failure",
+        "agent",
+        "status",
+        "state",
+        "waiting",
+        "files",
+        "file_limits",
+        "user",
+    )
 )
 
 

@@ -6,6 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from kernel_app.files import MAX_NATIVE_BYTES, File, FileInfo, default_name
+
+WHOLE_BYTES = 200_000
+"""A model is shown a text file up to this size whole, and of a longer one the first `START_BYTES`."""
+START_BYTES = 20_000
+
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 
 
@@ -43,11 +49,35 @@ class Reasoning(_Part):
 
 
 @dataclass(frozen=True, slots=True)
-class File(_Part):
+class Image(_Part):
     """An image, at an http(s) or data: URL."""
 
     url: str
+    kind: Literal["image"] = field(default="image", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class FileRef(_Part):
+    """A session's file, which is read only when a request is sent.
+
+    The model gets an image or a PDF as it is if that is `native`, and otherwise `limit` bytes of its text.
+    """
+
+    info: FileInfo
+    limit: int
+    native: bool
     kind: Literal["file"] = field(default="file", kw_only=True, repr=False)
+
+    @classmethod
+    def of(cls, info: FileInfo, most: int = WHOLE_BYTES) -> "FileRef":
+        limit = START_BYTES if info.form == "text" and info.size > most else most
+        return cls(info, min(limit, most), info.form in ("image", "pdf") and info.size <= MAX_NATIVE_BYTES)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes a model reads of it."""
+        text = self.info.text_size if self.native else min(self.info.text_size, self.limit)
+        return 200 + min(text, WHOLE_BYTES) + 3000 * self.native
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +98,7 @@ class Result(_Part):
     kind: Literal["result"] = field(default="result", kw_only=True, repr=False)
 
 
-Part: TypeAlias = Text | Reasoning | File | Call | Result
+Part: TypeAlias = Text | Reasoning | Image | FileRef | Call | Result | File
 
 
 class Content:
@@ -78,6 +108,7 @@ class Content:
     text: str
     reasoning: str
     images: tuple[str, ...]
+    files: tuple[File | FileRef, ...] = ()
     calls: tuple[Call, ...]
     answers: Call | None
     """On a tool message, the call whose result this is."""
@@ -94,8 +125,10 @@ class Content:
                 answers = part.call
             elif type(part) is Reasoning:
                 reasoning += part.text
-            elif type(part) is File:
+            elif type(part) is Image:
                 images.append(part.url)
+            elif isinstance(part, File | FileRef):
+                fields["files"] = (*fields.get("files", ()), part)
         fields.update(
             parts=parts, text=text, reasoning=reasoning, images=tuple(images), calls=tuple(calls), answers=answers
         )
@@ -116,7 +149,7 @@ def with_parts(
     if text is not None:
         parts = _replaced(parts, Text, [Text(text)] if text else [])
     if images is not None:
-        parts = _replaced(parts, File, [File(url) for url in images])
+        parts = _replaced(parts, Image, [Image(url) for url in images])
     if calls is not None:
         parts = _replaced(parts, Call, calls)
     return tuple(parts)
@@ -171,7 +204,8 @@ class Message(Content):
     def size(self) -> int:
         """About how many bytes a model reads of it. An image counts as 3,000."""
         written = self.text + self.reasoning + "".join([call.name + call.arguments for call in self.calls])
-        return 12 + len(written.encode(errors="replace")) + 3000 * len(self.images)
+        size = 12 + len(written.encode(errors="replace")) + 3000 * len(self.images)
+        return size + sum([it.size if isinstance(it, FileRef) else 3000 for it in self.files]) if self.files else size
 
     @property
     def from_user(self) -> bool:
@@ -197,7 +231,7 @@ def as_lines(messages: Iterable[Message], names: Iterable[str] = ()) -> str:
 
     A line that would pass for the entry of a speaker, or of one of `names`, is quoted with `>`.
     """
-    said = [message for message in messages if message.text or message.images]
+    said = [message for message in messages if message.text or message.images or message.files]
     speakers = {"user", "system", "assistant", *(name.casefold() for name in (*names, *(it.name for it in said)))}
 
     def quoted(line: re.Match[str]) -> str:
@@ -209,9 +243,24 @@ def as_lines(messages: Iterable[Message], names: Iterable[str] = ()) -> str:
 _ENTRY = re.compile(r"(?<=[\n\r\u2028\u2029])([^\n\r:：]{1,100})[:：]")
 
 
-def _line(message: Message) -> str:
-    if message.answers:
-        return f"{message.answers.name}({message.answers.arguments}) returned: {message.text}"
-    if message.role == "user" and message.name:
+def with_file_names(message: Message) -> str:
+    """Its text, and which files came with it."""
+    if not message.files:
         return message.text
-    return f"{message.name or message.role.title()}: {message.text or '[image]'}"
+    infos = [it.info if isinstance(it, FileRef) else it for it in message.files]
+    named = (
+        "[image]"
+        if it.name == default_name(it.id, it.media_type) and it.name.startswith("image")
+        else f"[File: {it.name}]"
+        for it in infos
+    )
+    return " ".join([message.text, *named]).lstrip()
+
+
+def _line(message: Message) -> str:
+    text = with_file_names(message)
+    if message.answers:
+        return f"{message.answers.name}({message.answers.arguments}) returned: {text}"
+    if message.role == "user" and message.name:
+        return text
+    return f"{message.name or message.role.title()}: {text or '[image]'}"

@@ -46,7 +46,7 @@ async def _call(run: Run, reference: str, typed: dict[str, str]) -> Any:
     from kernel_app.agents.chat.tools import pick
     from kernel_app.log.paths import CALL
     from kernel_app.run.run import Run
-    from kernel_app.sk.filters import as_result
+    from kernel_app.sk.results import as_result
     from kernel_app.sk.tool_kernel import kernel_for
     from kernel_app.tools.marks import within_timeout
 

@@ -114,5 +114,7 @@ def _is_repeated(run: Sequence[ev.Event], following: Sequence[Sequence[ev.Event]
     if not unfinished(run) or _is_answered(run) or not (first := _request_of(run)):
         return False
     return any(
-        (again := _request_of(it)) and (again.text, again.images) == (first.text, first.images) for it in following
+        (again := _request_of(it))
+        and (again.text, again.images, again.files) == (first.text, first.images, first.files)
+        for it in following
     )

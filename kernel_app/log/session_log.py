@@ -10,10 +10,13 @@ from kernel_app import events as ev
 from kernel_app.errors import SessionChangedError
 from kernel_app.locks import exclusive
 from kernel_app.log.runs import fold
+from kernel_app.log.session_files import SessionFiles
 from kernel_app.log.shared import SharedStore, loaded, writes_in
 from kernel_app.log.state import TEMP, State, Values, encoded
 from kernel_app.log.store import Store
 from kernel_app.log.transcript import Transcript
+
+_WITH_FILES = (ev.ToolResult, ev.InputGiven)
 
 
 class SessionLog:
@@ -23,6 +26,7 @@ class SessionLog:
         self.user: str | None = None
         """The user that the session's messages came from."""
         self.runs: list[list[ev.Event]] = []
+        self.files = SessionFiles(session, team, source, store)
         self.call_ids: set[str] = set()
         self._seq, self._run = 0, ""
         self._temp: list[int] = []
@@ -121,8 +125,11 @@ class SessionLog:
                 self.call_ids.update(call.id for call in event.calls)
             elif isinstance(event, ev.UserMessage):
                 self.user = self.user or event.user
+                self.files.add(event.run, event.files or ())
             elif isinstance(event, ev.ToolCall):
                 self.call_ids.add(event.id)
+            elif isinstance(event, _WITH_FILES) and event.files:
+                self.files.add(event.run, event.files)
             elif isinstance(event, ev.StateChanged) and event.key.startswith(TEMP):
                 self._temp.append(self._seq)
             elif isinstance(event, ev.StateChanged):

@@ -1,8 +1,8 @@
 """What a session needs from the place where its log is kept."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from kernel_app.errors import ConfigError
 from kernel_app.events import Event
@@ -34,3 +34,17 @@ class Store(Protocol):
 
         The first append creates the session, with the name of its `team` and that team's `source`.
         """
+
+
+@runtime_checkable
+class FileStore(Protocol):
+    """What a `Store` also needs for sessions with files. It erases a file's bytes with the last session to have it."""
+
+    async def save_files(self, session: str, files: Mapping[str, bytes], *, team: str, source: str) -> None:
+        """Commit the bytes under their ids, for this session. Like `append`, it creates the session if need be."""
+
+    async def read_file(self, session: str, id: str, limit: int | None = None) -> bytes | None:
+        """The bytes, or the first `limit` of them. None unless this session has the file."""
+
+    async def share_files(self, session: str, origin: str, ids: Sequence[str], *, team: str, source: str) -> None:
+        """Let a fork have those files of `origin` too. It creates the session if need be."""

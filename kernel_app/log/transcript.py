@@ -5,14 +5,26 @@ from __future__ import annotations
 import copy
 import re
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any
 
 from kernel_app import events as ev
+from kernel_app.files import FileInfo
 from kernel_app.log.paths import CALL, in_call
-from kernel_app.messages import Call, Message, Part, Reasoning, Text, marked_text, with_parts
+from kernel_app.messages import (
+    START_BYTES,
+    WHOLE_BYTES,
+    Call,
+    FileRef,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    marked_text,
+    with_parts,
+)
 from kernel_app.values import as_text
 
 INTERRUPTED = "The call was interrupted, and its outcome is unknown. Check before you repeat it."
@@ -40,7 +52,7 @@ class _Round:
 
     text: str = ""
     calls: list[Call] = field(default_factory=list)
-    results: dict[str, str] = field(default_factory=dict)
+    results: dict[str, tuple[str, Sequence[FileRef]]] = field(default_factory=dict)
     after: list[Message] = field(default_factory=list)
     edited: set[str] = field(default_factory=set)
 
@@ -126,7 +138,7 @@ class Transcript:
         if isinstance(event, ev.InputAccepted) and event.audience != "none":  # What the user says is never private.
             kind = _Exchange if event.audience == "all" else _Overheard
             self.add(kind("assistant", event.question, event.agent))
-            self.add(kind("user", event.text, event.agent))
+            self.add(kind("user", event.text, event.agent, parts=_refs(event.files)))
         if in_call(path[:-1]):
             return
         if path and path[-1].startswith(CALL):
@@ -154,11 +166,11 @@ class Transcript:
                     event.id in round.edited
                 )
                 result = as_text(event.result) if event.error is None else f"Error: {event.error}"
-                round.results[event.id] = note + result
+                round.results[event.id] = note + result, _refs(event.files, START_BYTES) if event.files else ()
                 if len(round.results) == len(round.calls):
                     self._close(event.path, event.agent)
             case ev.UserMessage():
-                self.add(Message("user", event.text, images=event.images or None))
+                self.add(Message("user", event.text, images=event.images or None, parts=_refs(event.files)))
             case ev.Instruction():
                 self.instructions += (event.text,)
             case ev.Selected():
@@ -195,7 +207,8 @@ class Transcript:
         round = self._rounds.pop((path, agent))
         self.add(Message("assistant", None, agent, parts=self._as_written(path, round.text, round.calls)))
         for call in round.calls:
-            self.add(Message("tool", round.results.get(call.id, INTERRUPTED), agent, answers=call))
+            result, files = round.results.get(call.id) or (INTERRUPTED, ())
+            self.add(Message("tool", result, agent, answers=call, parts=files))
         for message in round.after:
             self.add(message)
 
@@ -225,30 +238,42 @@ class Transcript:
         return view
 
 
+def _refs(files: Sequence[FileInfo] | None, most: int = WHOLE_BYTES) -> Sequence[FileRef]:
+    """The files of one message share what a model is shown of it."""
+    if not files:
+        return ()
+    fit = sum(it.text_size for it in files) <= most
+    return [FileRef.of(it, most if fit else most // sum(bool(it.text_size) for it in files)) for it in files]
+
+
 def _as_seen_by(agent: str, message: Message) -> Message | None:
     if message.from_user:
-        text = _unlabelled(message.text)
+        text = unlabelled(message.text)
         return message if text == message.text else replace(message, text=f"[User] said: {text}")
     if type(message) is _Overheard and message.name == agent:
-        return None
+        return (
+            Message("user", "[The user attaches this to their answer below.]", agent, parts=message.files)
+            if message.files
+            else None
+        )
     if isinstance(message, _Exchange) and message.role == "user":
-        return Message("user", f"[User] said: {_unlabelled(message.text)}", message.name)
+        return Message("user", f"[User] said: {unlabelled(message.text)}", message.name, parts=message.files)
     if message.name in ("", agent):
         return message
     if message.role == "assistant" and message.text:
-        text = marked_text(_unlabelled(message.text), message.incomplete)
+        text = marked_text(unlabelled(message.text), message.incomplete)
         return Message("user", f"[{message.name}] said: {text}", message.name)
     return None
 
 
-def _unlabelled(text: str) -> str:
+def unlabelled(text: str) -> str:
     """So that nobody can put words in another's mouth."""
     return _LABEL.sub(lambda label: f'(quoting) "{label[1] or label[2]}"', text)
 
 
 def _as_spoken(message: Message) -> Message | None:
     if isinstance(message, _Exchange) and message.role == "user":
-        return Message("user", message.text)
+        return Message("user", message.text, parts=message.files)
     if message.role == "assistant" and message.text:
         return message if len(message.parts) == 1 else Message("assistant", message.text, message.name)
     return message if message.from_user else None

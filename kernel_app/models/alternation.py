@@ -43,4 +43,5 @@ def _joined(heard: list[Message]) -> Message:
     if len(heard) == 1:
         return heard[0]
     images = tuple(url for message in heard for url in message.images)
-    return Message("user", "\n\n".join([message.text for message in heard]), images=images)
+    files = [file for message in heard for file in message.files]
+    return Message("user", "\n\n".join([message.text for message in heard]), images=images, parts=files)

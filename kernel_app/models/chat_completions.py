@@ -16,6 +16,7 @@ from kernel_app.models.alternation import alternating
 from kernel_app.models.call_assembler import CallAssembler
 from kernel_app.models.dialect import PLAIN_ID, Dialect, Quirk
 from kernel_app.models.failures import error_in_stream, is_incomplete
+from kernel_app.models.media import pdfs_in, written_out
 from kernel_app.models.reader import ReplyReader, reply_of
 from kernel_app.models.request import ModelReply, ModelRequest
 from kernel_app.models.settings import settings_for
@@ -55,6 +56,7 @@ def _encoded(message: Message, dialect: Dialect) -> orjson.Fragment:
 
 
 def _message(message: Message, dialect: Dialect) -> dict[str, Any]:
+    message = written_out(message) if message.files else message
     wire: dict[str, Any] = {"role": message.role, "content": message.text}
     if message.role == "assistant":
         if message.calls:
@@ -67,9 +69,10 @@ def _message(message: Message, dialect: Dialect) -> dict[str, Any]:
         _add_placeholders(wire, dialect.quirks)
     elif message.role == "tool" and message.answers:
         wire["tool_call_id"] = message.answers.id
-    elif message.images:
-        images = [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
-        wire["content"] = [{"type": "text", "text": message.text}, *images] if message.text else images
+    elif message.images or message.files:
+        media = [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
+        media += [{"type": "file", "file": {"filename": it.name, "file_data": it.url}} for it in pdfs_in(message)]
+        wire["content"] = [{"type": "text", "text": message.text}, *media] if message.text else media
     return wire
 
 

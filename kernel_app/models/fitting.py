@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from kernel_app.messages import Message
+from kernel_app.messages import FileRef, Message, Part
 from kernel_app.models.request import ModelRequest
 from kernel_app.values import as_text
 
@@ -43,6 +43,37 @@ def clipped(message: Message, chars: int) -> Message:
     if len(text) <= chars + len(mark):
         return message
     return replace(message, text=text[: chars - tail] + mark + text[len(text) - tail :])
+
+
+def file_limits(messages: Sequence[Message], tokens: int) -> dict[str, int]:
+    """How many bytes of its text each file may show, for those that are too long to fit in `tokens` together.
+
+    The latest message that has files gets two thirds of the room, the one before it two thirds of the rest, and so on.
+    """
+    limits: dict[str, int] = {}
+    room, seen = tokens * BYTES_A_TOKEN, set[str]()
+    held = [refs for it in messages if (refs := [f for f in it.files if isinstance(f, FileRef) and f.info.text_size])]
+    for refs in reversed(held):
+        share = room if refs is held[0] else room * 2 // 3
+        for left, ref in zip(range(len(refs), 0, -1), sorted(refs, key=lambda it: it.size), strict=True):
+            allowed = max(share // left, CLIPPED_CHARS)
+            if ref.size > allowed and ref.info.id not in seen:
+                limits[ref.info.id] = min(allowed, ref.limit)
+            seen.add(ref.info.id)
+            used = min(ref.size, limits.get(ref.info.id, ref.size))
+            share, room = share - used, room - used
+    return limits
+
+
+def with_less_of_files(messages: Sequence[Message], limits: Mapping[str, int], *, native: bool = True) -> list[Message]:
+    """The messages with their files' text cut to those limits and, unless `native`, no image or PDF as it is."""
+
+    def less(part: Part) -> Part:
+        if not isinstance(part, FileRef) or (native and part.info.id not in limits):
+            return part
+        return replace(part, limit=min(part.limit, limits.get(part.info.id, part.limit)), native=False)
+
+    return [replace(it, parts=tuple(map(less, it.parts))) if it.files else it for it in messages]
 
 
 def longest_that_fits(messages: Sequence[Message], tokens: int) -> int:

@@ -16,6 +16,7 @@ from kernel_app.models import chat_completions, responses
 from kernel_app.models.dialect import Dialect, Quirk, quirks_by_name, suspects
 from kernel_app.models.failures import error_for, reworded
 from kernel_app.models.http import Endpoint
+from kernel_app.models.media import EVERYTHING
 from kernel_app.models.reader import ReplyReader
 from kernel_app.models.request import ModelReply, ModelRequest, OnText
 from kernel_app.models.think_tags import ThinkingHabit
@@ -62,6 +63,12 @@ class OpenAIModel:
         # One address may be a gateway to many providers, so each model there counts as a provider of its own.
         self._provider = digest(f"{endpoint.address} {name}")
         self._habit, self._check_all_was_read = ThinkingHabit(name), TruncationCheck()
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """In chat completions, a function's result is text alone."""
+        responses = self._api == "responses" or (self._api is None and Quirk.RESPONSES in self._quirks)
+        return EVERYTHING if responses else ("text", "image", "pdf")
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         if self._settings:

@@ -113,6 +113,7 @@ class Model(Service, Protocol):
     reply_tokens: int | None
     price: Price | None
     fallback: list[Any]
+    reads: tuple[str, ...]
 
     @property
     def needs_preparing(self) -> bool: ...

@@ -10,6 +10,7 @@ from kernel_app.messages import Call, Message, Opaque, Part, Reasoning, Text
 from kernel_app.models.alternation import alternating
 from kernel_app.models.dialect import Dialect, Quirk
 from kernel_app.models.failures import error_in_stream, is_incomplete
+from kernel_app.models.media import pdfs_in, written_out
 from kernel_app.models.reader import ReplyReader, reply_of
 from kernel_app.models.request import ModelReply, ModelRequest
 from kernel_app.models.settings import settings_for
@@ -63,10 +64,12 @@ def _flat(outer: dict[str, Any], inner: str) -> dict[str, Any]:
 def _items(message: Message, dialect: Dialect) -> list[dict[str, Any]]:
     if message.role == "assistant":
         return _output_items(message, dialect)
+    message = written_out(message) if message.files else message
     content: Any = message.text
-    if message.images:
-        images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in message.images]
-        content = [{"type": "input_text", "text": content}, *images] if content else images
+    if message.images or message.files:
+        media = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in message.images]
+        media += [{"type": "input_file", "filename": it.name, "file_data": it.url} for it in pdfs_in(message)]
+        content = [{"type": "input_text", "text": content}, *media] if content else media
     if call := message.answers:
         return [{"type": "function_call_output", "call_id": call.id, "output": content}]
     return [{"role": message.role, "content": content}]

@@ -51,7 +51,7 @@ class TruncationCheck:
 
 def _key(request: ModelRequest, messages: int) -> int:
     offered = [it.name for it in request.tools if request.tool_choice != "none"]
-    return hash((*offered, *((it.text, it.images) for it in request.messages[:messages])))
+    return hash((*offered, *((it.text, it.images, it.files) for it in request.messages[:messages])))
 
 
 def _at_least(messages: Sequence[Message]) -> int:

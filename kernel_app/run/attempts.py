@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 from kernel_app import events as ev
 from kernel_app.concurrency import Pipe
 from kernel_app.errors import ConfigError, KernelAppError, ModelError
+from kernel_app.files import PDF, File
 from kernel_app.models.failures import is_outage, too_long
 from kernel_app.models.fitting import cannot_fit, tokens_of
+from kernel_app.models.media import for_model
 from kernel_app.models.prices import prefetch, tariff_of
 from kernel_app.models.request import Model, ModelReply, ModelRequest, OnText, Service
 from kernel_app.run.place import Place
@@ -38,6 +40,7 @@ class Attempts:
     restart: Callable[[], Awaitable[None]]
     is_useless: Callable[[Sequence[str]], bool] | None
     latest: ev.ModelCalled | None = None
+    has_files: bool = False
 
     async def send(self, service: Service, request: ModelRequest, streamed: bool) -> ModelReply:
         """Ask again after a passing failure, and go on to the model's fallbacks in an outage."""
@@ -46,7 +49,8 @@ class Attempts:
         fallbacks = list(model.fallback)
         while True:
             try:
-                return await self._attempt(service, model, request, streamed)
+                attempt = self._attempt_with_files if self.has_files else self._attempt
+                return await attempt(service, model, request, streamed)
             except ModelError as error:
                 error.agent = error.agent or self.place.agent.name
                 if self.latest:
@@ -65,6 +69,37 @@ class Attempts:
         if latest:
             await self.place.commit(latest)
         await self.restart()
+
+    async def _attempt_with_files(
+        self, service: Service, model: Model, request: ModelRequest, streamed: bool
+    ) -> ModelReply:
+        """If the server refuses a PDF, or an image that the user did not send, it gets the text or the name."""
+        unsent, name = self.place.scope.log.files.unsent, model.ai_model_id
+        optional = {
+            (name, file.id)
+            for message in request.messages
+            for file in message.files
+            if isinstance(file, File)
+            and ("pdf" in model.reads if file.media_type == PDF else message.answers and "image" in model.reads)
+        }
+
+        async def attempt(without: set[tuple[str, str]]) -> ModelReply:
+            sent = await asyncio.to_thread(
+                for_model, request.messages, model.reads, lambda file: (name, file.id) in without
+            )
+            return await self._attempt(service, model, replace(request, messages=sent), streamed)
+
+        try:
+            return await attempt(unsent)
+        except ModelError as error:
+            # A server that does not know the part says so with a 400 or a 500, in words of its own.
+            if optional <= unsent or not (error.code in ("refused", "context_length") or error.status == 500):
+                raise
+            if self.latest:
+                self.latest.code = error.code
+        reply = await attempt(unsent | optional)
+        unsent |= optional
+        return reply
 
     async def _attempt(self, service: Service, model: Model, request: ModelRequest, streamed: bool) -> ModelReply:
         scope, heard = self.place.scope, list[str]()

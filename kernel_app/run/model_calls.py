@@ -12,6 +12,7 @@ from kernel_app.run.attempts import Attempts
 from kernel_app.run.guardrails import Guardrail, Lines, is_a_choice, with_guarded_reasoning
 from kernel_app.run.model_filters import CallContext, ModelFilter, filters_of, through_filters
 from kernel_app.run.place import Place
+from kernel_app.run.shown_files import with_files_read
 from kernel_app.run.steps import Step
 
 _DECISIONS = ("selection", "termination")
@@ -49,6 +50,10 @@ class ModelCall:
             self._guardrail = inherited.on_output
             attempts = Attempts(self.place, self._event, self._hear, self._restart, self.is_useless)
             try:
+                if self._may_have_files:
+                    messages = await with_files_read(question.request.messages, self.place.scope)
+                    question = self.question = replace(question, request=replace(question.request, messages=messages))
+                    attempts.has_files = True
                 if filters := filters_of(inherited.kernels, question.kernel):
                     reply = await self._filtered(filters, attempts)
                 else:
@@ -81,6 +86,13 @@ class ModelCall:
             self._pieces, self._lines = [], None
             self.on_restart()
             await self.place.interrupt()
+
+    @property
+    def _may_have_files(self) -> bool:
+        """A chat agent's long history has only the session's, so it need not be looked through."""
+        request = self.question.request
+        own = request.purpose != "reply" or not self.place.agent.replays
+        return bool(self.place.scope.log.files.infos) or (own and any(it.files for it in request.messages))
 
     @property
     def _decides(self) -> bool:

@@ -40,6 +40,7 @@ async def _ask(place: Place, step: Step, question: str, form: Form, audience: ev
                 await place.commit(replace(asked, problem=str(problem)))
             else:
                 accepted = ev.InputAccepted(asked.agent, asked.id, asked.question, given.text, audience, step=step.key)
+                accepted.files = given.files
                 await place.commit(accepted)
                 return answer
         raise Pause(f'"{asked.agent}" waits for an answer', asked.id)

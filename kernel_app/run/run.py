@@ -12,7 +12,8 @@ from typing import Any, TypeVar, overload
 
 from kernel_app import events as ev
 from kernel_app.concurrency import on_loop
-from kernel_app.errors import ConfigError
+from kernel_app.errors import ConfigError, ToolError
+from kernel_app.files import File, FileInfo
 from kernel_app.log.paths import BRANCH
 from kernel_app.log.state import State
 from kernel_app.log.transcript import Transcript
@@ -100,6 +101,20 @@ class Run:
     def escalated(self) -> bool:
         return bool(loop := self.place.parents.loop) and loop in self.transcript.exits
 
+    @property
+    def files(self) -> list[FileInfo]:
+        """What has been attached or returned in this session, the latest last. `file` reads one."""
+        return list(self.place.scope.log.files.infos)
+
+    async def file(self, name: str) -> File:
+        """The session's latest file with that name. If it has none, the `ToolError` names those that it has."""
+        files = self.place.scope.log.files
+        try:
+            info = files.find(name)
+        except ConfigError as error:
+            raise ToolError(str(error), code=error.code) from None
+        return await files.get(info)
+
     def model(self, name: str | None = None, kernel: Any = None) -> Service:
         """The service with that id, or the default one."""
         return self.place.scope.team.model(name, (kernel, *self.kernels) if kernel else self.kernels)
@@ -123,7 +138,7 @@ class Run:
             question = Question(self.model(), ModelRequest([Message("user", well_formed(question))], purpose="prompt"))
         asked = question.request
         fingerprint = digest(
-            repr([[(it.role, it.text, it.images) for it in asked.messages], asked.choices, asked.schema])
+            repr([[(it.role, it.text, it.images, *it.files) for it in asked.messages], asked.choices, asked.schema])
         )
         step = self.place.steps.claim("ask", asked.purpose, fingerprint, exact=True)
         return ModelCall(self.place, step, question, partial(ModelCallContext, run=self), on_text).make()

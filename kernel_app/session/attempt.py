@@ -6,8 +6,10 @@ from typing import cast
 
 from kernel_app import events as ev
 from kernel_app.errors import KernelAppError, StoreError
+from kernel_app.files import File
 from kernel_app.log.paths import CALL
 from kernel_app.log.runs import open_calls, open_questions, usage_of
+from kernel_app.log.session_files import files_in
 from kernel_app.log.transcript import INTERRUPTED, Transcript
 from kernel_app.run.limits import Stop
 from kernel_app.run.pause import Pause
@@ -86,4 +88,14 @@ async def _end(scope: Scope, end: ev.RunEnded) -> RunResult:
         end.seq = None
     await scope.report(closing)
     events = cast(Sequence[ev.AnyEvent], tuple(log.last_run))
-    return RunResult(end.reason, end.detail, end.usage, log.state.snapshot(), events, scope.team)
+    files = await _returned(scope, end) if log.files.infos else []
+    return RunResult(end.reason, end.detail, end.usage, log.state.snapshot(), events, scope.team, files)
+
+
+async def _returned(scope: Scope, end: ev.RunEnded) -> list[File]:
+    try:
+        return [await scope.log.files.get(it) for it in files_in(_events(scope), returned=True)]
+    except StoreError:
+        if end.reason not in ("error", "cancelled"):
+            raise
+        return []

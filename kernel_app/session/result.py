@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from kernel_app import events as ev
 from kernel_app.errors import AgentError
+from kernel_app.files import File
 from kernel_app.log.paths import effective_events
 from kernel_app.log.runs import awaiting_approval, awaiting_input, is_reply
 from kernel_app.run.scope import TeamLike
@@ -29,6 +30,8 @@ class RunResult(Generic[Output]):
     state: dict[str, Any]
     events: Sequence[ev.AnyEvent] = field(repr=False)
     _team: TeamLike = field(repr=False)
+    files: list[File] = field(default_factory=list)
+    """The files that functions returned in this run."""
 
     @property
     def text(self) -> str:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any, Generic, cast
 
 from kernel_app import events as ev
 from kernel_app.concurrency import block_on
 from kernel_app.errors import ConfigError, ResumeError
+from kernel_app.files import File, FileInfo
 from kernel_app.log.journal import Journal
 from kernel_app.log.runs import awaiting_approval, awaiting_input, said_in, unfinished, usage_of
+from kernel_app.log.session_files import files_in
 from kernel_app.log.session_log import SessionLog
 from kernel_app.log.shared import SharedStore
 from kernel_app.log.state import State, Values
@@ -21,7 +23,7 @@ from kernel_app.run.pause import Decision
 from kernel_app.run.scope import OnEvent, Scope, TeamLike
 from kernel_app.session.attempt import attempt, results_for_open_calls
 from kernel_app.session.fork import events_before
-from kernel_app.session.inputs import Input, opening_events
+from kernel_app.session.inputs import Input, Opening, opening_events
 from kernel_app.session.result import Output, RunResult
 from kernel_app.session.stream import Streams
 from kernel_app.session.waiting import answer_in, checked, dropped_from, refused_edit
@@ -78,7 +80,7 @@ class Session(Generic[Output]):
     @property
     def messages(self) -> list[ChatMessageContent]:
         """All that the user and the agents have said."""
-        return [to_content(message) for message in said_in(self._log.runs)]
+        return [to_content(self._log.files.filled(message)) for message in said_in(self._log.runs)]
 
     @property
     def state(self) -> dict[str, Any]:
@@ -100,6 +102,16 @@ class Session(Generic[Output]):
         """True if the last run crashed, failed, was cancelled, waits for a person or was only submitted."""
         return unfinished(self._log.last_run)
 
+    @property
+    def files(self) -> list[FileInfo]:
+        """What has been attached or returned, the latest last. `file` reads one."""
+        return list(self._log.files.infos)
+
+    async def file(self, name: str) -> File:
+        """The latest file with that name, or the one with that id. Raises `ConfigError` if there is none."""
+        await self._log.catch_up()
+        return await self._log.files.get(self._log.files.find(name))
+
     async def refresh(self) -> None:
         """Read the store, without running anything."""
         await self._catch_up()
@@ -109,13 +121,14 @@ class Session(Generic[Output]):
         self,
         message: Input,
         *,
+        files: Iterable[File] = (),
         state: Data | None = None,
         values: Data | None = None,
         on_event: OnEvent | None = None,
         by: str = "",
     ) -> RunResult[Output]:
         """Send a message, and wait until the team is done. If a question waits, this is the answer `by` that person."""
-        opening = await opening_events(message, self.team)
+        opening = await opening_events(message, self.team, self._log.files, files)
         async with self._exclusive() as clock:
             if self.questions:
                 return await self._go_on(clock, await self._answer(opening, state, by=by), {}, on_event, values)
@@ -123,23 +136,33 @@ class Session(Generic[Output]):
             return await self._play(self._scope(id, clock, (), on_event, values, {}), opened, resumed=False)
 
     def stream(
-        self, message: Input, *, state: Data | None = None, values: Data | None = None
+        self, message: Input, *, files: Iterable[File] = (), state: Data | None = None, values: Data | None = None
     ) -> AsyncGenerator[ev.AnyEvent, None]:
         """Send a message, and yield what happens. The last event is `run_ended`. Leaving early cancels the run."""
-        return self._streams.stream(lambda on_event: self.run(message, state=state, values=values, on_event=on_event))
+        return self._streams.stream(
+            lambda on_event: self.run(message, files=files, state=state, values=values, on_event=on_event)
+        )
 
-    def run_sync(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult[Output]:
+    def run_sync(
+        self, message: Input, *, files: Iterable[File] = (), state: Data | None = None, values: Data | None = None
+    ) -> RunResult[Output]:
         """`run`, for scripts and notebooks."""
-        return block_on(self.run(message, state=state, values=values))
+        return block_on(self.run(message, files=files, state=state, values=values))
 
     async def submit(
-        self, message: Input, *, state: Data | None = None, question: str | None = None, by: str = ""
+        self,
+        message: Input,
+        *,
+        files: Iterable[File] = (),
+        state: Data | None = None,
+        question: str | None = None,
+        by: str = "",
     ) -> str:
         """Only store the message, for `resume` to run in any process. Returns the run's id.
 
         If a question waits, it is the answer to that one, or to the `question` with that id.
         """
-        opening = await opening_events(message, self.team)
+        opening = await opening_events(message, self.team, self._log.files, files)
         async with self._exclusive():
             if question or self.questions:
                 return (await self._answer(opening, state, question, by))[0].run
@@ -150,12 +173,13 @@ class Session(Generic[Output]):
         question: str,
         answer: Any,
         *,
+        files: Iterable[File] = (),
         by: str = "",
         values: Data | None = None,
         on_event: OnEvent | None = None,
     ) -> RunResult[Output]:
         """Answer the waiting question with that `id`, with text or data, and go on."""
-        opening = await opening_events(as_text(answer), self.team)
+        opening = await opening_events(as_text(answer), self.team, self._log.files, files)
         async with self._exclusive() as clock:
             return await self._go_on(clock, await self._answer(opening, None, question, by), {}, on_event, values)
 
@@ -252,6 +276,7 @@ class Session(Generic[Output]):
         async with other._exclusive():
             if other._log.runs:
                 raise ConfigError(f'there is already a session "{id}"', code="session_exists")
+            await other._log.files.share(self._log.files, files_in(events))
             await other._log.start_with(events)
         return other
 
@@ -270,16 +295,18 @@ class Session(Generic[Output]):
             finally:
                 self._clock = None
 
-    async def _open(self, opening: list[ev.Event], given: Data | None) -> tuple[str, list[ev.Event]]:
+    async def _open(self, opening: Opening, given: Data | None) -> tuple[str, list[ev.Event]]:
         """Log the start of a new run, unless the team cannot run with the state that it would have."""
         log, state = self._log, self._state_with(given)
         await self.team.prepare()
         inherited = await log.inherited_state(self.user, self.team.state, state)
         self.team.require([*log.state.logged, *state, *(it.key for it in inherited if not it.deleted)])
-        for message in opening if self.user else ():
+        for message in opening.events if self.user else ():
             if isinstance(message, ev.UserMessage):
                 message.user = self.user
-        id, opened = uuid.uuid4().hex[:16], [*opening, *inherited, *state.changes()]
+        id, opened = uuid.uuid4().hex[:16], [*opening.events, *inherited, *state.changes()]
+        if opening.data:
+            await log.files.save(opening.data)
         if unfinished(log.last_run) and (closing := results_for_open_calls(log.last_run)):
             opened += dropped_from(log.last_run)
             await log.append(log.last_run[0].run, closing)
@@ -289,11 +316,15 @@ class Session(Generic[Output]):
         return id, opened
 
     async def _answer(
-        self, opening: list[ev.Event], given: Data | None, question: str | None = None, by: str = ""
+        self, opening: Opening, given: Data | None, question: str | None = None, by: str = ""
     ) -> list[ev.Event]:
         """Log an answer, and any state that comes with it, in the run that waits."""
-        events = [answer_in(opening, self._log.last_run, question, by), *self._state_with(given).changes()]
-        await self._log.append((await self._resumable_run())[0].run, events)
+        events = [answer_in(opening.events, self._log.last_run, question, by), *self._state_with(given).changes()]
+        run = (await self._resumable_run())[0].run
+        if opening.data and isinstance(answer := events[0], ev.InputGiven):
+            await self._log.files.save(opening.data)
+            answer.files = tuple(self._log.files.claim(run, it) for it in answer.files or ())
+        await self._log.append(run, events)
         self._initial = {}
         return events
 

@@ -37,8 +37,16 @@ def answer_in(opening: Sequence[ev.Event], run: Sequence[ev.Event], id: str | No
         raise ResumeError(f"there is {unknown('waiting question', id, waiting) if id else 'no question to answer'}")
     question = waiting[id]
     if len(opening) != 1 or not isinstance(message := opening[0], ev.UserMessage) or message.images:
-        raise ConfigError(f'"{question.agent}" waits for an answer, which must be one message of text alone')
-    return ev.InputGiven(question.agent, id, message.text, by, path=question.path, step=question.step)
+        raise ConfigError(f'"{question.agent}" waits for an answer, which must be one message, with no image at a URL')
+    return ev.InputGiven(
+        question.agent,
+        id,
+        message.text or ", ".join(it.name for it in message.files or ()),
+        by,
+        message.files,
+        path=question.path,
+        step=question.step,
+    )
 
 
 def dropped_from(run: Sequence[ev.Event]) -> list[ev.Event]:

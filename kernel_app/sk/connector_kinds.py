@@ -23,6 +23,7 @@ class Kind:
     own_type: ClassVar[str] = ""
     """Our model type for the same provider."""
     quirks: ClassVar[frozenset[Quirk]] = frozenset()
+    reads: ClassVar[tuple[str, ...]] = ("text", "image")
     retries: ClassVar[bool] = True
     """Whether its SDK repeats a request that failed."""
 
@@ -56,6 +57,7 @@ class Kind:
 
 class OpenAI(Kind):
     class_name, own_type = "OpenAIChatCompletionBase", "openai"
+    reads = ("text", "image", "pdf")
 
     def restore(self, choice: dict[str, Any], raw: Any) -> Mapping[str, Any] | None:
         chunk = raw.model_dump(exclude_unset=True, warnings=False)
@@ -72,6 +74,7 @@ class OpenAI(Kind):
 
 class Anthropic(Kind):
     class_name, own_type, quirks = "AnthropicChatCompletion", "anthropic", _ONLY_AUTO
+    reads = ("text",)
 
     def restore(self, choice: dict[str, Any], raw: Any) -> Mapping[str, Any] | None:
         if raw.type != "message_delta" or raw.usage.input_tokens is None:

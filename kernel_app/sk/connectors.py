@@ -58,6 +58,7 @@ class ConnectorService(ChatService):
         fields["reply_tokens"] = reply_tokens_in(settings or {})
         super().__init__(ai_model_id=name, service_id=connector.service_id, max_retries=max_retries, **fields)
         self._kind, self._habit = kinds.kind_of(connector), ThinkingHabit(name)
+        self.reads = self._kind.reads
         provider = f"sk:{digest(f'{self._kind.class_name} {self.service_url()} {name}')}"
         self._dialect = Dialect(name, provider, self._kind.quirks | quirks_by_name(name))
         self._translated(self.settings)  # A wrong key is refused when the team is loaded.

@@ -18,17 +18,19 @@ from semantic_kernel.contents import (
 )
 from semantic_kernel.contents import ChatMessageContent as ChatMessageContent
 from semantic_kernel.contents import StreamingChatMessageContent as StreamingChatMessageContent
+from semantic_kernel.contents.binary_content import BinaryContent
 from semantic_kernel.functions import KernelArguments
 
 from kernel_app import events as ev
 from kernel_app.errors import ConfigError
-from kernel_app.messages import Call, Message, Part
+from kernel_app.files import File
+from kernel_app.messages import Call, FileRef, Message, Part
 from kernel_app.models.request import ModelReply
 from kernel_app.values import as_text, jsonable, well_formed
 
 C = TypeVar("C", bound=ChatMessageContent)
 
-_CARRIED = (TextContent, ImageContent, FunctionCallContent, FunctionResultContent, ReasoningContent)
+_CARRIED = (TextContent, BinaryContent, FunctionCallContent, FunctionResultContent, ReasoningContent)
 _NOT_SENT = (
     "service_id",
     "ai_model_id",
@@ -51,8 +53,27 @@ def to_content(message: Message) -> ChatMessageContent:
     items += [
         ImageContent(data_uri=url) if url.startswith("data:") else ImageContent(uri=url) for url in message.images
     ]
+    items += map(_item_for, message.files)
     items += [FunctionCallContent(id=call.id, name=call.name, arguments=call.arguments) for call in message.calls]
     return ChatMessageContent(role=AuthorRole(message.role), items=items, name=message.name or None)
+
+
+def _item_for(file: File | FileRef) -> BinaryContent | TextContent:
+    if isinstance(file, FileRef):
+        return TextContent(text=f"[File: {file.info}]")
+    kind = ImageContent if file.media_type.startswith("image/") else BinaryContent
+    content = kind(data=file.data, data_format="base64", mime_type=file.media_type)
+    content.inner_content = file  # For its name, since metadata would become part of its `data_uri`.
+    return content
+
+
+def file_of(content: BinaryContent) -> File:
+    if not content.can_read:
+        raise ConfigError("a file in a message needs its data. Only an image can be given by its URL")
+    own = content.inner_content
+    name = own.name if isinstance(own, File) else content.metadata.get("filename") or content.metadata.get("name")
+    stated = content.mime_type != content.default_mime_type
+    return File(str(name or content.uri or ""), bytes(content.data), content.mime_type if stated else "")
 
 
 def lasting_content(message: Message) -> ChatMessageContent:
@@ -132,7 +153,7 @@ def from_contents(contents: Iterable[ChatMessageContent]) -> list[Message]:
     for content in contents:
         items, name = content.items, content.name or ""
         if other := next((item for item in items if not isinstance(item, _CARRIED)), None):
-            raise ConfigError(f"a message can hold text and images, not {type(other).__name__}")
+            raise ConfigError(f"a message can hold text, images and files, not {type(other).__name__}")
         calls = tuple(call_of(item) for item in items if isinstance(item, FunctionCallContent))
         asked |= {call.id: (name, call) for call in calls}
         if content.role == AuthorRole.TOOL:
@@ -143,8 +164,10 @@ def from_contents(contents: Iterable[ChatMessageContent]) -> list[Message]:
             continue
         role: Any = "system" if content.role == AuthorRole.DEVELOPER else content.role.value
         text = well_formed("\n".join(item.text for item in items if isinstance(item, TextContent)))
-        images = tuple(str(item.uri or item.data_uri) for item in items if isinstance(item, ImageContent))
-        message = Message(role, text, name if role == "assistant" else "", images, calls)
+        binary = [item for item in items if isinstance(item, BinaryContent)]
+        images = tuple(item.data_uri or str(item.uri) for item in binary if isinstance(item, ImageContent))
+        files = [file_of(item) for item in binary if not isinstance(item, ImageContent)]
+        message = Message(role, text, name if role == "assistant" else "", images, calls, parts=files)
         messages.append(_as_written(message, content.metadata[_PARTS]) if _PARTS in content.metadata else message)
     return messages
 

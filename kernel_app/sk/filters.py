@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from semantic_kernel import Kernel
 from semantic_kernel.connectors.ai import PromptExecutionSettings
-from semantic_kernel.contents import ChatHistory, ChatMessageContent, FunctionCallContent, TextContent
+from semantic_kernel.contents import ChatHistory, FunctionCallContent
 from semantic_kernel.filters import (
     AutoFunctionInvocationContext,
     FilterTypes,
@@ -14,10 +14,10 @@ from semantic_kernel.filters import (
 )
 from semantic_kernel.functions import FunctionResult, KernelArguments, KernelFunction
 
-from kernel_app.errors import ToolError
 from kernel_app.events import ToolCall
 from kernel_app.run.run import Run
 from kernel_app.sk.contents import to_content
+from kernel_app.sk.results import as_result
 from kernel_app.sk.tool_kernel import kernel_for
 from kernel_app.tools.calls import Position
 from kernel_app.tools.toolbox import Offered
@@ -87,18 +87,3 @@ async def execute(
         function_count=position.calls,
     )
     return as_result(context.function_result), context.terminate
-
-
-def as_result(value: Any) -> Any:
-    """What a function returned, as JSON data."""
-    while isinstance(value, FunctionResult):
-        value = value.value
-    parts = value if isinstance(value, list) else [value]
-    if parts and all(isinstance(part, TextContent | ChatMessageContent) for part in parts):
-        return "\n".join(map(str, parts))
-    try:
-        return jsonable(value)
-    except ValueError:
-        if str(value) != repr(value):
-            return jsonable(str(value))
-        raise ToolError(f"The function ran, but its result ({type(value).__name__}) has no JSON form.") from None

@@ -45,6 +45,7 @@ class OpenAIChatService(ChatService):
         )
         endpoint = Endpoint(name, base_url, api_key, headers or {}, timeout, max_retries)
         self._model = OpenAIModel(name, endpoint, api, dict(settings or {}))
+        self.reads = self._model.reads
 
     def service_url(self) -> str:
         return self._model.endpoint.address

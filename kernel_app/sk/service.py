@@ -35,6 +35,11 @@ class ChatService(ChatCompletionClientBase):
     """The `max_tokens` that the service's own settings send, for which room is left in the context."""
     price: Price | None = None
     """In place of the listed one."""
+    reads: tuple[str, ...] = ("text", "image")
+    """The kinds of file that `complete` takes: `image` in a message's `images`, and `pdf` among its `files`.
+
+    With `results`, a function's result may have them too. Whatever else a run has comes as text.
+    """
     fallback: list[Connector] = Field(default_factory=list, repr=False)
     """The services to ask, in order, when this one is down."""
 

@@ -1,5 +1,6 @@
 """Semantic Kernel's `invoke` in both directions: calling it on our agents, and calling an agent's own for its turn."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -10,7 +11,9 @@ from kernel_app import events as ev
 from kernel_app.agents.agent import Agent, overrides
 from kernel_app.agents.chat.agent import ChatCompletionAgent
 from kernel_app.log.paths import CALL
+from kernel_app.models.media import for_model
 from kernel_app.run.run import Run
+from kernel_app.run.shown_files import with_files_read
 from kernel_app.run.turn import speak_apart
 from kernel_app.session.inputs import Input, as_contents
 from kernel_app.sk.connectors import sk_contents
@@ -43,7 +46,11 @@ caller_streams: ContextVar[bool] = ContextVar("caller_streams", default=False)
 
 async def speak_by_invoking(agent: Any, run: Run, *, as_plugin: bool = False) -> None:
     """Take a turn through the agent's own `invoke` or `invoke_stream` or, for a plugin, its `get_response`."""
-    messages = sk_contents(run.transcript.view(agent.name))
+    view = run.transcript.view(agent.name)
+    if run.files:
+        read = await with_files_read(view, run.place.scope)
+        view = await asyncio.to_thread(for_model, read, ("text", "image"), lambda _: False)
+    messages = sk_contents(view)
     token = _turn.set(_Turn(run, count(1)))
     try:
         if as_plugin:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from kernel_app import events as ev
 from kernel_app.errors import SessionChangedError, StoreError
+from kernel_app.store import file_queries
 from kernel_app.store.tables import events, sessions
 from kernel_app.values import well_formed
 
@@ -90,14 +91,19 @@ def append(
         "updated": time.time(),
         "status": last.reason if isinstance(last, ev.RunEnded) else "unfinished",
     }
-    if after == 0 and info(connection, session) is None:
-        create(connection, session, team, source, None)
+    if after == 0:
+        create_if_new(connection, session, team, source)
     if not connection.execute(_ADVANCE, advance).rowcount:
         raise SessionChangedError(f'session "{session}" was changed or deleted by another process. Open it again.')
     connection.execute(_ADD_EVENTS, [{"session": session, "seq": it.seq, "data": _encoded(it)} for it in batch])
     if erase:
         statement = _BLANK if connection.dialect.name == "sqlite" else _ERASE
         connection.execute(statement, [{"id": session, "gone": seq} for seq in erase])
+
+
+def create_if_new(connection: sa.Connection, id: str, team: str, source: str) -> None:
+    if info(connection, id) is None:
+        create(connection, id, team, source, None)
 
 
 def create(connection: sa.Connection, id: str, team: str, source: str, owner: str | None) -> SessionInfo:
@@ -115,6 +121,7 @@ def create(connection: sa.Connection, id: str, team: str, source: str, owner: st
 def delete(connection: sa.Connection, id: str) -> bool:
     found = connection.execute(sessions.delete().where(sessions.c.id == id)).rowcount
     connection.execute(events.delete().where(events.c.session == id))
+    file_queries.release(connection, id)
     return bool(found)
 
 

@@ -1,6 +1,6 @@
 """The store that comes with kernel-app."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Self
 
@@ -15,7 +15,7 @@ from kernel_app.locks import exclusive, is_taken
 from kernel_app.log.shared import SharedWrite
 from kernel_app.log.state import Stored
 from kernel_app.log.store import check_session_id, check_user
-from kernel_app.store import queries, shared_state
+from kernel_app.store import file_queries, queries, shared_state
 from kernel_app.store.postgres import Postgres
 from kernel_app.store.queries import SessionInfo as SessionInfo
 from kernel_app.store.queries import UserData
@@ -126,6 +126,21 @@ class SqlStore:
                 await database.scrub(rebuild=True)
         return held
 
+    async def save_files(self, session: str, files: Mapping[str, bytes], *, team: str, source: str) -> None:
+        """Commit the bytes under their ids, for this session. Those that another session has are not stored again."""
+        await self._write_for(session, team, source, lambda it: file_queries.save(it, session, files))
+
+    async def share_files(self, session: str, origin: str, ids: Sequence[str], *, team: str, source: str) -> None:
+        """Let a fork have those files of `origin` too."""
+        await self._write_for(session, team, source, lambda it: file_queries.share(it, session, origin, ids))
+
+    async def read_file(self, session: str, id: str, limit: int | None = None) -> bytes | None:
+        """The bytes, or the first `limit` of them. None unless this session has the file."""
+        if not (session + id).isprintable():
+            return None
+        async with self._opened() as database:
+            return await database.read(lambda it: file_queries.read(it, session, id, limit))
+
     async def sessions(
         self,
         owner: str | None = None,
@@ -181,6 +196,16 @@ class SqlStore:
         if is_taken((self._database.identity, id)):
             raise SessionBusyError(f'session "{id}" is busy. Try again when it is done.')
         return self.lock(id)
+
+    async def _write_for(self, session: str, team: str, source: str, work: Callable[[sa.Connection], None]) -> None:
+        """The session is created too, so that whatever a crash leaves behind can be deleted with it."""
+
+        def both(connection: sa.Connection) -> None:
+            queries.create_if_new(connection, session, team, source)
+            work(connection)
+
+        async with self._opened() as database:
+            await database.write(both)
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[Sqlite | Postgres]:

@@ -37,6 +37,19 @@ shared = sa.Table(
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("value", sa.Text),
 )
+session_files = sa.Table(
+    "kernel_app_session_files",
+    _metadata,
+    sa.Column("session", sa.Text, primary_key=True),
+    sa.Column("file", sa.Text, primary_key=True),
+)
+file_chunks = sa.Table(
+    "kernel_app_file_chunks",
+    _metadata,
+    sa.Column("file", sa.Text, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("data", sa.LargeBinary),
+)
 
 
 def is_current(connection: sa.Connection) -> bool:

@@ -14,6 +14,7 @@ from kernel_app.agents.reducer import Reducer
 from kernel_app.agents.tree import walk
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.events import ToolEvent
+from kernel_app.files import File
 from kernel_app.kernel import Kernel
 from kernel_app.log.shared import SharedInMemory, SharedStore
 from kernel_app.log.store import Store
@@ -92,6 +93,7 @@ class Team(Generic[Output]):
         self._stores: dict[str, OwnStore] = {}
         self._models: dict[int, tuple[object, ChatService]] = {}
         self._prepared = False
+        self._takes_files: bool | None = None
         self.tools: dict[tuple[int, int], tuple[object, list[Tool]]] = {}
         """Each plugin object's tools, by its id, so that agents that share it describe it once."""
 
@@ -125,13 +127,17 @@ class Team(Generic[Output]):
         shared = store if store is not None and isinstance(store, SharedStore) else self.shared
         return Session(self, id, store, state or {}, values or {}, user, shared)
 
-    async def run(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult[Output]:
+    async def run(
+        self, message: Input, *, files: Iterable[File] = (), state: Data | None = None, values: Data | None = None
+    ) -> RunResult[Output]:
         """One request, in a session of its own."""
-        return await self.session().run(message, state=state, values=values)
+        return await self.session().run(message, files=files, state=state, values=values)
 
-    def run_sync(self, message: Input, *, state: Data | None = None, values: Data | None = None) -> RunResult[Output]:
+    def run_sync(
+        self, message: Input, *, files: Iterable[File] = (), state: Data | None = None, values: Data | None = None
+    ) -> RunResult[Output]:
         """`run`, for scripts and notebooks."""
-        return self.session().run_sync(message, state=state, values=values)
+        return self.session().run_sync(message, files=files, state=state, values=values)
 
     def inherited(self, agent: Agent) -> Inherited:
         """An agent from outside the tree, which a custom agent lets speak, counts as being just below the root."""
@@ -166,6 +172,18 @@ class Team(Generic[Output]):
         """The call's arguments after that edit. Raises `ToolError` if its function is known not to take them."""
         tool = await self.tool_of(call)
         return edited(tool, call.arguments, arguments) if tool else {**call.arguments, **arguments}
+
+    async def takes_files(self, *, by_any_code: bool = False) -> bool:
+        """True if a function has a `File` parameter or, `by_any_code`, if a custom agent could read one."""
+        if self._takes_files is None:
+            chat = [it for it in self.agents.values() if isinstance(it, ChatCompletionAgent)]
+            self._takes_files = any([(await agent.toolbox(self)).takes_files for agent in chat])
+        return self._takes_files or (by_any_code and not all(it.replays for it in self.agents.values()))
+
+    def formats_read(self) -> list[str]:
+        """The kinds of file that any of its chat agents' models reads."""
+        chat = [it for it in self.agents.values() if isinstance(it, ChatCompletionAgent)]
+        return [kind for agent in chat for kind in self.as_model(agent.service_in(self)).reads]
 
     def traced(self, scope: Scope, *, resumed: bool) -> AbstractContextManager[None]:
         tracer: Tracer = wired("tracer")

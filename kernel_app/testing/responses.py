@@ -50,6 +50,8 @@ def _content(content: str | list[dict[str, Any]]) -> Any:
     return [
         {"type": "text", "text": it["text"]}
         if "text" in it
+        else {"type": "file", "file": {"filename": it.get("filename"), "file_data": it["file_data"]}}
+        if "file_data" in it
         else {"type": "image_url", "image_url": {"url": it["image_url"]}}
         for it in content
     ]

@@ -11,8 +11,10 @@ from typing import Any
 
 from kernel_app.errors import ConfigError, KernelAppError
 from kernel_app.secrets import Secrets
+from kernel_app.values import digest
 
 _SECRET_NAME = re.compile(r"(?i)(key|token|secret|password|authorization)$|^extra_(headers|query)$")
+_IMAGE = re.compile(r"data:image/[\w.+-]+;base64,[\w+/=]*$")
 _FORMAT = 2
 _MAX_DIFF = 80
 _AGAIN = "If that is meant, record again: delete the file, or run pytest --kernel-app-record=all."
@@ -90,6 +92,8 @@ class Tape:
         """Without the environment's keys, in case a tool or a prompt quotes one, and without what is ignored."""
 
         def clean(text: str) -> str:
+            if _IMAGE.match(text):
+                return f"image {digest(text)}"
             text = secrets.hide(text)
             for pattern in self._ignored:
                 text = pattern.sub("[ignored]", text)

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from kernel_app.errors import ModelContextError, ModelError
+from kernel_app.files import File
 from kernel_app.messages import Call, Message
 from kernel_app.models.failures import is_outage
 from kernel_app.models.request import ModelReply, ModelRequest, OnText, ToolSpec
@@ -16,8 +17,8 @@ from kernel_app.sk.connectors import as_service
 from kernel_app.sk.service import ChatService
 from kernel_app.testing.tape import Tape
 
-_MESSAGE = ("name", "images", "calls", "answers")
-_KEPT = {"context", "reply_tokens", "price"}
+_MESSAGE = ("name", "images", "files", "calls", "answers")
+_KEPT = {"context", "reply_tokens", "price", "reads"}
 """What a run's requests and limits depend on, besides the replies."""
 _REQUESTS_FAULT = ("context_length", "invalid_call", "refused", "filtered")
 
@@ -114,6 +115,8 @@ def _as_data(value: Any) -> Any:
         case Message():
             thought = ["reasoning"] if value.calls else []
             return {"role": value.role, "text": value.text, **_set_in(value, *_MESSAGE, *thought)}
+        case File():
+            return {"name": value.name, "sha256": value.id}
         case ModelReply():
             counts = [it.name for it in fields(value) if it.name != "parts"]
             return _set_in(value, "text", "calls", "reasoning", *counts)

@@ -18,6 +18,7 @@ from kernel_app.run.place import Place
 from kernel_app.run.run import Run
 from kernel_app.schemas.arguments import parse_arguments
 from kernel_app.tools.approval import Approval
+from kernel_app.tools.files import WithFiles, check_named, kept
 from kernel_app.tools.marks import Policy, within_timeout
 from kernel_app.tools.tool import legal_name
 from kernel_app.tools.toolbox import MAX_NAME, Offered, Toolbox
@@ -141,7 +142,9 @@ class _Call:
                     self._arguments = self._checked()
                 async with slots if slots and self._offered and self._offered.tool.nested else nullcontext():
                     value, final = await self._run(execute)
-                self._end(result=value, final=final)
+                value, files = await kept(value, self._place.scope) if type(value) is WithFiles else (value, None)
+                assert self._offered
+                self._end(result=_capped(value, self._offered.tool.policy.max_chars), final=final, files=files)
             except ToolError as error:
                 self._end(error=str(error))
             finally:
@@ -188,7 +191,7 @@ class _Call:
                 raise
             logger.exception("%s failed", self._call.function)
             raise ToolError(f"The function failed ({type(error).__name__}).") from None
-        return _capped(value, offered.tool.policy.max_chars), final
+        return value, final
 
     def _checked(self) -> dict[str, Any]:
         if self._position.index >= MAX_CALLS:
@@ -200,6 +203,8 @@ class _Call:
             raise ToolError("The arguments were cut off, or are not one JSON object. Send the whole call again.")
         try:
             checked: dict[str, Any] = self._offered.tool.check(self._to_run)
+            if self._offered.tool.takes_files:
+                check_named(checked, self._place.scope)
         except ToolError as error:
             raise ToolError(f"Invalid arguments. {error}. Correct them and call again.") from None
         return checked

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from kernel_app.errors import ConfigError, ToolError
 from kernel_app.run.run import Run
+from kernel_app.tools.files import read_named
 from kernel_app.tools.signatures import Signature
 from kernel_app.tools.wrappers import VARIADIC, layers, unbound_parameters
 from kernel_app.values import jsonable, well_formed
@@ -37,6 +38,7 @@ class Hook:
         offered: Collection[str],
         function: Any = None,
         hosted: Collection[str] = (),
+        takes_files: bool = False,
     ) -> None:
         """`offered` are the model's parameters of the `function`, and `hosted` the host's."""
         own = unbound_parameters(function)[0] if function else []
@@ -53,6 +55,7 @@ class Hook:
         self._unsent = dict.fromkeys(self._shared & set(offered) - optional)
         self._signature = Signature(partial(prepare, **dict.fromkeys(self._shared - optional)))
         self.hosted = {*hosted, *self._signature.hosted}
+        self._takes_files = takes_files
         self._required = set(hosted) - set(self._fixed)
         if stray := self._signature.shape.schema.get("required") or ["kernel"] * self._signature.takes_kernel:
             fix = "Name one of its parameters or `run`, or mark a host's value with Host()"
@@ -66,6 +69,8 @@ class Hook:
         known |= {name: run.values[name] for name in self.hosted if name in run.values}
         wanted = {*self._shared, *self._signature.hosted, *(checked if self._takes_all else ())}
         given = {name: known[name] for name in wanted if name in known} | ({"run": run} if self._takes_run else {})
+        if self._takes_files:
+            await read_named(given, run)
         return await self._signature.call(given, run, run.kernel)
 
 

@@ -10,9 +10,11 @@ from semantic_kernel.functions import KernelArguments
 
 from kernel_app.concurrency import call_off_loop
 from kernel_app.errors import ConfigError, ToolError
+from kernel_app.files import File
 from kernel_app.models.request import JsonSchema
 from kernel_app.run.run import Run
 from kernel_app.schemas.shape import Shape, shape_of
+from kernel_app.tools.files import mentions_file, read_named
 from kernel_app.tools.hints import description_in, evaluated, model_of, types_and_notes, values_in
 from kernel_app.tools.marks import Host, declared_parameters, name_of
 from kernel_app.tools.wrappers import VARIADIC, unbound_parameters
@@ -22,7 +24,7 @@ Metadata: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 _PROVIDED = (Run, Kernel, KernelArguments)
 _UNTYPED = {"kernel": Kernel, "arguments": KernelArguments}
-KNOWN_NAMES = {it.__name__: it for it in (*_PROVIDED, Host)}
+KNOWN_NAMES = {it.__name__: it for it in (*_PROVIDED, Host, File)}
 """What a hint may name although it is imported only under `TYPE_CHECKING`."""
 
 
@@ -46,10 +48,13 @@ class Signature:
             fix = "Mark a host's parameter with Host()"
             raise ConfigError(f'"{name_of(function)}" cannot be a tool: {cause}. {fix}.') from None
         self.takes_kernel = Kernel in self._provided.values()
+        self.takes_files = any(mentions_file(it.annotation) for it in offered)
         self.shape = Shape(described.schema, lambda data: values_in(described.check(data)))
 
     async def call(self, arguments: Mapping[str, Any], run: Run | None, kernel: Kernel) -> Any:
         given = dict(arguments)
+        if self.takes_files:
+            await read_named(given, run)
         for name, required in self.hosted.items():
             if required and name not in given:
                 raise ToolError(f'The host application has not supplied "{name}".')
@@ -82,7 +87,7 @@ class Signature:
             raise NameError(f'the type of "{name}" needs "{missing[0]}", so import that outside TYPE_CHECKING')
         declared = declared_parameters(self._function).get(name, {})
         if text := stated.get("description") or description_in(hint) or declared.get("description"):
-            hint = Annotated[hint, text]
+            hint = Annotated[hint, f"{text} (Give the file's name.)" if mentions_file(hint) else text]
         return _as_stated(parameter.replace(annotation=hint), stated)
 
 

@@ -46,6 +46,7 @@ class Tool(KernelFunction):
     condition: Hook | None = None
     hosted: tuple[str, ...] = ()
     takes_kernel: bool = False
+    takes_files: bool = False
     nested: bool = False
     """True if it runs agents or prompts, whose failure is the run's and is not told to the model."""
 
@@ -68,6 +69,7 @@ class Tool(KernelFunction):
             policy=declared_policy(function),
             hosted=tuple(signature.hosted),
             takes_kernel=signature.takes_kernel,
+            takes_files=signature.takes_files,
         )
 
     @classmethod
@@ -79,20 +81,27 @@ class Tool(KernelFunction):
         call: Callable[[dict[str, Any], Run | None], Awaitable[Any]],
         *,
         nested: bool = False,
+        takes_files: bool = False,
         **policy: Any,
     ) -> Tool:
-        """From a JSON Schema and an async `call(arguments, run)`. `policy` is as for `@tool`."""
+        """From a JSON Schema and an async `call(arguments, run)`. `policy` is as for `@tool`.
+
+        `takes_files` says that it reads the session's files with `run.file`, so that any kind may be attached.
+        """
         shape = shape_of({"type": "object", "properties": {}, **parameters})
 
         async def body(arguments: Mapping[str, Any], run: Run | None, kernel: Kernel) -> Any:
             return await call(dict(arguments), run)
 
         fields = {"check": shape.check, "body": body, "policy": Policy(**policy), "nested": nested}
-        return cls._assemble(name, description, shape.schema, **fields)
+        return cls._assemble(name, description, shape.schema, takes_files=takes_files, **fields)
 
     @classmethod
     def _assemble(cls, name: str, description: str, schema: JsonSchema, function: Any = None, **fields: Any) -> Tool:
-        policy, about = fields["policy"], (name, schema["properties"], function, fields.get("hosted", ()))
+        policy, about = (
+            fields["policy"],
+            (name, schema["properties"], function, fields.get("hosted", ()), fields["takes_files"]),
+        )
         fields["preparer"] = Hook("prepare", policy.prepare, *about) if policy.prepare else None
         fields["condition"] = Hook("approval", policy.approval, *about) if callable(policy.approval) else None
         metadata = KernelFunctionMetadata(name=legal_name(name), description=description, is_prompt=False)

@@ -83,6 +83,7 @@ class Toolbox:
                 known = [name for it in named for name in it.tool.input_schema["properties"]]
                 raise ConfigError(f"approve: {rule.function} has {unknown('argument', rule.argument, known)}")
         self.specs = tuple(map(_spec, self._offered.values()))
+        self.takes_files = any(it.tool.takes_files for it in self._offered.values())
 
     def find(self, name: str) -> Offered | None:
         """The function of that name, or the only one that it can be a misspelling of."""

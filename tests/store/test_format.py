@@ -21,7 +21,7 @@ from tests.store.fixtures import DATA, administer
 
 _CALL = "agent id function arguments"
 FORMAT_2 = {
-    "user_message": "text images agent shape model user",
+    "user_message": "text images agent shape model files user",
     "instruction": "text",
     "message": "agent text incomplete interim interrupted parts",
     "model_call": "agent purpose model outcome reply calls reasoning usage seconds code parts failure",
@@ -32,16 +32,17 @@ FORMAT_2 = {
     "approval_decided": f"{_CALL} approved reason by edited",
     "approval_dropped": f"{_CALL} preview",
     "input_needed": "agent id question choices schema problem may_decline",
-    "input_given": "agent id text by",
-    "input_accepted": "agent id question text audience",
+    "input_given": "agent id text by files",
+    "input_accepted": "agent id question text audience files",
     "retried": "agent attempt error code seconds",
-    "tool_result": f"{_CALL} result error rejected final",
+    "tool_result": f"{_CALL} result error rejected final files",
     "transfer": "agent to",
     "tools_offered": "agent functions",
     "escalated": "agent loop",
     "state": "key value deleted relative loaded",
     "summary": "view covers digest summary",
-    "context_reduced": "agent tokens summary covers digest clipped without_images capped max_chars model limit",
+    "context_reduced": "agent tokens summary covers digest clipped without_images capped max_chars model limit"
+    " file_limits",
     "strategy_state": "strategy fields",
     "step_started": "agent turn state",
     "step_ended": "agent result failure",

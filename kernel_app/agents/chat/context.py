@@ -1,7 +1,8 @@
 """Keeping an agent's requests within its model's context, so that no session is ever too long to go on.
 
-Old results are clipped first, then old turns are summarised, and last of all the latest messages are clipped. Each
-reduction is logged and kept, and goes well below the limit, so that the prompt's prefix stays the same for many turns.
+Files are cut to half of the room first. Then old results are clipped, then old turns are summarised, and last of all
+the latest messages are clipped. Each reduction is logged and kept, and goes well below the limit, so that the prompt's
+prefix stays the same for many turns.
 """
 
 from collections.abc import Sequence
@@ -11,17 +12,19 @@ from kernel_app import events as ev
 from kernel_app.agents.reducer import SUMMARIZE, recap, summarize
 from kernel_app.errors import ModelContextError, ModelError
 from kernel_app.log.runs import REFUSED
-from kernel_app.messages import Message, as_lines, request_index
+from kernel_app.messages import FileRef, Message, as_lines, request_index
 from kernel_app.models.fitting import (
     BYTES_A_TOKEN,
     CLIPPED_CHARS,
     cannot_fit,
     clipped,
+    file_limits,
     longest_that_fits,
     reply_tokens_in,
     start_within,
     tokens_in,
     tokens_of,
+    with_less_of_files,
 )
 from kernel_app.models.request import Question
 from kernel_app.run.run import Run
@@ -46,6 +49,8 @@ class Context:
         known = None if self.shaped else self.run.transcript.latest(ev.ContextReduced, self.run.agent.name)
         # The view is another if the reduction was made in a parallel branch, or under a reducer.
         self.reduction = known if known and known.digest == self._digest(known.covers) else None
+        if self.reduction and (limits := self.reduction.file_limits):
+            self.view = with_less_of_files(self.view, limits)
 
     @property
     def messages(self) -> Sequence[Message]:
@@ -71,7 +76,7 @@ class Context:
                     known = replace(known, model=question.service.ai_model_id, limit=error.limit)
             return await self._reduce(question, budget, error.limit, known)
         earlier = request_index(self.view)
-        if error.code == "refused" and any(it.images for it in self.messages if it is not self.view[earlier]):
+        if error.code == "refused" and any(_has_media(it) for it in self.messages if it is not self.view[earlier]):
             return await self._log(replace(self._known(), without_images=earlier))
         return False
 
@@ -82,8 +87,28 @@ class Context:
         return context - min(wanted or min(context // 8, 16_000), context // 2)
 
     async def _reduce(self, question: Question, budget: int, limit: int | None, known: ev.ContextReduced) -> bool:
+        besides, cut = tokens_of(question.request) - tokens_in(self.messages), False
+        if self.run.files and (cut := await self._cut_files(known, (budget - besides) // 2)):
+            known = self._known()
+            if besides + tokens_in(self.messages) <= budget * 0.9:
+                return True
+        return await self._reduce_messages(question, besides, budget, limit, known) or cut
+
+    async def _cut_files(self, known: ev.ContextReduced, tokens: int) -> bool:
+        limits = file_limits(self.messages, tokens)
+        if (left := tokens_in(with_less_of_files(self.messages, limits))) >= tokens_in(self.messages):
+            return False
+        new = replace(known, file_limits={**(known.file_limits or {}), **limits}, tokens=left, path=(), seq=None)
+        [self.reduction] = await self.run.place.emit(new)
+        self.view = with_less_of_files(self.view, self.reduction.file_limits or {})
+        return True
+
+    async def _reduce_messages(
+        self, question: Question, besides: int, budget: int, limit: int | None, known: ev.ContextReduced
+    ) -> bool:
+        """`besides` is what the instructions and the functions take."""
         index = request_index(self.view)
-        fixed = tokens_of(question.request) - tokens_in(self.messages) + tokens_in(self.view[index : index + 1])
+        fixed = besides + tokens_in(self.view[index : index + 1])
         if cannot_fit(fixed, limit):
             return False
         room = max(budget - fixed, budget // 10)
@@ -142,6 +167,8 @@ class Context:
             return message
         if message.images and at < reduction.without_images:
             message = replace(message, images=(), text=f"{message.text}\n[An image is left out.]".lstrip())
+        if message.files and at < reduction.without_images:
+            [message] = with_less_of_files([message], {}, native=False)
         if message.answers and at < reduction.clipped:
             return clipped(message, CLIPPED_CHARS)
         return clipped(message, reduction.max_chars) if at < reduction.capped else message
@@ -151,3 +178,7 @@ class Context:
 
     def _digest(self, covers: int) -> str:
         return digest(repr([self.shaped, *(it.text for it in self.view[max(covers - 2, 0) : covers + 1])]))
+
+
+def _has_media(message: Message) -> bool:
+    return bool(message.images) or any(isinstance(it, FileRef) and it.native for it in message.files)

@@ -61,6 +61,8 @@ class Lookahead:
         guesser, turn, run = self._guesser, len(floor.turns), floor.run
         if guesser is None or not speaks or turn == self._looked or run.place.scope.journal or is_filtered(run.kernels):
             return
+        if run.place.scope.log.files.infos:  # They are read only for a request that is known to be wanted.
+            return
         self._looked = turn
         try:
             forecast = await self._selection.foresee(floor)

@@ -55,6 +55,7 @@ class LocalChatService(ChatService):
         if context < 256:
             raise ConfigError(f"the embedded model's context must be at least 256 tokens, not {context}")
         self.context, self.price = context, Price(0, 0)
+        self.reads = ("text",)
         template = TEMPLATE.read_text("utf-8") if self.ai_model_id == DEFAULT_MODEL else ""
         self._server = LocalServer(self.ai_model_id, base_dir, context, template=template)
         self._settings = {**_SETTINGS, **(settings or {})}

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_ai import messages as ai
 
-from kernel_app import Call, Message, Opaque, Part, Reasoning, Text, alternating, as_text
+from kernel_app import Call, File, Message, Opaque, Part, Reasoning, Text, alternating, as_text, written_out
 
 _EMPTY = "(empty)"
 """All three providers refuse a message with no text."""
@@ -51,7 +51,11 @@ def history_of(messages: Sequence[Message], provider: str, signer: str) -> list[
 
 def unsigned(messages: Sequence[Message]) -> list[Message]:
     """The messages without any provider's opaque data."""
-    return [replace(it, parts=tuple(replace(part, opaque=None) for part in it.parts)) for it in messages]
+    return [replace(it, parts=tuple(map(_unsigned, it.parts))) for it in messages]
+
+
+def _unsigned(part: Part) -> Part:
+    return part if isinstance(part, File) else replace(part, opaque=None)
 
 
 class _CallIds:
@@ -92,9 +96,11 @@ def _said(message: Message, provider: str, signer: str, ids: _CallIds) -> list[a
 
 
 def _content(message: Message) -> str | list[ai.UserContent]:
-    if not message.images:
+    message = written_out(message) if message.files else message
+    if not (message.images or message.files):
         return message.text if message.text.strip() else _EMPTY
     content: list[ai.UserContent] = [message.text] if message.text.strip() else []
     for url in message.images:
         content.append(ai.BinaryContent.from_data_uri(url) if url.startswith("data:") else ai.ImageUrl(url))
-    return content
+    pdfs = [it for it in message.files if isinstance(it, File)]
+    return [*content, *(ai.BinaryContent(it.data, media_type=it.media_type) for it in pdfs)]

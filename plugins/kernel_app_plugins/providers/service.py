@@ -50,6 +50,8 @@ class ProviderService(ChatService):
     key_variables: ClassVar[tuple[str, ...]]
     url_variables: ClassVar[tuple[str, ...]]
 
+    reads: tuple[str, ...] = ("text", "image", "pdf", "results")
+
     _url: str = PrivateAttr()
     _own_address: bool = PrivateAttr()
     _key: str = PrivateAttr()

@@ -19,3 +19,15 @@ def upgrade() -> None:
         sa.Column("key", sa.Text, primary_key=True),
         sa.Column("value", sa.Text, nullable=False),
     )
+    op.create_table(
+        "kernel_app_session_files",
+        sa.Column("session", sa.Text, primary_key=True),
+        sa.Column("file", sa.Text, primary_key=True),
+    )
+    op.create_index("kernel_app_session_files_file", "kernel_app_session_files", ["file"])
+    op.create_table(
+        "kernel_app_file_chunks",
+        sa.Column("file", sa.Text, primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )
