@@ -6,11 +6,14 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
 
 from kernel_app.cli import background, call, check, eval, plugins, run, scaffold, serve, sessions, users
+from kernel_app.cli.quick_start import defer_what_can_wait
 from kernel_app.cli.terminal import complain
 from kernel_app.concurrency import wait_for_functions
 from kernel_app.errors import ConfigError, KernelAppError
@@ -34,9 +37,7 @@ _UsageError: Any = typer.BadParameter.__base__  # Click's, which newer versions 
 
 def main() -> None:
     """Exit codes: 0 ended, 1 failed or over budget, 2 bad usage or file, 3 waiting for a person."""
-    # The process is ours. Collecting garbage among Semantic Kernel's imports, and again at exit, takes a second.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    defer_what_can_wait()
     sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
         app = _app(next((word for word in sys.argv[1:] if not word.startswith("-")), None))
@@ -69,7 +70,9 @@ def _app(wanted: str | None) -> typer.Typer:
         _options
     )
     commands = dict(_COMMANDS)
-    if wanted and wanted not in commands:
+    if wanted is None and "--version" not in sys.argv:
+        commands |= _of_packages()
+    elif wanted and wanted not in commands:
         from kernel_app.registry.registry import Registry
 
         registry = Registry()
@@ -84,7 +87,30 @@ def _app(wanted: str | None) -> typer.Typer:
     return app
 
 
-def _options(debug: Annotated[bool, typer.Option("--debug", help="Log the tracebacks behind errors.")] = False) -> None:
+def _of_packages() -> dict[str, Any]:
+    """For the help. A command that cannot be loaded is left out, and `plugins list` says why."""
+    from kernel_app.registry.registry import Registry
+
+    registry, found = Registry(), {}
+    for name in registry.names("command"):
+        with suppress(KernelAppError):
+            if name not in _COMMANDS:
+                found[name] = registry.find("command", name)
+    return found
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"kernel-app {version('kernel-app')}")
+        raise typer.Exit
+
+
+def _options(
+    debug: Annotated[bool, typer.Option("--debug", help="Log the tracebacks behind errors.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
     """Teams of AI agents, on Semantic Kernel. Try: kernel-app run office"""
     if debug:
         logging.basicConfig()

@@ -1,10 +1,10 @@
 """Reading and writing the state that sessions share. Each function runs inside one transaction."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from kernel_app.log.shared import EVERYONE, SharedWrite
 from kernel_app.log.state import Stored, decoded
@@ -23,7 +23,7 @@ def read(connection: sa.Connection, team: str, user: str | None) -> dict[str, St
 
 def write(connection: sa.Connection, team: str, writes: Sequence[SharedWrite]) -> None:
     """Each row is locked before it is read. All writers lock in one order, so that none waits for another for ever."""
-    insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert
+    insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert
     for it in sorted(writes, key=lambda it: (it.user, it.key)):
         row = {"owner": it.user, "team": team, "key": it.key}
         first = (it.onto(None, known=False) or b"").decode()

@@ -6,32 +6,37 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncEngine
 
 from kernel_app.errors import StoreError
 from kernel_app.locks import exclusive
 from kernel_app.store import file_locks, tables
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
 
 T = TypeVar("T")
 logger = logging.getLogger("kernel_app")
 
 _WRITE_WAIT = 60
 _RETRY_WAIT = 5
+_MOST_WRITES = 200
+_Write = tuple[Callable[[sa.Connection], Any], Future[Any]]
 _creating = threading.RLock()
 _databases: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
 _paused: list[ExitStack] = []
 
 
 class Sqlite:
-    def __init__(self, url: sa.URL, host: AsyncEngine | None) -> None:
+    def __init__(self, url: sa.URL, host: "AsyncEngine | None") -> None:
         file = (url.database or "").removeprefix("file:" if "uri" in url.query else "")
         in_memory = file in ("", ":memory:") or url.query.get("mode") == "memory"
         self._path = None if in_memory else Path(file).expanduser().absolute()
@@ -40,6 +45,7 @@ class Sqlite:
         self._file: tuple[int, int] | None = None
         self.ready = False
         self._threads: dict[int, ThreadPoolExecutor] = {}
+        self._waiting: dict[int, deque[_Write]] = {}
         self._in_use = threading.RLock()
         self._engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(self._path or ":memory:")),
@@ -74,15 +80,14 @@ class Sqlite:
             return await connection.run_sync(work)
 
     async def write(self, work: Callable[[sa.Connection], T]) -> T:
-        def transact(connection: sa.Connection) -> T:
-            with connection.begin():
-                if self._host:
-                    connection.exec_driver_sql("PRAGMA secure_delete = ON")
-                if not getattr(connection.connection.driver_connection, "in_transaction", False):
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                return work(connection)
-
-        return await self.read(transact)
+        """Writes that wait for the thread together share one commit. None returns before that is on the disk."""
+        if self._host:
+            return (await self.read(lambda connection: self._transact(connection, [work])))[0]
+        outcome: Future[T] = Future()
+        outcome.set_running_or_notify_cancel()
+        (waiting := self._waiting.setdefault(os.getpid(), deque())).append((work, outcome))
+        self._submit(partial(self._write_waiting, waiting))
+        return await asyncio.wrap_future(outcome)
 
     async def scrub(self, *, rebuild: bool) -> None:
         """Remove the traces of erased rows. Those of deleted ones need a rebuild, which a host's database is spared."""
@@ -105,6 +110,9 @@ class Sqlite:
             self._engine.dispose()
 
     async def _in_thread(self, job: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._submit(job))
+
+    def _submit(self, job: Callable[[], T]) -> Future[T]:
         def alone() -> T:
             with self._in_use:
                 return job()
@@ -112,10 +120,36 @@ class Sqlite:
         if (process := os.getpid()) not in self._threads:  # A forked child has no thread of its parent's.
             self._threads.setdefault(process, ThreadPoolExecutor(1, "kernel-app-store"))
         try:
-            outcome = self._threads[process].submit(alone)
+            return self._threads[process].submit(alone)
         except RuntimeError:  # Python is exiting, and has stopped the thread.
-            return alone()
-        return await asyncio.wrap_future(outcome)
+            (done := Future[T]()).set_result(alone())
+            return done
+
+    def _write_waiting(self, waiting: deque[_Write]) -> None:
+        self._write_together([waiting.popleft() for _ in range(min(len(waiting), _MOST_WRITES))])
+
+    def _write_together(self, writes: Sequence[_Write]) -> None:
+        """If one is refused, each is tried alone. A failure of the database is the failure of all."""
+        works = [work for work, _ in writes]
+        try:
+            results = self._connected(lambda connection: self._transact(connection, works)) if writes else []
+        except BaseException as error:
+            for write in writes:
+                if len(writes) == 1 or isinstance(error, sa.exc.OperationalError):
+                    write[1].set_exception(error)
+                else:
+                    self._write_together([write])
+        else:
+            for (_, outcome), result in zip(writes, results, strict=True):
+                outcome.set_result(result)
+
+    def _transact(self, connection: sa.Connection, works: Sequence[Callable[[sa.Connection], T]]) -> list[T]:
+        with connection.begin():
+            if self._host:
+                connection.exec_driver_sql("PRAGMA secure_delete = ON")
+            if not getattr(connection.connection.driver_connection, "in_transaction", False):
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            return [work(connection) for work in works]
 
     def _connected(self, work: Callable[[sa.Connection], T]) -> T:
         if self._identify() != self._file:  # SQLite would go on writing to a file that nobody can open again.
