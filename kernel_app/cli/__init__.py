@@ -1,7 +1,5 @@
 """The `kernel-app` command. Its modules import Semantic Kernel only inside the commands that need it."""
 
-import atexit
-import gc
 import logging
 import os
 import sys

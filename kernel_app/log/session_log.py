@@ -108,7 +108,8 @@ class SessionLog:
         """Where one store has both, the shared writes are committed with the events."""
         user = self.user or next((it.user for it in events if isinstance(it, ev.UserMessage)), None)
         writes, store = writes_in(events, self.state.logged, user), cast(Any, self._store)
-        along = {"writes": writes} if writes and store is self._shared else {}
+        changes = store is self._shared and any(type(it) is ev.StateChanged for it in events)
+        along = {"writes": writes, "state": self.state.logged} if changes else {}
         if store is not None:
             await store.append(self.session, events, team=self._team, source=self._source, erase=erase, **along)
         if writes and not along:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from kernel_app import events as ev
 from kernel_app.errors import SessionChangedError, StoreError
 from kernel_app.store import file_queries
+from kernel_app.store.growth import EarlierValueNeeded, made_whole, rows_of
 from kernel_app.store.tables import events, sessions
 from kernel_app.values import well_formed
 
@@ -70,13 +71,23 @@ _LOAD = (
 def load(connection: sa.Connection, session: str, after: int) -> list[ev.Event]:
     rows = connection.scalars(_LOAD, {"session": session, "after": after}).all()
     try:
-        return [ev.event_from_dict(json.loads(row)) for row in rows if not row.isspace()]
+        return [*map(ev.event_from_dict, made_whole(json.loads(row) for row in rows if not row.isspace()))]
+    except EarlierValueNeeded as error:
+        if after:
+            return [event for event in load(connection, session, 0) if (event.seq or 0) > after]
+        raise StoreError(f'session "{session}" has lost the first value of the state key "{error}"') from None
     except (ValueError, KeyError, TypeError) as error:
         raise StoreError(f'session "{session}" holds a damaged event ({type(error).__name__}: {error})') from error
 
 
 def append(
-    connection: sa.Connection, session: str, batch: Sequence[ev.Event], team: str, source: str, erase: Sequence[int]
+    connection: sa.Connection,
+    session: str,
+    batch: Sequence[ev.Event],
+    team: str,
+    source: str,
+    erase: Sequence[int],
+    state: Mapping[str, bytes],
 ) -> None:
     last, after = batch[-1], (batch[0].seq or 0) - 1
     asked = next((event.text for event in batch if isinstance(event, ev.UserMessage)), "")
@@ -95,7 +106,9 @@ def append(
         create_if_new(connection, session, team, source)
     if not connection.execute(_ADVANCE, advance).rowcount:
         raise SessionChangedError(f'session "{session}" was changed or deleted by another process. Open it again.')
-    connection.execute(_ADD_EVENTS, [{"session": session, "seq": it.seq, "data": _encoded(it)} for it in batch])
+    connection.execute(
+        _ADD_EVENTS, [{"session": session, "seq": it["seq"], "data": _encoded(it)} for it in rows_of(batch, state)]
+    )
     if erase:
         statement = _BLANK if connection.dialect.name == "sqlite" else _ERASE
         connection.execute(statement, [{"id": session, "gone": seq} for seq in erase])
@@ -144,5 +157,5 @@ def latest(
     return [SessionInfo(*row) for row in connection.execute(query)]
 
 
-def _encoded(event: ev.Event) -> str:
-    return well_formed(json.dumps(event.to_dict(), ensure_ascii=False, separators=(",", ":")))
+def _encoded(row: dict[str, Any]) -> str:
+    return well_formed(json.dumps(row, ensure_ascii=False, separators=(",", ":")))

@@ -1,13 +1,14 @@
 """The store that comes with kernel-app."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import sqlalchemy as sa
 from platformdirs import user_data_path
 from sqlalchemy import Connection
-from sqlalchemy.ext.asyncio import AsyncEngine
 
 from kernel_app.errors import ConfigError, SessionBusyError, SessionChangedError, StoreError
 from kernel_app.events import Event
@@ -16,10 +17,14 @@ from kernel_app.log.shared import SharedWrite
 from kernel_app.log.state import Stored
 from kernel_app.log.store import check_session_id, check_user
 from kernel_app.store import file_queries, queries, shared_state
-from kernel_app.store.postgres import Postgres
 from kernel_app.store.queries import SessionInfo as SessionInfo
 from kernel_app.store.queries import UserData
 from kernel_app.store.sqlite import Sqlite
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
+    from kernel_app.store.postgres import Postgres
 
 _EXAMPLES = "Use sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
 
@@ -31,11 +36,11 @@ class SqlStore:
     """
 
     def __init__(self, url_or_engine: str | AsyncEngine | None = None) -> None:
-        host = url_or_engine if isinstance(url_or_engine, AsyncEngine) else None
+        host = _as_engine(url_or_engine)
         url = host.url if host else _parsed(url_or_engine)
         if (kind := url.get_backend_name()) not in ("sqlite", "postgresql", "postgres"):
             raise ConfigError(f'sessions cannot be kept in "{kind}". {_EXAMPLES}')
-        self._database = Sqlite(url, host) if kind == "sqlite" else Postgres(url, host)
+        self._database = Sqlite(url, host) if kind == "sqlite" else _postgres(url, host)
 
     @asynccontextmanager
     async def lock(self, session: str) -> AsyncIterator[None]:
@@ -75,14 +80,16 @@ class SqlStore:
         source: str,
         erase: Sequence[int] = (),
         writes: Sequence[SharedWrite] = (),
+        state: Mapping[str, bytes] | None = None,
     ) -> None:
         """Commit `events` and their shared `writes`, and remove the events whose `seq` is in `erase`, all or nothing.
 
+        With the session's `state` ahead of them, a value that has grown is stored as what was added.
         Raises `SessionChangedError` unless the first `seq` follows the last one stored.
         """
 
         def commit(connection: Connection) -> None:
-            queries.append(connection, session, events, team, source, erase)
+            queries.append(connection, session, events, team, source, erase, state or {})
             if writes:
                 shared_state.write(connection, team, writes)
 
@@ -222,6 +229,21 @@ class SqlStore:
             cause = getattr(error, "orig", None) or error
             reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
             raise StoreError(f"the session store ({database.name}) failed: {reason}") from cause
+
+
+def _as_engine(given: object) -> AsyncEngine | None:
+    """SQLAlchemy's asyncio takes long to import, and SQLite by its URL does without it."""
+    if given is None or isinstance(given, str):
+        return None
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
+    return given if isinstance(given, AsyncEngine) else None
+
+
+def _postgres(url: sa.URL, host: AsyncEngine | None) -> Postgres:
+    from kernel_app.store.postgres import Postgres
+
+    return Postgres(url, host)
 
 
 def _parsed(given: object) -> sa.URL:

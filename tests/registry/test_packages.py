@@ -171,6 +171,12 @@ def test_nothing_shadows_a_built_in(install, command):
     assert {row["name"] for row in rows if "built-in name" in row["error"]} == {"DateTimePlugin", "plugins"}
 
 
+def test_the_help_shows_a_packages_commands(install, command):
+    commands = "    @hookimpl\n    def register_commands(register): register(lambda: print('Hi'), 'greet')"
+    install("a-greeter", PLUGIN.format(name="Greeter") + commands)
+    assert "greet" in command("--help").out
+
+
 def test_what_one_kernel_is_given_another_does_not_have(install):
     one, other = Kernel(), Kernel()
     assert "Own" not in one.registry.names("plugin") + other.registry.names("plugin")

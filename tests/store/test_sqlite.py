@@ -88,7 +88,7 @@ async def test_a_run_stops_when_its_file_is_removed(sqlite_url, tmp_path, script
 
 async def test_a_full_database_stops_the_run_and_the_session_goes_on_later(sqlite_url, tmp_path, scripted, chat_agent):
     engine = create_async_engine(sqlite_url.replace("sqlite:", "sqlite+aiosqlite:"))
-    event.listen(engine.sync_engine, "connect", lambda it, _: it.cursor().execute("PRAGMA max_page_count = 12"))
+    event.listen(engine.sync_engine, "connect", lambda it, _: it.cursor().execute("PRAGMA max_page_count = 24"))
     scripted.play("long" * 20_000, "short")
     async with Team(chat_agent()) as team:
         with pytest.raises(StoreError, match="disk is full") as raised:

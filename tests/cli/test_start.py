@@ -1,0 +1,20 @@
+"""What the command does before any work, in a process of its own."""
+
+import subprocess
+import sys
+from importlib.metadata import version
+
+
+def test_it_prints_its_version(command):
+    assert command("--version").out == f"kernel-app {version('kernel-app')}\n"
+
+
+def test_handlebars_is_compiled_only_when_a_template_needs_it():
+    program = """
+import sys
+from kernel_app.cli.quick_start import defer_what_can_wait
+defer_what_can_wait()
+import pybars
+print("pymeta.boot" in sys.modules, pybars.Compiler().compile("{{#each it}}{{this}}{{/each}}")({"it": "ab".split("x")}))
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "False ab\n"
