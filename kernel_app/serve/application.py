@@ -9,11 +9,13 @@ from pathlib import Path
 from fastapi import FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse
+from starlette.routing import Route
 
 from kernel_app.errors import ConfigError
 from kernel_app.serve import approvals, completions, sessions
 from kernel_app.serve.authentication import Authenticate
 from kernel_app.serve.guard import Guard
+from kernel_app.serve.mcp_http import McpEndpoint
 from kernel_app.serve.refusals import ErrorBody, Refusal, answer_errors
 from kernel_app.serve.service import CurrentService, Service
 from kernel_app.store.sql import SqlStore
@@ -45,6 +47,9 @@ class TeamApp(FastAPI):
         origins = _checked(origins, r"https?://[^/\s*]+", "an origin is like https://example.com, with no path")
         for router in (completions.router, sessions.router, approvals.router):
             self.include_router(router, prefix="/v1", responses={"4XX": {"model": ErrorBody, "description": "Refused"}})
+        self._mcp = McpEndpoint(service)
+        for path in ("/mcp", "/mcp/{team:path}"):
+            self.router.routes.append(Route(path, self._mcp))
         self.get("/healthz", tags=["Server"], summary="Check health")(_health)
         self.get("/", include_in_schema=False)(_index)
         self.get("/docs", include_in_schema=False)(_docs)
@@ -52,11 +57,12 @@ class TeamApp(FastAPI):
         answer_errors(self)
         self.add_middleware(Guard, authenticate, hosts, origins, service.limits.body_bytes)
         if origins:
-            self.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
+            self.add_middleware(CORSMiddleware, origins, ["*"], ["*"], expose_headers=["Mcp-Session-Id"])
 
     async def stop(self) -> None:
         """Take no more runs, cancel those in progress, and end all streams. A session's turn stays resumable."""
         await self._service.stop()
+        await self._mcp.stop()
 
     async def aclose(self) -> None:
         """`stop`, and close the teams and the store that `create_app` made itself."""

@@ -39,7 +39,7 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 @dataclass(frozen=True, slots=True)
 class Guard:
-    """ASGI middleware. The API under `/v1` needs a caller; the page, its files and `/healthz` hold no data."""
+    """ASGI middleware. The API and MCP need a caller; the page, its files and `/healthz` hold no data."""
 
     app: ASGIApp
     authenticate: Authenticate | None
@@ -62,7 +62,7 @@ class Guard:
             self._check_host(request)
             self._check_origin(request)
             limited = self._limited(request, receive)
-            if scope["path"].removeprefix(scope.get("root_path", "")).startswith("/v1/"):
+            if scope["path"].removeprefix(scope.get("root_path", "")).startswith(("/v1/", "/mcp")):
                 scope["kernel_app.caller"] = await identify(self.authenticate, request)
             await self.app(scope, limited, send_with_headers)
         except Exception as error:

@@ -5,11 +5,12 @@ import re
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from importlib.metadata import version
 from itertools import count
-from typing import Any
+from typing import Any, TypeAlias
 
 from mcp import types
 from mcp.server.lowlevel import Server
@@ -17,9 +18,10 @@ from mcp.server.stdio import stdio_server
 from pydantic import BaseModel, Field
 
 from kernel_app import events as ev
-from kernel_app.errors import ConfigError, SessionBusyError
+from kernel_app.errors import ConfigError, ResumeError, SessionBusyError
+from kernel_app.run.pause import Decision
 from kernel_app.run.scope import OnEvent
-from kernel_app.serve.caller import MCP_OWNER
+from kernel_app.serve.caller import MCP_OWNER, Caller
 from kernel_app.serve.elicitation import Person
 from kernel_app.serve.forks import owned_fork
 from kernel_app.serve.outcomes import (
@@ -38,6 +40,9 @@ from kernel_app.store.sql import SqlStore
 from kernel_app.team.team import Team
 
 logger = logging.getLogger("kernel_app")
+
+Work: TypeAlias = Callable[..., Awaitable[RunResult]]
+"""A run of a session, still to be given its `on_event`."""
 
 _TRIES = 3
 """How often one tool call puts the same thing to the person, since a client may answer by rote."""
@@ -102,53 +107,76 @@ class TeamTool:
             session = await self._session(arguments)
             result = await self._run(session, arguments["message"], arguments.get("question"))
         except Exception as error:
-            if isinstance(error, ConfigError | SessionBusyError) and error.result is None:
+            if isinstance(error, ConfigError | ResumeError | SessionBusyError) and error.result is None:
                 return _failure(public_mistake(error))
             logger.error("a call failed: %s", error, exc_info=error)
             return _failure(public_failure(error))
-        return self._answer(session, result)
+        return await self._answer(session, result)
 
     async def _session(self, arguments: dict[str, Any]) -> Session:
-        """A client reaches only the sessions that were begun over MCP, with this team."""
-        team, id = self._team, arguments.get("session")
+        """A client reaches only its caller's sessions with this team."""
+        team, id, caller = self._team, arguments.get("session"), self._caller
+        opened = partial(team.session, store=self._store, values=caller.values, user=caller.user)
         options = [name for name in ("question", "dismiss", "fork_before") if arguments.get(name)]
         if not arguments["message"].strip():
             raise ConfigError("the message is empty")
         if len(options) > bool(id):
             raise ConfigError("give at most one of question, dismiss and fork_before, and a session with it")
         if not id:
-            session = team.session(store=self._store)
-            await self._store.create(session.id, team=team.name, source=team.source, owner=MCP_OWNER)
+            session = opened()
+            await self._store.create(session.id, team=team.name, source=team.source, owner=caller.id)
             return session
         info = await self._store.info(id)
-        if info is None or (info.owner, info.team) != (MCP_OWNER, team.name):
+        if info is None or (info.owner, info.team) != (caller.id, team.name):
             raise ConfigError(f'there is no session "{id}". Leave it out to start one.')
-        session = team.session(id, store=self._store)
+        session = opened(id)
         if "dismiss" in options:
             await session.dismiss()
         elif "fork_before" in options:
             await session.refresh()
-            return await owned_fork(session, arguments["fork_before"], self._store, MCP_OWNER)
+            return await owned_fork(session, arguments["fork_before"], self._store, caller.id)
         return session
 
     async def _run(self, session: Session, message: str, question: str | None) -> RunResult:
         context, steps = self.server.request_context, count(1)
-        person = Person(context.session, context.request_id)
         token = context.meta.progressToken if context.meta else None
 
         async def report(event: ev.Event) -> None:
-            if isinstance(event, ev.Retried):
-                log_retry(event)
             if token is not None and (step := _step(event)):
                 await context.session.send_progress_notification(token, next(steps), message=step)
 
-        if question:
-            result = await session.answer(question, message, by=MCP_OWNER, on_event=report)
-        else:
-            result = await session.run(message, by=MCP_OWNER, on_event=report)
-        return await _attend(session, result, person, report)
+        send = partial(session.answer, question) if question else session.run
+        result = await self._play(session, partial(send, message, by=self._caller.id), report)
+        return await self._attend(session, result, report)
 
-    def _answer(self, session: Session, result: RunResult) -> types.CallToolResult:
+    async def _attend(self, session: Session, result: RunResult, report: OnEvent) -> RunResult:
+        """Put what waits to the person, one thing at a time, until nothing does or they leave it."""
+        person, tries, problem = self._person(), Counter[str](), ""
+        while result.questions or result.pending:
+            waiting = result.questions[0] if result.questions else result.pending[0]
+            tries[waiting.id] += 1
+            if tries[waiting.id] > _TRIES:
+                break
+            if isinstance(waiting, ev.InputNeeded):
+                if (answer := await person.answer(waiting)) is False:
+                    await session.dismiss()
+                if not isinstance(answer, str):
+                    break
+                if answer.strip():
+                    work = partial(session.answer, waiting.id, answer, by=person.name)
+                    result = await self._play(session, work, report)
+                continue
+            try:
+                if (decision := await self._decide(person, waiting, problem)) is None:
+                    break
+                result, problem = await self._play(session, partial(session.resume, {waiting.id: decision}), report), ""
+            except ConfigError as error:
+                if error.code != "invalid_arguments":
+                    raise
+                problem = public_mistake(error)
+        return result
+
+    async def _answer(self, session: Session, result: RunResult) -> types.CallToolResult:
         dropped = [call.function for call in result.dropped]
         declined = bool(result.questions) and not session.questions
         text = paragraphs(
@@ -156,7 +184,7 @@ class TeamTool:
             self._speakers.join(result),
             stopped(result),
             f"[The user declined to answer: {result.text}]" if declined else "",
-            self._waiting(session),
+            await self._waiting(session),
         )
         answer = _Answer(
             text=text,
@@ -175,44 +203,40 @@ class TeamTool:
             isError=result.reason == "budget",
         )
 
-    def _waiting(self, session: Session) -> str:
+    async def _waiting(self, session: Session) -> str:
         notes = []
         if questions := session.questions:
             ids = f" To answer one that is not the first, give its id: {', '.join(it.id for it in questions)}."
             how = "Ask the user, and send the answer as the next message in this session."
             notes += [waiting_questions(questions), how + ids * (len(questions) > 1)]
         if session.pending:
-            command = shlex.join(["kernel-app", "sessions", "approve", session.id, *self._flags])
-            how = f"It has not run. The user can allow it with `{command}` (or `deny`). A new request drops it."
+            how = f"It has not run. {await self._how_to_approve(session)} A new request drops it."
             notes += [waiting_calls(session.pending), how]
         return paragraphs(*notes)
 
+    # The rest is what differs when the tool is served over HTTP.
 
-async def _attend(session: Session, result: RunResult, person: Person, report: OnEvent) -> RunResult:
-    """Put what waits to the person, one thing at a time, until nothing does or they leave it."""
-    tries, problem = Counter[str](), ""
-    while result.questions or result.pending:
-        waiting: ev.InputNeeded | ev.ApprovalNeeded = result.questions[0] if result.questions else result.pending[0]
-        tries[waiting.id] += 1
-        if tries[waiting.id] > _TRIES:
-            break
-        if isinstance(waiting, ev.InputNeeded):
-            if (answer := await person.answer(waiting)) is False:
-                await session.dismiss()
-            if not isinstance(answer, str):
-                break
-            if answer.strip():
-                result = await session.answer(waiting.id, answer, by=person.name, on_event=report)
-            continue
-        try:
-            if (decision := await person.decide(waiting, problem)) is None:
-                break
-            result, problem = await session.resume({waiting.id: decision}, on_event=report), ""
-        except ConfigError as error:
-            if error.code != "invalid_arguments":
-                raise
-            problem = public_mistake(error)
-    return result
+    @property
+    def _caller(self) -> Caller:
+        return Caller(MCP_OWNER)
+
+    def _person(self) -> Person:
+        return Person(self.server.request_context.session, self.server.request_context.request_id)
+
+    async def _play(self, session: Session, work: Work, report: OnEvent) -> RunResult:
+        async def hear(event: ev.AnyEvent) -> None:
+            if isinstance(event, ev.Retried):
+                log_retry(event)
+            await report(event)
+
+        return await work(on_event=hear)
+
+    async def _decide(self, person: Person, call: ev.ApprovalNeeded, problem: str) -> Decision | None:
+        return await person.decide(call, problem)
+
+    async def _how_to_approve(self, session: Session) -> str:
+        command = shlex.join(["kernel-app", "sessions", "approve", session.id, *self._flags])
+        return f"The user can allow it with `{command}` (or `deny`)."
 
 
 def _step(event: ev.Event) -> str:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Annotated, Any, TypeAlias
 
 from fastapi import Depends, Request
+from starlette.types import Scope
 
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.run.scope import TeamLike
@@ -106,6 +107,18 @@ class Service:
         finally:
             self._running.discard(session)
 
+    @contextmanager
+    def attending(self, session: Session, owner: Caller) -> Iterator[LiveTurn]:
+        """For a turn of a stored session that a request runs itself. What the turn is told, its followers see."""
+        if session.id in self.turns:
+            raise busy()
+        with self.admitted(session):
+            self.turns[session.id] = turn = LiveTurn(session, lambda: self.wake(session.id))
+            try:
+                yield turn
+            finally:
+                self._end(turn, owner)
+
     async def start(self, info: SessionInfo, owner: Caller, play: Play) -> LiveTurn:
         """Run a stored session in the background. Returns once the run has begun, or raises what kept it from that."""
         session = self.session(info, owner)
@@ -149,12 +162,21 @@ class Service:
                 log_failure(error)
             turn.error = error
         finally:
-            if session.pending:
-                self.approvers.remember(session.id, owner)
-            elif turn.run:
-                self.approvers.forget(session.id)
-            del self.turns[session.id]
-            turn.end()
+            self._end(turn, owner)
+
+    def _end(self, turn: LiveTurn, owner: Caller) -> None:
+        session = turn.session
+        if session.pending:
+            self.approvers.remember(session.id, owner)
+        elif turn.run:
+            self.approvers.forget(session.id)
+        del self.turns[session.id]
+        turn.end()
+
+
+def server_url(scope: Scope) -> str:
+    """The address of the page, as this request's sender knows it."""
+    return str(Request(scope).base_url.replace(path=scope.get("root_path", ""))).rstrip("/")
 
 
 async def _service(request: Request) -> Service:

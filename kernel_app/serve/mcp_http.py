@@ -1,0 +1,117 @@
+"""Each team's MCP server over streamable HTTP, for the server's own callers."""
+
+import asyncio
+from dataclasses import replace
+
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Receive, Scope, Send
+
+from kernel_app import events as ev
+from kernel_app.errors import ConfigError, ToolError
+from kernel_app.run.pause import Decision
+from kernel_app.run.scope import OnEvent
+from kernel_app.serve.caller import Caller, WaitingCall
+from kernel_app.serve.elicitation import Person
+from kernel_app.serve.mcp_server import TeamTool, Work
+from kernel_app.serve.refusals import Refusal
+from kernel_app.serve.service import Service, server_url
+from kernel_app.session.result import RunResult
+from kernel_app.session.session import Session
+from kernel_app.session.waiting import refused_edit
+from kernel_app.team.team import Team
+
+
+class ServedTool(TeamTool):
+    """Its sessions are the caller's, its runs count toward the server's limit, and supervisors keep their say."""
+
+    def __init__(self, team: Team, service: Service) -> None:
+        super().__init__(team, service.store)
+        self._service = service
+
+    @property
+    def _caller(self) -> Caller:
+        caller: Caller = self._request_scope["kernel_app.caller"]
+        return caller
+
+    @property
+    def _request_scope(self) -> Scope:
+        assert self.server.request_context.request is not None
+        scope: Scope = self.server.request_context.request.scope
+        return scope
+
+    def _person(self) -> Person:
+        person = super()._person()
+        person.name = self._caller.id or person.name
+        return person
+
+    async def _play(self, session: Session, work: Work, report: OnEvent) -> RunResult:
+        try:
+            await self._service.prepare(self._team)
+            with self._service.attending(session, self._caller) as turn:
+
+                async def hear(event: ev.AnyEvent) -> None:
+                    await turn.hear(event)
+                    await report(event)
+
+                return await work(on_event=hear)
+        except Refusal as refusal:
+            raise ConfigError(refusal.detail) from None
+
+    async def _decide(self, person: Person, call: ev.ApprovalNeeded, problem: str) -> Decision | None:
+        if not await self._allowed(call):
+            return None
+        decision = await person.decide(call, problem)
+        if decision and decision.arguments:
+            try:
+                edited = await self._team.check_arguments(call, decision.arguments)
+            except ToolError as error:
+                raise refused_edit(call, str(error)) from None
+            if not await self._allowed(replace(call, arguments=edited)):
+                raise refused_edit(call, "you may not approve that")
+        return decision
+
+    async def _how_to_approve(self, session: Session) -> str:
+        if all([await self._allowed(call) for call in session.pending]):
+            return f"The user can approve or deny it at <{server_url(self._request_scope)}/#{session.id}>."
+        return "Somebody else must approve it."
+
+    async def _allowed(self, call: ev.ApprovalNeeded) -> bool:
+        return await self._service.approvers.allow(self._caller, WaitingCall.of(call, self._team.name, self._caller.id))
+
+
+class McpEndpoint:
+    """An ASGI application. A team's server starts at its first request, since a mounted one gets no lifespan events."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._managers: dict[str, asyncio.Future[StreamableHTTPSessionManager]] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        service = self._service
+        service.check_open()
+        if "team" not in scope["path_params"] and len(service.teams) > 1:
+            raise Refusal(404, "team_not_found", f"Name a team, as in /mcp/TEAM: {', '.join(service.teams)}.")
+        team = service.team(scope["path_params"].get("team") or next(iter(service.teams)), "team")
+        if team.name not in self._managers:
+            self._managers[team.name] = asyncio.Future()
+            self._tasks.append(asyncio.create_task(self._serve(team)))
+        manager = await asyncio.shield(self._managers[team.name])
+        # The library lets a connection be used only by the `user` who opened it.
+        user = AuthenticatedUser(AccessToken(token="", client_id=scope["kernel_app.caller"].id, scopes=[]))
+        await manager.handle_request({**scope, "user": user}, receive, send)
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._managers, self._tasks = {}, []
+
+    async def _serve(self, team: Team) -> None:
+        server, limit = ServedTool(team, self._service).server, self._service.limits.body_bytes
+        manager = StreamableHTTPSessionManager(server, max_request_body_size=limit)
+        async with manager.run():
+            self._managers[team.name].set_result(manager)
+            await asyncio.Future()
