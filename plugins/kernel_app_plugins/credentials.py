@@ -1,11 +1,12 @@
-"""Checking the address and the headers that a remote plugin is given, without quoting them."""
+"""Checking the address and the headers that a remote plugin is given, and keeping them out of what it shows."""
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from yarl import URL
 
-from kernel_app import ConfigError
+from kernel_app import ConfigError, File, Secrets
 
 
 def web_address(text: str, setting: str) -> URL:
@@ -25,3 +26,10 @@ def checked_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[ -~]*", value.strip()):
             raise ConfigError(f'headers: "{name}" must be a header name, with one line of ASCII text as its value')
     return {name: value.strip() for name, value in (headers or {}).items()}
+
+
+def file_without_keys(name: str, data: bytes, media_type: str, secrets: Secrets) -> File:
+    """A file of text reaches the model as any other result does."""
+    with suppress(UnicodeError):
+        data = secrets.hide_keys(data.decode()).encode()
+    return File(secrets.hide_keys(name), data, media_type)

@@ -1,18 +1,21 @@
 """What a server answers, as a function's result."""
 
 import json
+from base64 import b64decode
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 from mcp import types
 
-from kernel_app import Secrets, ToolError
+from kernel_app import File, Secrets, ToolError
+from kernel_app_plugins.credentials import file_without_keys
 
 
 def tool_result(answer: dict[str, Any], secrets: Secrets) -> Any:
-    """The text, and the structured content unless the text says the same."""
-    # The call has taken effect, so a block that cannot be read must not make it look failed.
-    texts, data = [_text_of(it) for it in answer.get("content") or ()], answer.get("structuredContent")
+    """The text, the structured content unless the text says the same, and any files."""
+    blocks, data = [_read(it, secrets) for it in answer.get("content") or ()], answer.get("structuredContent")
+    texts, files = [it for it in blocks if isinstance(it, str)], [it for it in blocks if isinstance(it, File)]
     only_data = not any(texts)
     if data is not None and not _repeats(texts, data):
         texts.append(json.dumps(data, ensure_ascii=False))
@@ -20,7 +23,9 @@ def tool_result(answer: dict[str, Any], secrets: Secrets) -> Any:
     if answer.get("isError"):
         raise ToolError(secrets.hide(text)[:2000] or "The tool failed.")
     text = secrets.hide_keys(text)
-    return _parsed(text) if only_data else text
+    value = _parsed(text) if only_data else text
+    parts = [value, *files] if text or not files else files
+    return parts if len(parts) > 1 else parts[0]
 
 
 def resource_result(answer: dict[str, Any], secrets: Secrets) -> Any:
@@ -41,17 +46,17 @@ def _parsed(text: str) -> Any:
     return text
 
 
-def _text_of(block: Any) -> str:
-    try:
-        [content] = types.CallToolResult(content=[block]).content
-    except ValueError:
-        return json.dumps(block, ensure_ascii=False)
-    match content:
-        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
-            return text
-        case types.ResourceLink():
-            return f"{content.name}: {content.uri}"
-        case types.EmbeddedResource():
-            return f"[{content.resource.uri} is not text, and cannot be shown]"
-        case _:
-            return f"[{content.mimeType} data, which cannot be shown]"
+def _read(block: Any, secrets: Secrets) -> str | File:
+    """The call has taken effect, so a block that cannot be read must not make it look failed."""
+    with suppress(ValueError):
+        match types.CallToolResult(content=[block]).content[0]:
+            case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+                return text
+            case types.ResourceLink(name=name, uri=uri):
+                return f"{name}: {uri}"
+            case types.EmbeddedResource(resource=types.BlobResourceContents(uri=uri, blob=data, mimeType=kind)):
+                name = unquote(uri.path or uri.host or "")
+                return file_without_keys(name, b64decode(data + "=="), kind or "", secrets)
+            case types.ImageContent(data=data, mimeType=kind) | types.AudioContent(data=data, mimeType=kind):
+                return File("", b64decode(data + "=="), kind)
+    return json.dumps(block, ensure_ascii=False)

@@ -11,11 +11,12 @@ from typing import Any
 from pydantic import PositiveFloat
 from yarl import URL
 
-from kernel_app import ConfigError, Run, Secrets, Tool, ToolError, unknown
+from kernel_app import ConfigError, File, Run, Secrets, Tool, ToolError, unknown
 from kernel_app_plugins.credentials import checked_headers, web_address
 from kernel_app_plugins.openapi.document import Document
-from kernel_app_plugins.openapi.operation import Operation, Reader, UnsupportedError
+from kernel_app_plugins.openapi.operation import Operation, UnsupportedError
 from kernel_app_plugins.openapi.parsing import MAX_BYTES, parse
+from kernel_app_plugins.openapi.reader import Reader
 from kernel_app_plugins.openapi.request import Request, request_for
 from kernel_app_plugins.openapi.schemas import MAX_PARTS_IN_ALL
 from kernel_app_plugins.openapi.server import Server
@@ -115,13 +116,17 @@ class _Api:
 
     def _tool(self, name: str, operation: Operation, given: dict[str, Any]) -> Tool:
         async def call(arguments: dict[str, Any], run: Run | None) -> Any:
+            arguments |= {key: await _files(it, run) for key, it in arguments.items() if key in uploads}
             return await server.call(request_for(operation, arguments, allow_slashes=self.allow_slashes))
 
         texts = dict.fromkeys(str(given[key]).strip() for key in ("summary", "description") if given.get(key))
         about = "\n".join(texts)[:_MAX_DESCRIPTION] or f"{operation.method} {operation.path}"
+        uploads = [key for key, it in operation.slots.items() if it.upload]
         reads = operation.method in ("GET", "HEAD", "OPTIONS")
         server = Server(self.base or self._address(given["servers"][0]), self.headers, self.query)
-        return Tool.from_schema(name, about, operation.parameters, call, idempotent=reads, timeout=self.timeout)
+        return Tool.from_schema(
+            name, about, operation.parameters, call, idempotent=reads, timeout=self.timeout, takes_files=bool(uploads)
+        )
 
     def _address(self, server: dict[str, Any]) -> URL:
         text = re.sub(r"\{(\w+)\}", lambda it: str(server["variables"][it[1]]["default"]), server.get("url", "/"))
@@ -132,6 +137,12 @@ class _Api:
         if source and (self.headers or self.query) and url.origin() != source.origin():
             raise ConfigError(f'the document would send your credentials to {url.origin()}. Set "base_url" to agree.')
         return url
+
+
+async def _files(names: str | list[str], run: Run | None) -> File | list[File]:
+    if run is None:
+        raise ToolError("A file can be uploaded only from a session.")
+    return await run.file(names) if isinstance(names, str) else [await run.file(it) for it in names]
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 from aiohttp import FormData
 
-from kernel_app import ToolError
+from kernel_app import File, ToolError
 from kernel_app_plugins.openapi.operation import FORM, MULTIPART, PLACEHOLDER, SEPARATORS, Operation, Slot
 
 Pairs = list[tuple[str, str]]
@@ -27,6 +27,7 @@ class Request:
 
 
 def request_for(operation: Operation, arguments: dict[str, Any], *, allow_slashes: bool) -> Request:
+    """The argument of an upload is a `File`, or a list of them."""
     defaults = {key: it.default for key, it in operation.slots.items() if it.default is not None}
     arguments = arguments | {key: it for key, it in defaults.items() if arguments.get(key) is None}
     given = [(operation.slots[key], value) for key, value in arguments.items()]
@@ -40,7 +41,10 @@ def request_for(operation: Operation, arguments: dict[str, Any], *, allow_slashe
     if cookies := placed("cookie"):
         headers["Cookie"] = "; ".join(f"{slot.name}={quote(_joined(slot, value), safe='')}" for slot, value in cookies)
     body = _body(operation, [(slot, value) for slot, value in given if slot.place in ("field", "body")])
-    if isinstance(body, bytes):
+    if isinstance(body, File):
+        headers["Content-Type"] = body.media_type if "*" in operation.media_type else operation.media_type
+        body = body.data
+    elif isinstance(body, bytes):
         headers["Content-Type"] = operation.media_type.replace("*/*", "application/json")
     headers |= {"Accept": operation.accept} if operation.accept else {}
     path = _path(operation, {slot.name: (slot, value) for slot, value in placed("path")}, allow_slashes)
@@ -70,7 +74,7 @@ def _path(operation: Operation, given: dict[str, tuple[Slot, Any]], allow_slashe
     return "".join(fill(it) if index % 2 else quote(it, safe="/%:@!$&'()*+,;=?") for index, it in enumerate(pieces))
 
 
-def _body(operation: Operation, given: list[tuple[Slot, Any]]) -> bytes | FormData | None:
+def _body(operation: Operation, given: list[tuple[Slot, Any]]) -> bytes | File | FormData | None:
     if not given and not operation.body_required:
         return None
     fields = {slot.name: value for slot, value in given}
@@ -81,6 +85,8 @@ def _body(operation: Operation, given: list[tuple[Slot, Any]]) -> bytes | FormDa
         raise ToolError(f"Also give: {', '.join(needed)}.")
     whole = bool(given) and given[0][0].place == "body"
     value = given[0][1] if whole else fields
+    if isinstance(value, File):
+        return value
     if operation.media_type not in (FORM, MULTIPART):
         return (_text(value) if operation.media_type == "text/plain" else json.dumps(value)).encode()
     if whole:
@@ -88,8 +94,14 @@ def _body(operation: Operation, given: list[tuple[Slot, Any]]) -> bytes | FormDa
             (Slot("field", name, {}, False, "deepObject" if isinstance(it, dict) else "form"), it)
             for name, it in value.items()
         ]
-    pairs = _all_pairs(given)
-    return urlencode(pairs).encode() if operation.media_type == FORM else FormData(pairs, default_to_multipart=True)
+    pairs = _all_pairs(it for it in given if not it[0].upload)
+    if operation.media_type == FORM:
+        return urlencode(pairs).encode()
+    form = FormData(pairs, quote_fields=False, default_to_multipart=True)
+    for slot, files in (it for it in given if it[0].upload):
+        for file in files if isinstance(files, list) else [files]:
+            form.add_field(slot.name, file.data, filename=file.name, content_type=file.media_type)
+    return form
 
 
 def _all_pairs(given: Iterable[tuple[Slot, Any]]) -> Pairs:

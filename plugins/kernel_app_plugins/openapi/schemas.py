@@ -1,5 +1,6 @@
 """A document's schemas, written out without references and small enough to show to a model."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -45,8 +46,8 @@ class Schemas:
         if not isinstance(node := self._document.follow(given), dict):
             return {}
         schema = {key: node[key] for key in _KEPT if node.get(key) is not None}
-        schema |= {"nullable": True} if node.get("x-nullable") is True else {}  # Swagger 2 has these two spellings.
-        schema |= {"type": "string", "format": "binary"} if node.get("type") == "file" else {}
+        schema |= {"nullable": True} if node.get("x-nullable") is True else {}  # As Swagger 2 spells it.
+        schema |= {"type": "string", "format": "binary"} if _is_binary(node) else {}
         reference = given.get("$ref")
         if not depth or reference in within:
             return schema
@@ -69,6 +70,12 @@ class Schemas:
         for part in node.get("allOf") or ():
             schema = _merged(self._write(part, depth, inside), schema)
         return _writable(schema)
+
+
+def _is_binary(node: Schema) -> bool:
+    """In the words of Swagger 2, or of OpenAPI 3.1."""
+    is_raw = "contentEncoding" not in node and not re.search("^text/|json", str(node.get("contentMediaType") or "json"))
+    return is_raw or node.get("type") == "file"
 
 
 def _merged(base: Schema, own: Schema) -> Schema:

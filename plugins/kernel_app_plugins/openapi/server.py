@@ -1,6 +1,7 @@
 """Sending a request to an API, with the host's credentials, and nowhere else."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,11 +13,13 @@ import aiohttp
 from yarl import URL
 
 from kernel_app import Secrets, ToolError
+from kernel_app_plugins.credentials import file_without_keys
 from kernel_app_plugins.fetch import fetch
 from kernel_app_plugins.openapi.operation import JSON
 from kernel_app_plugins.openapi.request import Request
 
 MAX_RESPONSE_BYTES = 5_000_000
+_MEDIA = re.compile(r"(image|audio|video|font)/(?!svg).*|application/(pdf|zip)")
 
 
 @dataclass(frozen=True)
@@ -28,18 +31,20 @@ class Server:
     query: Mapping[str, str] = field(repr=False)
 
     async def call(self, request: Request) -> Any:
-        """The answer, as JSON data or text."""
+        """The answer, as JSON data, text or a file."""
         response, content = await self.send(request, MAX_RESPONSE_BYTES)
-        status = f"HTTP {response.status} {response.reason or ''}".strip()
         if not content:
-            return status
-        try:
-            text = self._secrets.hide_keys(content.decode(response.charset or "utf-8-sig"))
-        except (UnicodeError, LookupError):
-            return f"{status}: [{len(content):,} bytes of {response.content_type}, which cannot be shown]"
-        with suppress(ValueError, RecursionError):
-            return json.loads(text) if JSON.fullmatch(response.content_type) else text
-        return text
+            return f"HTTP {response.status} {response.reason or ''}".strip()
+        kind, given = response.content_type, response.content_disposition
+        is_json, is_download = JSON.fullmatch(kind), given and given.type == "attachment"
+        if is_json or not (is_download or _MEDIA.fullmatch(kind)):
+            with suppress(UnicodeError, LookupError):
+                if "\0" not in (text := self._secrets.hide_keys(content.decode(response.charset or "utf-8-sig"))):
+                    with suppress(ValueError, RecursionError):
+                        return json.loads(text) if is_json else text
+                    return text
+        name = (given and given.filename) or (response.url.name if response.url.suffix else "")
+        return file_without_keys(name, content, kind, self._secrets)
 
     async def send(
         self, request: Request, limit: int, seconds: float | None = None

@@ -45,7 +45,9 @@ async def test_every_page_of_tools_is_offered_and_text_comes_back_plain(team_wit
 async def test_each_kind_of_result_has_a_plain_form(team_with, use):
     team = team_with(S=CHILD | {"env": {"TOKEN": "tok-123456"}})
 
-    assert (await use(team, "S-mixed")).result == "one\n[image/png data, which cannot be shown]\ntwo"
+    mixed = await use(team, "S-mixed")
+
+    assert (mixed.result, mixed.files[0].media_type) == ("one\ntwo", "image/png")
     assert (await use(team, "S-data")).result == {"rows": 3}
     assert (await use(team, "S-fail")).error == "No such city. [hidden]"
     assert "'text' is a required property" in (await use(team, "S-echo")).error

@@ -1,13 +1,14 @@
 import asyncio
 import sys
 import threading
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
 from mcp.server.fastmcp import Context
 from mcp.types import ToolAnnotations
 
-from kernel_app import ConfigError, Secrets, ToolError
+from kernel_app import ConfigError, File, Secrets, ToolError
 from kernel_app.testing import call
 from kernel_app_plugins.mcp import McpPlugin
 from kernel_app_plugins.mcp.results import tool_result
@@ -32,6 +33,18 @@ def test_structured_content_is_given_beside_the_text_but_not_twice(texts, data, 
     answer = {"content": [{"type": "text", "text": it} for it in texts], "structuredContent": data}
 
     assert tool_result(answer, Secrets()) == result
+
+
+def test_images_audio_and_blobs_are_files():
+    blob = {"uri": "file:///reports/q%201.csv", "blob": b64encode(b"key,tok-123456").decode()}
+    media = [{"type": kind, "data": "AAE", "mimeType": f"{kind}/x"} for kind in ("image", "audio")]
+
+    image, audio, report = tool_result(
+        {"content": [*media, {"type": "resource", "resource": blob}]}, Secrets("tok-123456")
+    )
+
+    assert [(it.media_type, it.data) for it in (image, audio)] == [("image/x", b"\0\1"), ("audio/x", b"\0\1")]
+    assert report == File("q 1.csv", "key,[hidden]")
 
 
 def test_an_error_keeps_its_structured_content():

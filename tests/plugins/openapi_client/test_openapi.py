@@ -8,17 +8,18 @@ import pytest
 from semantic_kernel.connectors.openapi_plugin import OpenAPIFunctionExecutionParameters
 from semantic_kernel.functions import KernelPlugin
 
-from kernel_app import ConfigError, Team, load_team
+from kernel_app import ConfigError, File, Team, load_team
 from kernel_app.testing import call
 from kernel_app_plugins.openapi import openapi_plugin
 
 STRING = {"type": "string"}
+OBJECT, BINARY = {"type": "object"}, STRING | {"format": "binary"}
 KEY = "tok-123456"
 
 
 class Recorder(BaseHTTPRequestHandler):
     def answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode(errors="surrogateescape")
         self.server.seen.append(SimpleNamespace(line=f"{self.command} {self.path}", headers=self.headers, body=body))
         status, headers, content = self.server.replies.pop(0) if self.server.replies else (200, {}, b'{"ok": true}')
         self.send_response(status)
@@ -223,12 +224,11 @@ async def test_a_redirect_is_followed_only_within_the_api(team_with, use, api, o
     assert not other.seen
 
 
-async def test_huge_and_binary_answers_are_not_passed_on(team_with, use, api):
+async def test_a_huge_answer_is_not_passed_on(team_with, use, api):
     team = team_with(document())
-    api.replies = [(200, {}, b" " * 5_000_001), (200, {"Content-Type": "image/png"}, b"\x89PNG")]
+    api.replies = [(200, {}, b" " * 5_000_001)]
 
     assert "limit of 5,000,000 bytes" in (await use(team)).error
-    assert "4 bytes of image/png" in (await use(team)).result
 
 
 async def test_references_are_written_out_across_files_and_recursion(team_with, team_file, use, scripted):
@@ -322,7 +322,7 @@ async def test_a_fetched_document_cannot_send_credentials_elsewhere(team_with, u
         (document(parameters=[{"$ref": "#/paths/~1things/get/parameters/0"}]), {}, "in a circle"),
         (document(parameters=[{"$ref": "../outside.yaml"}]), {}, "not to a file in"),
         (document(parameters=[{"$ref": "http://127.0.0.1/a.yaml"}]), {}, "not to a file in"),
-        (document(method="post", requestBody=body({}, "image/png")), {"operations": ["op"]}, "its body is image/png"),
+        (document(method="post", requestBody=body(OBJECT, "text/xml")), {"operations": ["op"]}, "its body is text/xml"),
         (document() | {"paths": {f"/p{n}": {"get": {}} for n in range(5001)}}, {}, "limit of 5,000 operations"),
     ],
 )
@@ -432,7 +432,7 @@ async def test_a_path_argument_marked_as_several_segments_keeps_its_slashes(team
 
 def test_an_operation_that_cannot_be_offered_does_not_stop_the_rest(team_file, caplog):
     source = document()
-    source["paths"] |= document("/xml", "post", operationId="xml", requestBody=body({}, "application/xml"))["paths"]
+    source["paths"] |= document("/xml", "post", operationId="xml", requestBody=body(OBJECT, "application/xml"))["paths"]
     source["paths"] |= document("/bad", operationId="bad", parameters=[{"$ref": "#/nowhere"}])["paths"]
     path = team_file(json.dumps(source), "api.json")
 
@@ -520,3 +520,72 @@ async def test_swagger_2_is_called_as_it_describes(team_with, use, api, scripted
         ("POST /v2/pets", '{"name": null}'),
         ("POST /v2/pets/7", "n=a+b"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("headers", "content", "kept"),
+    [
+        ({"Content-Type": "application/zip"}, b"PK", b"PK"),
+        ({"Content-Type": "application/octet-stream"}, b"\xff\x01", b"\xff\x01"),
+        ({"Content-Type": "application/octet-stream"}, b"\0\x01", b"\0\x01"),
+        ({"Content-Type": "text/csv", "Content-Disposition": "attachment"}, f"a,{KEY}".encode(), b"a,[hidden]"),
+    ],
+)
+async def test_a_binary_answer_or_a_download_is_a_file(team_file, api, headers, content, kept):
+    [tool] = openapi_plugin(team_file(json.dumps(document("/a.bin")), "api.json"), api.url, {"X-Key": KEY})
+    api.replies = [(200, headers, content)]
+
+    assert await tool.body({}, None, None) == File("a.bin", kept)
+
+
+async def test_a_downloads_name_chooses_no_folder(team_with, use, api):
+    api.replies = [(200, {"Content-Type": "text/csv", "Content-Disposition": 'attachment; filename="../q.csv"'}, b"a")]
+
+    assert [it.name for it in (await use(team_with(document()))).files] == ["q.csv"]
+
+
+@pytest.fixture
+def upload(team_with, scripted):
+    async def run(source, **arguments):
+        scripted.play(call("Api-op", **arguments), "Done.")
+        async with team_with(source) as team:
+            await team.session().run("Go.", files=[File("a é.bin", b"\0\xff"), File("b.csv", "x,y")])
+        return scripted.requests[-1].last
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent"), [("application/octet-stream",) * 2, ("*/*", "text/csv"), ("text/*", "text/csv")]
+)
+async def test_a_sessions_file_is_uploaded_as_the_body(upload, api, kind, sent):
+    source = document(method="post", requestBody=body(BINARY, kind))
+
+    assert "b.csv" in await upload(source, body="/etc/b.cvs")
+    await upload(source, body="b.csv")
+    assert [(it.headers["Content-Type"], it.body) for it in api.seen] == [(sent, "x,y")]
+
+
+@pytest.mark.parametrize("file", [BINARY, {"type": "file"}, {"contentMediaType": "application/octet-stream"}])
+async def test_a_sessions_files_are_uploaded_in_a_form(upload, api, file):
+    fields = {"main": file, "more": {"type": "array", "items": file}, "note": STRING}
+    schema = {"schema": {"properties": fields, "required": ["main"]}}
+    content = {"application/json": schema, "multipart/form-data": schema}
+
+    await upload(document(method="post", requestBody={"content": content}), main="a é.bin", more=["b.csv"], note="Hi")
+
+    [sent] = [it.body for it in api.seen]
+    assert 'name="main"; filename="a é.bin"\r\n\r\n\0\udcff\r\n' in sent
+    assert 'name="more"; filename="b.csv"\r\n\r\nx,y\r\n' in sent
+    assert 'name="note"\r\n\r\nHi\r\n' in sent
+
+
+async def test_a_field_name_from_the_model_cannot_add_a_header_to_its_part(team_with, use, api):
+    team = team_with(document(method="post", requestBody=body(OBJECT, "multipart/form-data")))
+
+    await use(team, body={'a"; filename="x': "1"})
+    refused = await use(team, body={"a\r\nX: y": "1"})
+
+    assert 'name="a\\"; filename=\\"x"' in api.seen[0].body
+    assert refused.error
+    assert not any("X: y" in it.body for it in api.seen)
