@@ -23,6 +23,7 @@ MAX_TOTAL_BYTES = 200_000_000
 """Of one message or one function's result, as is `MAX_FILES`."""
 MAX_NATIVE_BYTES = 20_000_000
 """The largest image or PDF that a model is sent as it is."""
+IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"
 UNKNOWN = "application/octet-stream"
 
@@ -189,7 +190,7 @@ def info_of(file: File) -> FileInfo:
             return FileInfo(*about, "pdf", text_size=len(file.text.encode(errors="replace")))
         except ConfigError:
             return FileInfo(*about)
-    if file.media_type in _SIGNATURES:
+    if file.media_type in IMAGES:
         return FileInfo(*about, "image" if 0 < len(file.data) <= MAX_NATIVE_BYTES else "data")
     return FileInfo(*about, "text", file.encoding, len(file.data)) if file.encoding else FileInfo(*about)
 

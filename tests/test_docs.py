@@ -45,6 +45,7 @@ def obliging(request):
     arguments = {
         "OfficePlugin-GetSchedule": {"date": "tomorrow"},
         "Rooms-Book": {"day": "2027-01-04", "seats": 4},
+        "totals": {"table": "sales.csv"},
         "refund": {"order": 7},
         "shop-stock": {"item": "tea"},
         "Translator": {"request": "The lift is out of order"},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -16,6 +16,7 @@ from kernel_app.cli.display import print_json, warn_if_dropped
 from kernel_app.cli.terminal import note
 from kernel_app.errors import KernelAppError, ResumeError, SessionBusyError, unknown
 from kernel_app.events import RunEnded
+from kernel_app.files import File
 from kernel_app.run.pause import Decision
 
 if TYPE_CHECKING:
@@ -70,14 +71,14 @@ class Detached:
     queue: str
     json: bool
 
-    async def submit(self, message: str, question: str | None = None, by: str = "") -> None:
+    async def submit(self, message: str, question: str | None = None, by: str = "", files: Sequence[File] = ()) -> None:
         client = await self._connect()
         await self.session.refresh()
         if (earlier := self.session.events) and not (question or isinstance(earlier[-1], RunEnded)):
             raise SessionBusyError(
                 f'session "{self.session.id}" is busy: its last turn has not ended. Wait, or use "sessions resume".'
             )
-        run = await self.session.submit(message, question=question, by=by)
+        run = await self.session.submit(message, files=files, question=question, by=by)
         await self._enqueue(client, run, {})
         for event in self.session.events:
             if event.run == run and (not earlier or (event.seq or 0) > (earlier[-1].seq or 0)):

@@ -8,7 +8,8 @@ import typer
 
 from kernel_app.cli import options
 from kernel_app.cli.driver import event_loop
-from kernel_app.cli.terminal import as_json, inert
+from kernel_app.cli.files import Attach, Save, attached, saved
+from kernel_app.cli.terminal import as_json, inert, tell
 from kernel_app.errors import ConfigError, ToolError
 
 if TYPE_CHECKING:
@@ -21,10 +22,13 @@ def call(
     team: Annotated[str | None, typer.Option(help="The team file or sample that holds the plugin's settings.")] = None,
     model: options.Model = None,
     base_url: options.BaseUrl = None,
+    attach: Attach = None,
+    save: Save = None,
     json: options.Json = False,
 ) -> None:
-    """Run one function. Typing the call is its approval."""
+    """Run one function. Typing the call is its approval. Give an attached file by its name."""
     from kernel_app import Kernel, Team, agent, load_team
+    from kernel_app.tools.files import WithFiles, kept
 
     kernel = load_team(team, model, base_url).kernel if team else Kernel()
     if model and not team:
@@ -32,11 +36,17 @@ def call(
     results: list[Any] = []
 
     async def caller(run: Run) -> None:
-        results.append(await _call(run, function, options.pairs(arguments)))
+        result = await _call(run, function, options.pairs(arguments))
+        if isinstance(result, WithFiles):
+            result, infos = await kept(result, run.place.scope)
+            for info in infos:
+                file = await run.place.scope.log.files.get(info)
+                tell(f"saved {saved(file, save)}" if save else f"It returned {info}. To keep it, add --save DIR.")
+        results.append(result)
 
     alone = Team(agent(caller, name=function), kernel=kernel)
     with event_loop(alone) as runner:
-        if questions := runner.run(alone.run(function)).questions:
+        if questions := runner.run(alone.run(function, files=attached(attach))).questions:
             raise ConfigError(f'{function} asks "{questions[0].question}". To answer, let a team call it in a session.')
     for result in results:
         print(inert(result) if isinstance(result, str) and not json else as_json(result, None if json else 2))

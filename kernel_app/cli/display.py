@@ -92,6 +92,8 @@ def describe(event: ev.Event) -> str | None:
             return None
         case ev.ToolCall():
             return f"⚙ {call_text(event)}"
+        case ev.ToolResult() if event.files:
+            return f"← {', '.join(map(str, event.files))} {as_json(event.result) if event.result else ''}".rstrip()
         case ev.ToolResult():
             return f"← {as_json(event.result)}"
         case ev.StateChanged():

@@ -123,6 +123,9 @@ class Driver:
             complain(result.detail)
         elif result.exhausted and _EXIT_CODES.get(result.reason) == 0:
             self._warn_of_loops(result)
+        if result.files:
+            names = ", ".join(it.name for it in result.files)
+            tell(f"Files: {names}. To save them: {self._command('files', '--save', 'DIR', flags=self._store_flags)}")
         self.show_waiting(more=more)
         return 0 if more and result.questions else _EXIT_CODES.get(result.reason, 1)
 
@@ -168,8 +171,14 @@ class Driver:
         for reason in dict.fromkeys(it.reason for it in given_up(result.events, self._session.team.agents)):
             complain(reason, "warning")
 
-    def _command(self, verb: str, *more: str) -> str:
-        return shlex.join(["kernel-app", "sessions", verb, self._session.id, *self._flags, *more])
+    @property
+    def _store_flags(self) -> list[str]:
+        return self._flags[self._flags.index("--store") :][:2] if "--store" in self._flags else []
+
+    def _command(self, verb: str, *more: str, flags: list[str] | None = None) -> str:
+        return shlex.join(
+            ["kernel-app", "sessions", verb, self._session.id, *(self._flags if flags is None else flags), *more]
+        )
 
 
 def repeated_flags(model: str | None, base_url: str | None, store: str | None) -> list[str]:

@@ -17,6 +17,7 @@ from kernel_app.cli.approvals import read_edit
 from kernel_app.cli.background import QUEUE, Detach, Detached, Queue, Temporal
 from kernel_app.cli.display import call_text
 from kernel_app.cli.driver import Driver, announce_model, open_session, repeated_flags, with_store
+from kernel_app.cli.files import Attach, attached
 from kernel_app.cli.terminal import tell
 from kernel_app.errors import ConfigError, ResumeError, unknown
 from kernel_app.log.runs import awaiting_approval, awaiting_input
@@ -100,6 +101,7 @@ def answer(
     id: options.SessionId,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="The answer.")],
     question: Annotated[str | None, typer.Option(metavar="ID", help="Answer this one, not the first.")] = None,
+    attach: Attach = None,
     by: By = "",
     team: options.OtherTeam = None,
     model: options.Model = None,
@@ -119,9 +121,13 @@ def answer(
     with how.session() as (runner, session):
         tell(f"Answering {asked.agent}: {asked.question} [{asked.id}]")
         if detach:
-            runner.run(Detached(session, temporal, queue, json).submit(text, asked.id, how.by))
+            runner.run(Detached(session, temporal, queue, json).submit(text, asked.id, how.by, attached(attach)))
         else:
-            raise typer.Exit(how.driver(runner, session).play(partial(session.answer, asked.id, text, by=how.by)))
+            raise typer.Exit(
+                how.driver(runner, session).play(
+                    partial(session.answer, asked.id, text, files=attached(attach), by=how.by)
+                )
+            )
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import typer
 from rich.cells import cell_len, set_cell_size
 
 from kernel_app import events as ev
-from kernel_app.cli import go_on, options
+from kernel_app.cli import files, go_on, options
 from kernel_app.cli.driver import open_session, with_store
 from kernel_app.cli.options import SessionId as Id
 from kernel_app.cli.terminal import as_json, note, one_line
@@ -107,7 +107,7 @@ def dismiss(id: Id, team: options.OtherTeam = None, store: options.Store = None)
     note("dismissed. The next message is a new request.")
 
 
-for _command in (go_on.resume, go_on.approve, go_on.deny, go_on.answer):
+for _command in (files.files, go_on.resume, go_on.approve, go_on.deny, go_on.answer):
     app.command()(_command)
 
 

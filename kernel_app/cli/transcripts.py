@@ -66,16 +66,20 @@ def _in_reading_order(events: Sequence[ev.Event], *, run_ids: bool) -> Iterator[
 def _speech(event: ev.Event) -> tuple[str, str] | None:
     match event:
         case ev.UserMessage():
-            return "You", event.text + " [image]" * len(event.images)
+            return "You", event.text + " [image]" * len(event.images) + _file_names(event)
         case ev.InputNeeded():
             return event.agent, event.prompt
         case ev.InputGiven():
-            return f"You ({event.by})" if event.by else "You", event.text
+            return f"You ({event.by})" if event.by else "You", event.text + _file_names(event)
         case ev.Instruction():
             return "System", event.text
         case ev.AgentMessage():
             return event.agent or "Assistant", event.text + " [cut off]" * event.incomplete
     return None
+
+
+def _file_names(event: ev.UserMessage | ev.InputGiven) -> str:
+    return "".join(f" [{it.name}]" for it in event.files or ())
 
 
 def _remark(event: ev.Event) -> str | None:

@@ -60,14 +60,21 @@ def pdfs_in(message: Message) -> list[File]:
 
 def for_model(messages: Sequence[Message], reads: Collection[str], refused: Callable[[File], bool]) -> list[Message]:
     """The messages with only such files as the model reads, and has not `refused`. This blocks."""
+    return [written_out(_without_unread(it, reads_in(it, reads), refused)) if it.files else it for it in messages]
+
+
+def reads_in(message: Message, reads: Collection[str]) -> Collection[str]:
+    return reads if "results" in reads or not message.answers else ()
+
+
+def media_after_results(messages: Sequence[Message]) -> list[Message]:
+    """For chat completions, where a result is text alone: its images and PDFs follow, on the user's side."""
     sent: list[Message] = []
     returned: list[Message] = []
     for message in messages:
         if returned and not message.answers:
             sent, returned = [*sent, _LOOKING, *returned], []
-        if message.files:
-            message = written_out(_without_unread(message, reads, refused))
-        if message.answers and (message.files or message.images) and "results" not in reads:
+        if message.answers and (message.files or message.images):
             media = [part for part in message.parts if isinstance(part, File | Image)]
             returned.append(Message("user", f"[{message.answers.name} returned this.]", message.name, parts=media))
             message = Message("tool", message.text, message.name, answers=message.answers)
@@ -83,7 +90,7 @@ def _without_unread(message: Message, reads: Collection[str], refused: Callable[
         elif file.media_type == PDF and ("pdf" not in reads or refused(file)):
             notes.append(as_text(info_of(file), file.text, WHOLE_BYTES))
         elif ("image" not in reads or refused(file)) and info_of(file).form == "image":
-            notes.append(f"[You cannot see the image {file.name}.]")
+            notes.append(f"[{file.name} is kept, but cannot be shown to you.]")
         else:
             kept.append(file)
     return with_notes(message, notes, kept)

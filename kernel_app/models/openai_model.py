@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
@@ -16,7 +16,7 @@ from kernel_app.models import chat_completions, responses
 from kernel_app.models.dialect import Dialect, Quirk, quirks_by_name, suspects
 from kernel_app.models.failures import error_for, reworded
 from kernel_app.models.http import Endpoint
-from kernel_app.models.media import EVERYTHING
+from kernel_app.models.media import EVERYTHING, media_after_results
 from kernel_app.models.reader import ReplyReader
 from kernel_app.models.request import ModelReply, ModelRequest, OnText
 from kernel_app.models.think_tags import ThinkingHabit
@@ -52,7 +52,14 @@ _HINTS = {
 class OpenAIModel:
     """One model at one endpoint, with what its server has shown of itself so far."""
 
-    def __init__(self, name: str, endpoint: Endpoint, api: Api | None, settings: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        name: str,
+        endpoint: Endpoint,
+        api: Api | None,
+        settings: dict[str, Any],
+        reads: Sequence[str] | None = None,
+    ) -> None:
         if api is not None and api not in _PROTOCOLS:
             raise ConfigError(f'model "{name}": {unknown("api", str(api), _PROTOCOLS)}')
         self.endpoint = endpoint
@@ -60,15 +67,13 @@ class OpenAIModel:
         self._quirks = quirks_by_name(name)
         if _HAS_RESPONSES.fullmatch(endpoint.address):
             self._quirks |= {Quirk.RESPONSES}
+        if stray := next((it for it in reads or () if it not in EVERYTHING), None):
+            raise ConfigError(f'model "{name}": reads has {unknown("kind of file", stray, EVERYTHING)}')
+        usual = EVERYTHING if self._api_with(self._quirks) == "responses" else ("text", "image", "pdf")
+        self.reads = usual if reads is None else tuple(dict.fromkeys(["text", *reads]))
         # One address may be a gateway to many providers, so each model there counts as a provider of its own.
         self._provider = digest(f"{endpoint.address} {name}")
         self._habit, self._check_all_was_read = ThinkingHabit(name), TruncationCheck()
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        """In chat completions, a function's result is text alone."""
-        responses = self._api == "responses" or (self._api is None and Quirk.RESPONSES in self._quirks)
-        return EVERYTHING if responses else ("text", "image", "pdf")
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
         if self._settings:
@@ -109,8 +114,12 @@ class OpenAIModel:
             self._quirks |= refusals.keys() - {Quirk.STALE_REASONING, Quirk.NO_FORMAT if request.schema else None}
         return response, protocol.reader(request, dialect, self._habit)
 
+    def _api_with(self, quirks: frozenset[Quirk]) -> Api:
+        return self._api or ("responses" if Quirk.RESPONSES in quirks else "chat")
+
     def _written(self, request: ModelRequest, quirks: frozenset[Quirk]) -> tuple[_Protocol, Dialect, bytes]:
-        api = self._api or ("responses" if Quirk.RESPONSES in quirks else "chat")
+        if (api := self._api_with(quirks)) == "chat" and "results" in self.reads:
+            request = replace(request, messages=media_after_results(request.messages))
         protocol, dialect = _PROTOCOLS[api], Dialect(self._name, f"{api}:{self._provider}", quirks)
         return protocol, dialect, orjson.dumps(protocol.body_of(request, dialect), default=dict)
 

@@ -13,7 +13,7 @@ from kernel_app.errors import ConfigError, KernelAppError, ModelError
 from kernel_app.files import PDF, File
 from kernel_app.models.failures import is_outage, too_long
 from kernel_app.models.fitting import cannot_fit, tokens_of
-from kernel_app.models.media import for_model
+from kernel_app.models.media import for_model, reads_in
 from kernel_app.models.prices import prefetch, tariff_of
 from kernel_app.models.request import Model, ModelReply, ModelRequest, OnText, Service
 from kernel_app.run.place import Place
@@ -80,7 +80,8 @@ class Attempts:
             for message in request.messages
             for file in message.files
             if isinstance(file, File)
-            and ("pdf" in model.reads if file.media_type == PDF else message.answers and "image" in model.reads)
+            and ("pdf" if file.media_type == PDF else "image" if message.answers else "")
+            in reads_in(message, model.reads)
         }
 
         async def attempt(without: set[tuple[str, str]]) -> ModelReply:

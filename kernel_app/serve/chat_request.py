@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from kernel_app.files import File
 from kernel_app.messages import Call, Message
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.speakers import Speakers
@@ -58,11 +59,23 @@ class Image(BaseModel):
     url: ImageUrl
 
 
+class Attached(BaseModel):
+    filename: str = Field(default="", max_length=1000)
+    file_data: str = Field(description="A data: URL, or base64. There are no uploads for a `file_id` to name.")
+
+    def as_file(self) -> File:
+        given = File.from_url(
+            self.file_data if self.file_data.startswith("data:") else f"data:;base64,{self.file_data}"
+        )
+        return File(self.filename, given.data, given.media_type)
+
+
 class Part(BaseModel):
-    type: Literal["text", "image_url", "refusal"]
+    type: Literal["text", "image_url", "file", "refusal"]
     text: str | None = None
     refusal: str | None = None
     image_url: Image | None = None
+    file: Attached | None = None
 
 
 class Function(BaseModel):
@@ -134,10 +147,13 @@ class ChatRequest(Settings):
 def _messages(given: ChatMessage, param: str, speakers: Speakers, asked: dict[str, Call]) -> Iterator[Message]:
     if any(getattr(part, part.type) is None for part in given.content):
         raise Refusal(400, "invalid_value", f"{param}: a part lacks the field that its type names.", param)
-    text = well_formed("\n".join(getattr(part, part.type) for part in given.content if part.type != "image_url"))
+    text = well_formed(
+        "\n".join(getattr(part, part.type) for part in given.content if part.type in ("text", "refusal"))
+    )
     images = tuple(part.image_url.url for part in given.content if part.image_url)
-    if images and given.role != "user":
-        raise Refusal(400, "invalid_value", f"{param}: only the user's messages can hold images.", param)
+    files = [part.file.as_file() for part in given.content if part.file]
+    if (images or files) and given.role != "user":
+        raise Refusal(400, "invalid_value", f"{param}: only the user's messages can hold images and files.", param)
     if given.role == "tool":
         if given.tool_call_id not in asked:
             raise Refusal(400, "invalid_value", f"{param}: tool_call_id answers no earlier call.", param)
@@ -149,4 +165,4 @@ def _messages(given: ChatMessage, param: str, speakers: Speakers, asked: dict[st
     elif given.role == "assistant":
         yield from (Message("assistant", said, name) for name, said in speakers.split(text))
     else:
-        yield Message("user" if given.role == "user" else "system", text, images=images)
+        yield Message("user" if given.role == "user" else "system", text, images=images, parts=files)

@@ -24,6 +24,7 @@ from kernel_app.run.scope import OnEvent
 from kernel_app.serve.caller import MCP_OWNER, Caller
 from kernel_app.serve.elicitation import Person
 from kernel_app.serve.forks import owned_fork
+from kernel_app.serve.mcp_files import file_blocks
 from kernel_app.serve.outcomes import (
     log_retry,
     paragraphs,
@@ -76,6 +77,7 @@ class _Answer(BaseModel):
     reason: ev.Reason
     questions: list[_Question] = Field(description="The next message in this session answers the first of them.")
     dropped: list[str] = Field(description="The functions that waited for approval when the message came.")
+    files: list[str] = Field(description="The names of the files that were made. They follow the text.")
     exhausted: list[str] = Field(description="The loops that gave up at their limit.")
 
 
@@ -193,12 +195,16 @@ class TeamTool:
             reason="cancelled" if declined else result.reason,
             questions=[_Question.model_validate(it, from_attributes=True) for it in session.questions],
             dropped=dropped,
+            files=[it.name for it in result.files],
             exhausted=result.exhausted,
         )
         gave_up = [f"{name} gave up at its limit, so the work may be unfinished." for name in result.exhausted]
         texts = [text, f"session: {session.id}", f"run: {result.run_id}", *gave_up]
         return types.CallToolResult(
-            content=[types.TextContent(type="text", text=it) for it in texts],
+            content=[
+                *(types.TextContent(type="text", text=it) for it in texts),
+                *file_blocks(result.files, session.id),
+            ],
             structuredContent=answer.model_dump(),
             isError=result.reason == "budget",
         )

@@ -78,6 +78,8 @@ def refusal_for(error: BaseException) -> Refusal:
             return Refusal(409, "not_resumable", str(error))
         case errors.ConfigError(code="invalid_arguments"):
             return Refusal(400, error.code, public_mistake(error), "arguments")
+        case errors.ConfigError(code="file_too_large" | "unsupported_file", result=None):
+            return Refusal(413 if error.code == "file_too_large" else 400, error.code, public_mistake(error), "files")
         case errors.ConfigError(result=None):
             return Refusal(400, "invalid_value", public_mistake(error))
     log_failure(error)

@@ -1,15 +1,20 @@
 """What the sessions API takes and gives."""
 
+from base64 import b64decode
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Literal, TypeAlias, cast
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from kernel_app import events as ev
+from kernel_app.files import File
+from kernel_app.log.session_files import files_in
 from kernel_app.serve.caller import WaitingCall
 from kernel_app.serve.chat_request import ImageUrl
 from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.outcomes import exhausted_in, public_failure
+from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.service import Service
 from kernel_app.session.session import Session
 from kernel_app.store.sql import SessionInfo
@@ -26,9 +31,22 @@ class NewSession(_Body):
     team: str | None = Field(default=None, description="It may be left out when one team is served.")
 
 
+class Attachment(_Body):
+    name: str = Field(max_length=1000)
+    data: str = Field(description="The bytes, in base64.")
+    media_type: str = Field(default="", description="By default it follows from the bytes and the name.")
+
+    def file(self) -> File:
+        try:
+            return File(self.name, b64decode("".join(self.data.split()), validate=True), self.media_type)
+        except ValueError:
+            raise Refusal(400, "invalid_value", "A file's data must be base64.", "files") from None
+
+
 class NewMessage(_Body):
     text: str = ""
     images: list[ImageUrl] = Field(default=[], fail_fast=True, description="Each an http(s) or data: URL.")
+    files: list[Attachment] = Field(default=[], fail_fast=True)
     state: dict[str, Any] = Field(
         default={}, description="Values for the state keys that the team lists under `inputs`."
     )
@@ -37,6 +55,7 @@ class NewMessage(_Body):
 class Answer(_Body):
     question: str = Field(min_length=1, description="The `id` of a waiting question.")
     answer: JsonValue = Field(description="Text, or data that fits the question's `schema`.")
+    files: list[Attachment] = Field(default=[], fail_fast=True)
 
 
 class _Verdict(_Body):
@@ -92,6 +111,15 @@ class RunView(BaseModel):
     text: str = Field(description="The message that began it.")
 
 
+class FileView(BaseModel):
+    id: str = Field(description="The SHA-256 of its bytes.")
+    name: str
+    media_type: str
+    size: int
+    run: str = Field(description="The `id` of the run that it came with.")
+    origin: Literal["attached", "returned"]
+
+
 class DroppedCall(BaseModel):
     id: str
     agent: str
@@ -110,6 +138,7 @@ class SessionView(SessionSummary):
     exhausted: list[str] = Field(description="The loops of the last run that gave up at their `max_iterations`.")
     messages: list[Said]
     runs: list[RunView]
+    files: list[FileView]
     pending: list[WaitingCall]
     dropped: list[DroppedCall] = Field(description=_DROPPED)
     state: dict[str, Any]
@@ -162,11 +191,20 @@ async def view_of(service: Service, info: SessionInfo, session: Session) -> Sess
         "exhausted": exhausted_in(run, session),
         "messages": [Said(agent=it.name or it.role.value, text=it.content) for it in session.messages],
         "runs": [RunView(id=id, text=text) for id, text in requests.items()],
+        "files": file_views(events),
         "pending": [WaitingCall.of(call, info.team, info.owner) for call in session.pending],
         "dropped": [it for it in run if isinstance(it, ev.ApprovalDropped)],
         "state": session.state,
     }
     return SessionView.model_validate(view, from_attributes=True)
+
+
+def file_views(events: Sequence[ev.Event]) -> list[FileView]:
+    return [
+        FileView(**asdict(info), run=event.run, origin="returned" if isinstance(event, ev.ToolResult) else "attached")
+        for event in events
+        for info in files_in([event])
+    ]
 
 
 def started(turn: LiveTurn) -> Started:

@@ -118,8 +118,10 @@ async def send_message(body: views.NewMessage, starter: Turns) -> Outcome:
         if key not in (inputs := _inputs(starter.team)):
             raise Refusal(400, "invalid_value", f"The team has {unknown('input', key[:100], inputs)}", "state")
     message = to_content(Message("user", well_formed(body.text), images=tuple(body.images)))
-    by = starter.caller.id
-    return await starter.play(lambda turn: turn.session.run(message, state=body.state, on_event=turn.hear, by=by))
+    by, files = starter.caller.id, [it.file() for it in body.files]
+    return await starter.play(
+        lambda turn: turn.session.run(message, files=files, state=body.state, on_event=turn.hear, by=by)
+    )
 
 
 @router.get("/sessions/{id}/events", response_class=EventStream)
@@ -154,8 +156,10 @@ async def resume_run(starter: Turns) -> Outcome:
 @router.post("/sessions/{id}/answer", status_code=202)
 async def answer_question(body: views.Answer, starter: Turns) -> Outcome:
     """Answer the named question, and go on. After an answer that does not fit, it waits again with a `problem`."""
-    by = starter.caller.id
-    return await starter.play(lambda turn: turn.session.answer(body.question, body.answer, by=by, on_event=turn.hear))
+    by, files = starter.caller.id, [it.file() for it in body.files]
+    return await starter.play(
+        lambda turn: turn.session.answer(body.question, body.answer, files=files, by=by, on_event=turn.hear)
+    )
 
 
 @router.post("/sessions/{id}/dismiss")

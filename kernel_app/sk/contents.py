@@ -23,7 +23,7 @@ from semantic_kernel.functions import KernelArguments
 
 from kernel_app import events as ev
 from kernel_app.errors import ConfigError
-from kernel_app.files import File
+from kernel_app.files import IMAGES, File
 from kernel_app.messages import Call, FileRef, Message, Part
 from kernel_app.models.request import ModelReply
 from kernel_app.values import as_text, jsonable, well_formed
@@ -61,7 +61,7 @@ def to_content(message: Message) -> ChatMessageContent:
 def _item_for(file: File | FileRef) -> BinaryContent | TextContent:
     if isinstance(file, FileRef):
         return TextContent(text=f"[File: {file.info}]")
-    kind = ImageContent if file.media_type.startswith("image/") else BinaryContent
+    kind = ImageContent if file.media_type in IMAGES else BinaryContent
     content = kind(data=file.data, data_format="base64", mime_type=file.media_type)
     content.inner_content = file  # For its name, since metadata would become part of its `data_uri`.
     return content
@@ -165,11 +165,15 @@ def from_contents(contents: Iterable[ChatMessageContent]) -> list[Message]:
         role: Any = "system" if content.role == AuthorRole.DEVELOPER else content.role.value
         text = well_formed("\n".join(item.text for item in items if isinstance(item, TextContent)))
         binary = [item for item in items if isinstance(item, BinaryContent)]
-        images = tuple(item.data_uri or str(item.uri) for item in binary if isinstance(item, ImageContent))
-        files = [file_of(item) for item in binary if not isinstance(item, ImageContent)]
+        images = tuple(item.data_uri or str(item.uri) for item in binary if _is_bare_image(item))
+        files = [file_of(item) for item in binary if not _is_bare_image(item)]
         message = Message(role, text, name if role == "assistant" else "", images, calls, parts=files)
         messages.append(_as_written(message, content.metadata[_PARTS]) if _PARTS in content.metadata else message)
     return messages
+
+
+def _is_bare_image(item: BinaryContent) -> bool:
+    return isinstance(item, ImageContent) and not isinstance(item.inner_content, File)
 
 
 def call_of(content: FunctionCallContent) -> Call:

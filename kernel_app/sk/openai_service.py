@@ -19,6 +19,7 @@ class OpenAIChatService(ChatService):
     `OPENAI_API_KEY`. It may be a function, blocking or async, that gives a token for each request; `""` sends none.
     `api` is the protocol: `responses` by default at OpenAI and Azure, and `chat` elsewhere.
     `timeout` is the longest silence, in seconds. `settings` go with every request, unless that sets its own.
+    `reads` lists the files that it is sent as they are: `image`, `pdf`, and `results` for those that functions return.
     """
 
     _model: OpenAIModel = PrivateAttr()
@@ -38,13 +39,14 @@ class OpenAIChatService(ChatService):
         context: PositiveInt | None = None,
         price: Price | Mapping[str, float] | None = None,
         fallback: Sequence[Connector] = (),
+        reads: Sequence[str] | None = None,
     ) -> None:
         fields: dict[str, Any] = {"max_retries": max_retries, "context": context, "price": price, "fallback": fallback}
         super().__init__(
             ai_model_id=name, service_id=service_id, reply_tokens=reply_tokens_in(settings or {}), **fields
         )
         endpoint = Endpoint(name, base_url, api_key, headers or {}, timeout, max_retries)
-        self._model = OpenAIModel(name, endpoint, api, dict(settings or {}))
+        self._model = OpenAIModel(name, endpoint, api, dict(settings or {}), reads)
         self.reads = self._model.reads
 
     def service_url(self) -> str:

@@ -90,7 +90,7 @@ def append(
     state: Mapping[str, bytes],
 ) -> None:
     last, after = batch[-1], (batch[0].seq or 0) - 1
-    asked = next((event.text for event in batch if isinstance(event, ev.UserMessage)), "")
+    asked = next((_title(event) for event in batch if isinstance(event, ev.UserMessage)), "")
     advance = {
         "session": session,
         "after": after,
@@ -155,6 +155,10 @@ def latest(
     query = query.where(sessions.c.status.in_(status)) if status else query
     query = query.order_by(sessions.c.updated.desc(), sessions.c.id).limit(limit).offset(offset)
     return [SessionInfo(*row) for row in connection.execute(query)]
+
+
+def _title(message: ev.UserMessage) -> str:
+    return message.text or ", ".join(it.name for it in message.files or ())
 
 
 def _encoded(row: dict[str, Any]) -> str:

@@ -79,6 +79,8 @@ class ModelSpec(_Keys):
     """How often a call is made again after a passing failure."""
     headers: dict[str, Any] | None = None
     """For `openai`: sent with every request."""
+    reads: list[Literal["text", "image", "pdf", "results"]] | None = None
+    """For `openai`: the files that it is sent as they are. `results` means those that functions return too."""
     region: str | None = None
     """For `bedrock`: by default `AWS_REGION`."""
     api: Literal["responses", "chat"] | None = None

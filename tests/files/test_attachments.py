@@ -52,8 +52,7 @@ async def test_a_server_that_refuses_a_pdf_gets_its_text(scripted, chat_agent, p
 
 async def test_a_model_of_text_alone_gets_a_pdfs_text_and_neither_a_scan_nor_an_image(scripted, chat_agent, png, pdf):
     scripted.play("Read.")
-    (service := scripted.service()).reads = ("text",)
-    session = chat_agent(service=service).session()
+    session = chat_agent(service=scripted.service(reads=["text"])).session()
     for file, why in ((File("a.png", png), "reads no images"), (File("scan.pdf", pdf("")), "has no text")):
         with pytest.raises(ConfigError, match=why):
             await session.run("Look.", files=[file])

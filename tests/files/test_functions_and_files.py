@@ -46,9 +46,17 @@ async def test_what_a_function_returns_becomes_a_file(scripted, chat_agent, png,
     [file], [logged] = result.files, results(result)
     assert (file.data, file.media_type, logged.result) == (png, "image/png", told)
     assert base64.b64encode(png).decode() not in str([it.to_dict() for it in result.events])
-    *_, returned, _, shown = scripted.requests[1].messages
-    assert returned["role"] == "tool" and f"[File: {file.name} (image/png" in returned["content"]
-    assert shown["content"][1] == {"type": "image_url", "image_url": {"url": file.url}}
+    assert f"[File: {file.name} (image/png" in scripted.requests[1].last and scripted.requests[1].after_result
+
+
+async def test_on_chat_completions_an_image_follows_the_result_if_the_model_reads_results(scripted, chat_agent, png):
+    scripted.play(call("draw"), "Done.", "Welcome.")
+    service = scripted.service(reads=["image", "results"])
+    session = chat_agent(tools=[tool(name="draw")(lambda: png)], service=service).session()
+    await session.run("Draw.")
+    await session.run("Thanks.")
+    assert scripted.requests[1].last[1] == {"type": "image_url", "image_url": {"url": File("", png).url}}
+    assert scripted.requests[2].messages[:-2] == scripted.requests[1].messages
 
 
 async def test_on_responses_an_image_stands_in_the_result(scripted, chat_agent, png):
@@ -60,12 +68,13 @@ async def test_on_responses_an_image_stands_in_the_result(scripted, chat_agent, 
 
 async def test_a_model_that_refuses_a_returned_image_is_told_its_name_from_then_on(scripted, chat_agent, png):
     def answer(request):
-        if "image_url" in str(request.body):
+        if "input_image" in str(request.body):
             return Reply("image input is not supported", status=400)
         return "Done." if "chart.png" in request.text else call("draw")
 
     scripted.respond(answer)
-    session = chat_agent(tools=[tool(name="draw")(lambda: File("chart.png", png))]).session()
+    draw = tool(name="draw")(lambda: File("chart.png", png))
+    session = chat_agent(tools=[draw], service=scripted.service(api="responses")).session()
     result = await session.run("Draw.")
     assert (result.text, result.files) == ("Done.", [File("chart.png", png)])
     assert (await session.run("Thanks.")).usage.model_calls == 1

@@ -9,7 +9,19 @@ import pytest
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 from semantic_kernel.contents import ChatMessageContent
 
-from kernel_app import Call, ConfigError, Kernel, Message, ModelContextError, ModelError, ModelRequest, ToolSpec
+from kernel_app import (
+    Call,
+    ChatCompletionAgent,
+    ConfigError,
+    File,
+    Kernel,
+    Message,
+    ModelContextError,
+    ModelError,
+    ModelRequest,
+    Team,
+    ToolSpec,
+)
 from kernel_app.sk.connectors import as_service
 from kernel_app.testing import Reply, ScriptedServer, call, calls
 
@@ -262,3 +274,15 @@ async def test_a_connector_of_ones_own_need_not_stream_or_name_an_ending():
     service = as_service(Echo(ai_model_id="echo"))
     assert as_service(service) is service
     assert (await service.complete(replace(HI, settings={"mood": "Glad:"}))).text == "Glad: Hi"
+
+
+@every
+async def test_files_reach_it_in_a_form_that_it_carries(link, kind, pdf):
+    server, service = link(kind)
+    server.play("Read.")
+    photo = File("a.png", b"\x89PNG\r\n\x1a\nphotos!")
+    files = [File("a.txt", "needle"), File("a.pdf", pdf("Total: 42")), *[photo] * (kind != "anthropic")]
+    await Team(ChatCompletionAgent(name="A", service=service)).run("Look.", files=files)
+    sent = json.dumps(server.requests[-1].body)
+    assert "needle" in sent and (files[1].url if kind in ("openai", "azure") else "Total: 42") in sent
+    assert (photo.url.partition(",")[2] in sent) == (kind != "anthropic")

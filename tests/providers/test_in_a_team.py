@@ -9,7 +9,7 @@ from semantic_kernel.agents import ChatCompletionAgent as StockAgent
 from semantic_kernel.contents import ChatHistory
 from semantic_kernel.functions import kernel_function
 
-from kernel_app import ChatCompletionAgent, ChatHistoryAgentThread, Team
+from kernel_app import ChatCompletionAgent, ChatHistoryAgentThread, File, Team, tool
 from kernel_app.testing import Reply, call
 
 pytest.importorskip("pydantic_ai", reason="needs the anthropic, google and bedrock extras")
@@ -120,3 +120,14 @@ async def test_writing_to_claudes_cache_is_billed_at_its_own_price(start, connec
     service = connect(start("anthropic", "Hi", name="claude-sonnet-4-5"))
     usage = (await Team(ChatCompletionAgent(service=service)).run("Hi")).usage
     assert usage.cost == pytest.approx((6 * 3 + 4 * 3.75 + 20 * 0.3 + 12 * 15) / 1e6)
+
+
+async def test_files_go_in_and_a_returned_image_is_seen(server, connect, pdf):
+    photo, chart = (File(f"{name}.png", b"\x89PNG\r\n\x1a\n" + name.encode() * 2) for name in ("photo", "chart"))
+    files = [File("a.txt", "needle"), photo, File("a.pdf", pdf("Total: 42"))]
+    server.play(call("draw"), "Done.")
+    clerk = ChatCompletionAgent(name="A", service=connect(server), tools=[tool(name="draw")(lambda: chart)])
+    result = await Team(clerk).run("Look.", files=files)
+    sent = json.dumps(server.requests[-1].body).replace("-", "+").replace("_", "/")  # Google's base64 is for URLs.
+    assert result.usage.model_calls == 2 and "needle" in sent and "Total: 42" not in sent
+    assert all(it.url.partition(",")[2].rstrip("=") in sent for it in (*files[1:], chart))

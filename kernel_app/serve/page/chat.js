@@ -56,7 +56,8 @@ export class Chat {
     const images = (event.images ?? []).map((url) =>
       url.startsWith("data:image/") ? h("img", { src: url, alt: "An image you sent" }) : h("code", url),
     );
-    this.element.append(h("article.user", { dir: "auto", "aria-label": "You" }, event.text, images));
+    const files = (event.files ?? []).map((file) => h("code", file.name));
+    this.element.append(h("article.user", { dir: "auto", "aria-label": "You" }, event.text, images, files));
   }
 
   #draft(event) {
