@@ -1,4 +1,5 @@
 from . import events as events
+from .a2a_parts import read_a2a_part as read_a2a_part
 from .agents.agent import Agent as Agent
 from .agents.chat.agent import ChatCompletionAgent as ChatCompletionAgent
 from .agents.chat.agent_tool import AgentTool as AgentTool

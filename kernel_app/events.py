@@ -329,6 +329,15 @@ class ToolResult(ToolEvent):
 
 
 @dataclass(slots=True)
+class FilesAttached(Event):
+    """An agent's own code added these to the session's files, with `run.attach`."""
+
+    type: ClassVar[Literal["files_attached"]] = "files_attached"
+    agent: str
+    files: tuple[FileInfo, ...]
+
+
+@dataclass(slots=True)
 class InputNeeded(Event):
     """A question waits for a person's answer. After a wrong one, it is asked again with the `problem`."""
 
@@ -581,7 +590,7 @@ AnyEvent: TypeAlias = (
     UserMessage | Instruction | TextDelta | AgentMessage | ModelCalled | Selected | Judged | ToolCall | ApprovalNeeded
     | ApprovalDecided | ApprovalDropped | ToolResult | InputNeeded | InputGiven | InputAccepted | Progress | Retried
     | Transfer | Escalated | StateChanged | Summarized | ContextReduced | ToolsOffered | StrategyChanged
-    | StepStarted | StepEnded | FailureCaught | TurnEnded | RunEnded
+    | FilesAttached | StepStarted | StepEnded | FailureCaught | TurnEnded | RunEnded
 )  # fmt: skip
 """The built-in events, which a type checker tells apart by `type`. Find a plugin's event with `isinstance`."""
 

@@ -12,7 +12,8 @@ from kernel_app.messages import FileRef, Message
 
 def files_in(events: Iterable[ev.Event], *, returned: bool = False) -> list[FileInfo]:
     """The files that came with these events, each once: all, or only those that functions `returned`."""
-    kinds = (ev.ToolResult,) if returned else (ev.ToolResult, ev.UserMessage, ev.InputGiven)
+    made = ev.ToolResult, ev.FilesAttached
+    kinds = made if returned else (*made, ev.UserMessage, ev.InputGiven)
     return [*dict.fromkeys(info for it in events if isinstance(it, kinds) for info in it.files or ())]
 
 

@@ -16,7 +16,7 @@ from kernel_app.log.state import TEMP, State, Values, encoded
 from kernel_app.log.store import Store
 from kernel_app.log.transcript import Transcript
 
-_WITH_FILES = (ev.ToolResult, ev.InputGiven)
+_WITH_FILES = (ev.FilesAttached, ev.ToolResult, ev.InputGiven)
 
 
 class SessionLog:

@@ -98,7 +98,7 @@ class Transcript:
         return self._view(None, _as_spoken)
 
     def latest(self, kind: type[ev.E], slot: str) -> ev.E | None:
-        """The session's last summary, reduction of context, offer of functions or strategy's state with that `slot`."""
+        """The last such event with that `slot`: a summary, a reduction, an offer, a strategy's state or a plugin's."""
         return self._latest.get((kind.type, slot))
 
     def fork(self, depth: int) -> Transcript:
@@ -176,6 +176,8 @@ class Transcript:
             case ev.Selected():
                 self.speakers[event.path[-2]] = event.agent
             case ev.Summarized() | ev.ContextReduced() | ev.ToolsOffered() | ev.StrategyChanged():
+                self._latest[event.type, event.slot] = event
+            case _ if "." in event.type and event.slot:
                 self._latest[event.type, event.slot] = event
             case _:
                 self._apply_signal(event)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, overload
 from kernel_app import events as ev
 from kernel_app.concurrency import on_loop
 from kernel_app.errors import ConfigError, ToolError
-from kernel_app.files import File, FileInfo
+from kernel_app.files import File, FileInfo, check_size, info_of
 from kernel_app.log.paths import BRANCH
 from kernel_app.log.state import State
 from kernel_app.log.transcript import Transcript
@@ -114,6 +114,14 @@ class Run:
         except ConfigError as error:
             raise ToolError(str(error), code=error.code) from None
         return await files.get(info)
+
+    async def attach(self, file: File) -> str:
+        """Add a file to the session and to this run's `files`, as a function does by returning it. Gives its name."""
+        check_size(file.name, len(file.data))
+        scope, info = self.place.scope, await asyncio.to_thread(info_of, file)
+        await scope.log.files.save({file.id: file.data})
+        self.place.signal(ev.FilesAttached(self.agent.name, (info := scope.log.files.claim(scope.id, info),)))
+        return info.name
 
     def model(self, name: str | None = None, kernel: Any = None) -> Service:
         """The service with that id, or the default one."""
@@ -240,7 +248,9 @@ class Run:
             await self.place.emit(event)
             return
         async with self.place.steps.taking(step):
-            if not step.outcome:
+            if step.outcome:
+                self.place.apply(step.outcome)
+            else:
                 event.step = step.key
                 await self.place.commit(event)
 

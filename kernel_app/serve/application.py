@@ -13,6 +13,7 @@ from starlette.routing import Route
 
 from kernel_app.errors import ConfigError
 from kernel_app.serve import approvals, completions, files, sessions
+from kernel_app.serve.a2a import routes as a2a_routes
 from kernel_app.serve.authentication import Authenticate
 from kernel_app.serve.guard import Guard
 from kernel_app.serve.mcp_http import McpEndpoint
@@ -50,6 +51,7 @@ class TeamApp(FastAPI):
         self._mcp = McpEndpoint(service)
         for path in ("/mcp", "/mcp/{team:path}"):
             self.router.routes.append(Route(path, self._mcp))
+        self.include_router(a2a_routes.router)
         self.get("/healthz", tags=["Server"], summary="Check health")(_health)
         self.get("/", include_in_schema=False)(_index)
         self.get("/docs", include_in_schema=False)(_docs)

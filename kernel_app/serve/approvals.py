@@ -23,7 +23,7 @@ from kernel_app.values import well_formed
 router = APIRouter(tags=["Approvals"])
 
 
-class _Desk:
+class ApprovalDesk:
     """Where one caller answers one call."""
 
     def __init__(
@@ -32,6 +32,13 @@ class _Desk:
         self._id, self._service, self._caller, self._response, self._wait = id, service, caller, response, wait
 
     async def answer(self, id: str | None, decision: Decision) -> Outcome | views.Decided:
+        info, turn = await self.begin(id, decision)
+        if info.owner != self._caller.id:
+            return await self._receipt(turn, await turn.decision_on(id or ""))
+        return await Starter(info, self._service, self._caller, self._response, self._wait).outcome(turn)
+
+    async def begin(self, id: str | None, decision: Decision) -> tuple[SessionInfo, LiveTurn]:
+        """Let the run go on with that answer, or raise why it may not."""
         service, caller = self._service, self._caller
         info, call = await self._find(id)
         team, own = service.teams[info.team], info.owner == caller.id
@@ -40,11 +47,9 @@ class _Desk:
             await self._check_approval(info, call, decision)
         owner = caller if own else await service.approvers.owner_of(info, team, caller)
         turn = await service.start(info, owner, lambda turn: turn.resume({call.id: replace(decision, by=caller.id)}))
-        if not own:
-            return await self._receipt(turn, await turn.decision_on(call.id))
         if decision.arguments:  # The function itself may still refuse the edit.
             await turn.decision_on(call.id)
-        return await Starter(info, service, caller, self._response, self._wait).outcome(turn)
+        return info, turn
 
     async def _find(self, id: str | None) -> tuple[SessionInfo, ev.ApprovalNeeded]:
         """To somebody who may not answer that call, another's session is like one that does not exist."""
@@ -93,7 +98,7 @@ class _Desk:
         )
 
 
-Desk = Annotated[_Desk, Depends()]
+Desk = Annotated[ApprovalDesk, Depends()]
 
 
 def _request_for(id: str, session: Session) -> ev.ApprovalNeeded | None:

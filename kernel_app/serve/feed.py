@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
 
 from kernel_app import events as ev
@@ -29,9 +29,14 @@ class Feed:
         """The last turn seen, which may have ended with progress still to be sent."""
 
     async def events(self, *, follow: bool) -> AsyncGenerator[bytes, None]:
+        async with aclosing(self.batches(follow=follow)) as batches:
+            async for batch in batches:
+                yield _encoded(*batch) or PING
+
+    async def batches(self, *, follow: bool) -> AsyncGenerator[Sequence[ev.Event], None]:
         """Stored events always come from the store, so none is lost or out of order, whoever wrote it."""
         with self._subscribed() as woken:
-            yield PING
+            yield []
             active = time.monotonic()
             while True:
                 woken.clear()
@@ -41,9 +46,9 @@ class Feed:
                 if turn is None or turn.seq > self._seq or not turn.begun.is_set():
                     for event in await self._stored():
                         active = time.monotonic()
-                        yield _encoded(*self._progress(before=event.seq or 0), event)
+                        yield [*self._progress(before=event.seq or 0), event]
                 if live := [*self._progress(before=self._seq + 1), *(self._deltas(turn) if turn and follow else ())]:
-                    yield _encoded(*live)
+                    yield live
                 if not follow or (turn is None and (last or time.monotonic() - active > IDLE_SECONDS)):
                     return
                 with suppress(TimeoutError):

@@ -62,7 +62,7 @@ class Guard:
             self._check_host(request)
             self._check_origin(request)
             limited = self._limited(request, receive)
-            if scope["path"].removeprefix(scope.get("root_path", "")).startswith(("/v1/", "/mcp")):
+            if scope["path"].removeprefix(scope.get("root_path", "")).startswith(("/v1/", "/mcp", "/a2a/")):
                 scope["kernel_app.caller"] = await identify(self.authenticate, request)
             await self.app(scope, limited, send_with_headers)
         except Exception as error:

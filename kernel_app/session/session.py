@@ -264,6 +264,13 @@ class Session(Generic[Output]):
                 end = ev.RunEnded("cancelled", usage=usage_of(run), detail="dismissed", model=self.team.model_choice)
                 await self._log.append(run[0].run, [end])
 
+    async def abandon(self, run_id: str) -> None:
+        """End that run as cancelled, if it is the last and waits for a person. Its waiting calls will never run."""
+        async with self._exclusive():
+            if (self.questions or self.pending) and (run := self._log.last_run)[0].run == run_id:
+                end = ev.RunEnded("cancelled", usage=usage_of(run), detail="dismissed", model=self.team.model_choice)
+                await self._log.append(run_id, [*results_for_open_calls(run), end])
+
     async def fork(self, before: str | None = None, *, id: str | None = None) -> Session[Output]:
         """A new session with this one's conversation and state: all of it, or as it was `before` the run with that id.
 

@@ -19,6 +19,11 @@ def register_plugin_types(register: Register) -> None:
 
 
 @hookimpl
+def register_agents(register: Register) -> None:
+    register("kernel_app_plugins.a2a:A2AAgent", "a2a")
+
+
+@hookimpl
 def register_models(register: Register) -> None:
     register("kernel_app_plugins.local:LocalChatService", "local", default=True)
     register("kernel_app_plugins.providers:AnthropicChatService", "anthropic")

@@ -45,6 +45,7 @@ FORMAT_2 = {
     " file_limits",
     "strategy_state": "strategy fields",
     "step_started": "agent turn state",
+    "files_attached": "agent files",
     "step_ended": "agent result failure",
     "failure_caught": "agent",
     "turn_ended": "agent",
