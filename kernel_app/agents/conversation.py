@@ -10,6 +10,7 @@ from kernel_app.agents.speculation.guesser import Guesser
 from kernel_app.agents.speculation.lookahead import Lookahead
 from kernel_app.agents.strategy import Choice, Floor, Selection, Termination
 from kernel_app.errors import AgentError, ResumeError
+from kernel_app.log.merge import MISSING
 from kernel_app.run.run import Run
 from kernel_app.run.turn import take_turn
 
@@ -41,7 +42,9 @@ class Conversation:
                 if number > self.max_turns:
                     break
                 await ahead.chosen(floor, speaker)
-                floor = replace(floor, turns=(*floor.turns, await take_turn(floor.run.place, speaker)))
+                floor = replace(floor, turns=(*floor.turns, turn := await take_turn(floor.run.place, speaker)))
+                if turn.reply or turn.gathered is not MISSING:
+                    run.place.gathered = turn.gathered
                 if run.escalated or await self._is_done(floor, ahead):
                     return floor
         if self.at_limit is not None:

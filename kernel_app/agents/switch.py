@@ -54,7 +54,7 @@ class SwitchAgent(Agent):
         selection = _FirstCase(cases=self._cases, otherwise=self.otherwise)
         floor = await Conversation(self.sub_agents, selection, None, 1, None).converse(run)
         if floor.last:
-            run.place.capped, run.place.gathered = floor.last.capped, floor.last.gathered
+            run.place.capped = floor.last.capped
 
     @property
     def _cases(self) -> list[When]:

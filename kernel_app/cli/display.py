@@ -28,14 +28,12 @@ class Display:
         self._status, self._mid_reply = StatusLine(), False
 
     async def __call__(self, event: ev.Event) -> None:
-        if isinstance(event, ev.Progress):
-            if not self._quiet:
-                self._status.show(event, mid_reply=self._mid_reply)
-            return
         if isinstance(event, ev.ToolResult | ev.RunEnded):
             self._status.clear()
         for ready in self._items.after(event) if self._items else [event]:
             self._show(ready)
+        if isinstance(event, ev.Progress) and not self._quiet:
+            self._status.show(event, mid_reply=self._mid_reply)
 
     def ask(self, question: ev.InputNeeded) -> None:
         self._name(question.agent)

@@ -101,7 +101,7 @@ class Driver:
         self._runner, self._session, self._flags, self._by, self._chat = runner, session, flags, by, chat
         self._asks = not json and sys.stdin.isatty() and sys.stderr.isatty()
         runner.run(session.refresh())
-        self._display = None if json else Display(quiet=quiet, items=ItemOrder(session.team.agents, session.events))
+        self._display = None if json else Display(quiet=quiet, items=ItemOrder(session.team.agents))
 
     def play(self, start: Callable[..., Coroutine[Any, Any, RunResult]], *, more: bool = False) -> int:
         """Run `start(on_event=...)` to its end, asking for approvals on a terminal. Returns the exit code.

@@ -13,14 +13,14 @@ class StatusLine:
 
     def __init__(self) -> None:
         self._console, self._drawn = console(stderr=True), False
-        self._last: dict[ev.Path, tuple[str, int]] = {}
+        self._last: dict[tuple[str, str], tuple[str, int]] = {}
 
     def show(self, event: ev.Progress, *, mid_reply: bool) -> None:
         share = "" if event.fraction is None else f" {event.fraction:.0%}"
         line = one_line(f"… {event.agent}{share}: {event.text}".removesuffix(": "), 160)
         if not self._console.is_terminal or self._console.is_dumb_terminal:
-            if self._last.get(event.path) != (stage := (event.text, int((event.fraction or 0) * 10))):
-                self._last[event.path] = stage
+            if self._last.get((event.agent, event.id)) != (stage := (event.text, int((event.fraction or 0) * 10))):
+                self._last[event.agent, event.id] = stage
                 self._console.print(f"  {line}")
         elif not mid_reply:
             self.clear()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Container, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -105,8 +105,11 @@ class Values:
             self._note(event.key, event.relative)
             self.rebase(event.key, None if event.deleted else to_json(event.value))
 
-    def join(self, start: Values, events: Iterable[Event]) -> list[StateChanged]:
-        """Take in what a fork of `start` wrote. Returns an event for each key that had changed here meanwhile."""
+    def join(self, start: Values, events: Iterable[Event], written: Container[str] = ()) -> list[StateChanged]:
+        """Take in what a fork of `start` wrote.
+
+        Returns an event for each key that had changed here meanwhile, or that its siblings have `written`.
+        """
         writes: dict[str, Write] = {}
         for event in events:
             if isinstance(event, StateChanged):
@@ -116,7 +119,7 @@ class Values:
                     write.relative and event.relative,
                 )
         with _lock:
-            raced = {key for key, write in writes.items() if self.logged.get(key) != write.before}
+            raced = {key for key, write in writes.items() if key in written or self.logged.get(key) != write.before}
             for key, write in writes.items():
                 self.write(key, write)
             return [change for change in self.commit(start, writes) if change.key in raced]

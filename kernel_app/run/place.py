@@ -59,7 +59,7 @@ class Place:
     capped: str = ""
     """Which limit of its own stopped the agent, if one did."""
     gathered: Any = MISSING
-    """A map's replies."""
+    """The replies of a map, or of the map that was the last of its members to speak."""
     _queued: list[ev.Event] = field(default_factory=list)
     _signals: list[ev.Event] = field(default_factory=list)
     _shown: list[str] = field(default_factory=list)
@@ -209,9 +209,11 @@ class Place:
                 ev.TextDelta(name, text, session=session, run=scope.id, path=self.path, time=time.time())
             )
 
-    async def report_progress(self, text: str, fraction: float | None) -> None:
+    async def report_progress(self, text: str, fraction: float | None, *, guard: bool = True) -> None:
         if (scope := self.scope).on_event:
-            event = ev.Progress(self.agent.name, await guarded(self.on_output, text), fraction, self.call)
+            event = ev.Progress(
+                self.agent.name, await guarded(self.on_output, text) if guard else text, fraction, self.call
+            )
             event.session, event.run, event.path, event.time = scope.log.session, scope.id, self.path, time.time()
             await scope.on_event(event)
 

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 from kernel_app import events as ev
 from kernel_app.errors import KernelAppError, StoreError
 from kernel_app.files import File
+from kernel_app.log.merge import MISSING
 from kernel_app.log.paths import CALL
 from kernel_app.log.runs import open_calls, open_questions, usage_of
 from kernel_app.log.session_files import files_in
@@ -40,7 +42,8 @@ async def attempt(scope: Scope, opened: Sequence[ev.Event] = ()) -> RunResult:
         await _end(scope, ev.RunEnded("cancelled"))
         raise
     detail = turn.capped or "; ".join(dict.fromkeys(it.reason for it in given_up(_events(scope), scope.team.agents)))
-    return await _end(scope, ev.RunEnded("max_iterations" if turn.capped else "completed", detail=detail))
+    result = await _end(scope, ev.RunEnded("max_iterations" if turn.capped else "completed", detail=detail))
+    return result if turn.gathered is MISSING else replace(result, _gathered=turn.gathered)
 
 
 def results_for_open_calls(run: Sequence[ev.Event]) -> list[ev.Event]:

@@ -32,6 +32,7 @@ class RunResult(Generic[Output]):
     _team: TeamLike = field(repr=False)
     files: list[File] = field(default_factory=list)
     """The files that functions returned in this run."""
+    _gathered: list[Any] | None = field(default=None, repr=False)
 
     @property
     def text(self) -> str:
@@ -49,8 +50,11 @@ class RunResult(Generic[Output]):
     def output(self) -> Output:
         """The last reply as its agent's `output_schema` has it: an instance of the class, or JSON data.
 
+        If the run ended with a map, it is the list of that map's replies.
         It is None if there is no reply yet, as while a call waits for approval.
         """
+        if self._gathered is not None:
+            return cast(Output, self._gathered)
         agent = self._team.agents.get(self._replies[-1].agent) if self._replies else None
         return cast(Output, agent.output_of(self._replies[-1].text) if agent else None)
 

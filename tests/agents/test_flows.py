@@ -100,6 +100,58 @@ async def test_the_writes_of_items_add_up_in_their_order():
     assert (await team.run("go", state={"numbers": []})).state["out"] == []
 
 
+@pytest.mark.parametrize("words", [["a", "b"], []])
+async def test_what_ends_with_a_map_gives_all_its_replies(scripted, chat_agent, words):
+    def steps(*last):
+        each = MapAgent(over="words", member=Crowd().agent)
+        return SequentialAgent(name="Steps", sub_agents=[saying("Plan"), each, *last], output_key="out")
+
+    result, replies = await Team(steps()).run("go", state={"words": words}), [it.upper() for it in words]
+    assert (result.output, result.state["out"]) == (replies, replies)
+    assert (await Team(steps(saying("End"))).run("go", state={"words": words})).output == "End"
+    scripted.play(call("Steps", request="go"), "Done.")
+    await Team(chat_agent(tools=[steps()])).run("go", state={"words": words})
+    assert json.loads(scripted.requests[-1].last) == replies
+
+
+@agent
+async def adder(run):
+    run.state["sum"] += run.state["item"]
+    await run.say("Added.")
+    if run.state["item"] == 2 and await run.ask_user("Stop?") == "yes":
+        run.values["stop"]()
+        await asyncio.sleep(5)
+
+
+@pytest.mark.parametrize(("answer", "reason"), [(None, None), ("yes", "cancelled"), ("no", "completed")])
+async def test_the_writes_of_items_add_up_while_one_waits_and_however_the_run_goes_on(answer, reason):
+    session = MapAgent(over="numbers", member=adder.model_copy(), concurrency=1).session()
+    assert (await session.run("go", state={"numbers": [1, 2, 4], "sum": 0})).state["sum"] == 7
+    if answer:
+        assert (await session.run(answer, values={"stop": session.cancel})).reason == reason
+    await session.dismiss()
+    assert session.state["sum"] == 7
+
+
+async def test_the_last_items_value_stands_though_a_slower_one_writes_what_was_there():
+    @agent
+    async def worker(run):
+        await asyncio.sleep(0.01 * (run.request == "old"))
+        run.state["seen"] = "busy"
+        await run.say("Seen.")
+        run.state["seen"] = run.request
+
+    team = Team(MapAgent(over="words", member=worker), state={"seen": "old", "words": ["old", "new"]})
+    assert (await team.run("go")).state["seen"] == "new"
+
+
+async def test_a_map_reports_each_item_that_ends_or_waits():
+    session = MapAgent(over="numbers", member=adder.model_copy(), concurrency=1).session()
+    events = [it async for it in session.stream("go", state={"numbers": [1, 2, 3, 4], "sum": 0})]
+    reports = [(it.path[-1], it.fraction) for it in events if it.type == "progress"]
+    assert reports == [("branch:1", 0.25), ("branch:2", 0.25), ("branch:3", 0.5), ("branch:4", 0.75)]
+
+
 async def test_a_failed_item_lets_the_others_finish_and_is_alone_done_again(scripted, chat_agent):
     down = ["b"]
     scripted.respond(lambda it: REFUSED if it.last in down else it.last * 2)
