@@ -162,10 +162,11 @@ class UserMessage(Event):
 
 @dataclass(slots=True)
 class Instruction(Event):
-    """A system message from the host, which every agent is given from here on."""
+    """A system message from the host, which every agent is given from here on or, if `once`, in this run alone."""
 
     type: ClassVar[Literal["instruction"]] = "instruction"
     text: str
+    once: bool | None = None
 
 
 @dataclass(slots=True)
@@ -609,6 +610,7 @@ _ONLY_IF_SET = frozenset(
         "waiting",
         "files",
         "file_limits",
+        "once",
         "user",
     )
 )

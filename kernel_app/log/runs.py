@@ -76,7 +76,8 @@ def said_in(runs: Sequence[Sequence[ev.Event]]) -> Iterator[Message]:
 
 def fold(run: Sequence[ev.Event], following: Sequence[Sequence[ev.Event]], transcript: Transcript) -> None:
     """Add a past run to the conversation, in such a way that a request which was given up is not asked again."""
-    events, request = effective_events(run), _request_of(run)
+    events = [it for it in effective_events(run) if not (isinstance(it, ev.Instruction) and it.once)]
+    request = _request_of(run)
     end = next((event for event in reversed(run) if isinstance(event, ev.RunEnded)), None)
     if (
         request is None

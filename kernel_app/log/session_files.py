@@ -84,8 +84,10 @@ class SessionFiles:
             await self._file_store.save_files(self._session, new, team=self._team, source=self._source)
 
     async def share(self, other: "SessionFiles", infos: Sequence[FileInfo]) -> None:
-        """Have those files of the other session too, without a copy."""
-        if self._store is None:
+        """Have those files of the other session too: without a copy, if they have one store."""
+        if self._store is not other._store:
+            await self.save({it.id: await other.read(it) for it in infos})
+        elif self._store is None:
             self.held |= {it.id: other.held[it.id] for it in infos}
         elif infos:
             ids = [*{it.id for it in infos}]

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 from kernel_app.concurrency import Pipe
-from kernel_app.events import AnyEvent, Event, ToolEvent
+from kernel_app.events import AgentMessage, AnyEvent, Event, ToolEvent
 from kernel_app.log.journal import Journal
 from kernel_app.log.session_log import SessionLog
 from kernel_app.models.request import Model, ModelReply, Question, Service
 from kernel_app.run.guardrails import Guardrail
 from kernel_app.run.limits import Clock, Limits, Meter
 from kernel_app.run.pause import Decision
+from kernel_app.schemas.shape import Shape
 
 OnEvent: TypeAlias = Callable[[AnyEvent], Awaitable[None]]
 
@@ -29,6 +30,16 @@ class Speaker(Protocol):
     async def take_turn(self, place: Any) -> None: ...
 
     def output_of(self, text: str) -> Any: ...
+
+
+class ReplyFormat(Protocol):
+    """What a host wants the last reply of a run to fit."""
+
+    def shape_for(self, agent: Speaker) -> Shape | None:
+        """What that chat agent's reply must fit, if it has no `output_schema`."""
+
+    def formatter(self, reply: AgentMessage | None) -> Speaker | None:
+        """The agent that is to speak after the team, if the team's last reply does not fit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +104,7 @@ class Scope:
     """The session's own copies of strategies that keep state, or None to use them as they are."""
     settings: Mapping[str, Any]
     """The session's model settings."""
+    reply_format: ReplyFormat | None = None
     prepared: set[int] = field(default_factory=set)
     early: dict[Pipe[str, ModelReply], Question] = field(default_factory=dict)
     """Requests that were sent on a guess. One is used only if the run goes on to ask the very same question."""

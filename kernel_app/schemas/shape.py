@@ -49,9 +49,11 @@ class Shape:
     check: Callable[[Any], Any]
 
 
-def shape_of(source: type[BaseModel] | JsonSchema, *, formats: bool = False) -> Shape:
-    """With `formats`, a JSON Schema's `format`, such as `date`, is checked too."""
-    return _from_schema(source, formats) if isinstance(source, Mapping) else _from_model(source)
+def shape_of(
+    source: type[BaseModel] | JsonSchema, *, formats: bool = False, keywords: Mapping[str, Any] | None = None
+) -> Shape:
+    """With `formats`, a JSON Schema's `format`, such as `date`, is checked too. `keywords` replace the usual checks."""
+    return _from_schema(source, formats, keywords) if isinstance(source, Mapping) else _from_model(source)
 
 
 class _Untitled(GenerateJsonSchema):
@@ -143,14 +145,15 @@ def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterat
 _Validator = validators.extend(Draft202012Validator, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
 
 
-def _from_schema(loose: JsonSchema, formats: bool) -> Shape:
+def _from_schema(loose: JsonSchema, formats: bool, keywords: Mapping[str, Any] | None) -> Shape:
     schema = _standard(loose)
     try:
         Draft202012Validator.check_schema(schema)
     except SchemaError as error:
         raise ConfigError(f"not a valid JSON Schema at {error.json_path}: {error.message}") from None
     checker = Draft202012Validator.FORMAT_CHECKER if formats else None
-    validator = _Validator(schema, registry=Registry(), format_checker=checker)  # An empty registry fetches no $ref.
+    kind = validators.extend(_Validator, keywords) if keywords else _Validator  # type: ignore[no-untyped-call]
+    validator = kind(schema, registry=Registry(), format_checker=checker)  # An empty registry fetches no $ref.
     expected = Expected(schema)
 
     def check(data: Any) -> Any:

@@ -12,7 +12,7 @@ from fastapi.responses import FileResponse
 from starlette.routing import Route
 
 from kernel_app.errors import ConfigError
-from kernel_app.serve import approvals, completions, files, sessions
+from kernel_app.serve import approvals, completions, files, responses, sessions
 from kernel_app.serve.a2a import routes as a2a_routes
 from kernel_app.serve.authentication import Authenticate
 from kernel_app.serve.guard import Guard
@@ -46,7 +46,7 @@ class TeamApp(FastAPI):
         self.state.service, self._service, self._owned = service, service, owned
         hosts = _checked(hosts, r"[\w.-]+|[0-9a-f:]*:[0-9a-f:]*:[0-9a-f]*", "a host is like example.com, with no port")
         origins = _checked(origins, r"https?://[^/\s*]+", "an origin is like https://example.com, with no path")
-        for router in (completions.router, sessions.router, files.router, approvals.router):
+        for router in (completions.router, responses.router, sessions.router, files.router, approvals.router):
             self.include_router(router, prefix="/v1", responses={"4XX": {"model": ErrorBody, "description": "Refused"}})
         self._mcp = McpEndpoint(service)
         for path in ("/mcp", "/mcp/{team:path}"):

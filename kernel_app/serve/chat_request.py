@@ -1,41 +1,20 @@
-"""The body of a chat completion request: what is honoured, what is of no consequence, and what is refused."""
+"""The body of a chat completion request, and the conversation that a caller's messages hold."""
 
+import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Sized
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from kernel_app.files import File
 from kernel_app.messages import Call, Message
+from kernel_app.schemas.shape import Shape
+from kernel_app.serve.openai_request import Format, TeamRequest
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.speakers import Speakers
-from kernel_app.sk.contents import ChatMessageContent, to_content
+from kernel_app.sk.contents import to_content
 from kernel_app.values import well_formed
-
-_BOOKKEEPING = (
-    "user",
-    "metadata",
-    "service_tier",
-    "safety_identifier",
-    "prompt_cache_key",
-    "prompt_cache_retention",
-    "parallel_tool_calls",
-)
-_OWN_TOOLS = "a team calls its own tools, and cannot call the caller's"
-_ONLY: dict[str, tuple[list[Any], str]] = {
-    "n": ([1], "a team gives one answer"),
-    "tools": ([[]], _OWN_TOOLS),
-    "functions": ([[]], _OWN_TOOLS),
-    "tool_choice": (["none", "auto"], _OWN_TOOLS),
-    "function_call": (["none", "auto"], _OWN_TOOLS),
-    "response_format": ([{"type": "text"}], "give the agent an output_schema in the team file"),
-    "logprobs": ([False], "a team has no probabilities to report"),
-    "logit_bias": ([{}], "the agents of a team may use different tokenizers"),
-    "modalities": ([["text"]], "a team answers in text"),
-    "store": ([False], "use /v1/sessions for a stored conversation"),
-}
-"""Parameters that are accepted with these values alone, which ask for nothing, and why."""
 
 
 def _image_url(url: str) -> str:
@@ -59,15 +38,21 @@ class Image(BaseModel):
     url: ImageUrl
 
 
-class Attached(BaseModel):
-    filename: str = Field(default="", max_length=1000)
-    file_data: str = Field(description="A data: URL, or base64. There are no uploads for a `file_id` to name.")
+class Attachment(BaseModel):
+    filename: str | None = Field(default=None, max_length=1000)
+    file_data: str | None = Field(None, description="Base64, or a data: URL.")
+    file_id: str | None = None
 
-    def as_file(self) -> File:
-        given = File.from_url(
-            self.file_data if self.file_data.startswith("data:") else f"data:;base64,{self.file_data}"
-        )
-        return File(self.filename, given.data, given.media_type)
+    def read(self, param: str) -> File:
+        if self.file_data is None:
+            message = f"{param}: send the file itself. This server keeps no uploads, and fetches no file."
+            raise Refusal(400, "invalid_value", message, param)
+        about, _, content = self.file_data.rpartition(",")
+        try:
+            data = base64.b64decode("".join(content.split()), validate=True)
+        except ValueError:
+            raise Refusal(400, "invalid_value", f"{param}: file_data is not base64.", param) from None
+        return File(well_formed(self.filename or ""), data, about.removeprefix("data:").removesuffix(";base64"))
 
 
 class Part(BaseModel):
@@ -75,7 +60,7 @@ class Part(BaseModel):
     text: str | None = None
     refusal: str | None = None
     image_url: Image | None = None
-    file: Attached | None = None
+    file: Attachment | None = None
 
 
 class Function(BaseModel):
@@ -91,6 +76,7 @@ class ToolCall(BaseModel):
 class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[list[Part], BeforeValidator(_as_parts, json_schema_input_type=str | list[Part] | None)] = []
+    refusal: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
 
@@ -99,59 +85,49 @@ class StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
-class Settings(BaseModel):
-    """Given to the model with each agent's own request."""
-
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, ge=0, le=1)
-    presence_penalty: float | None = Field(None, ge=-2, le=2)
-    frequency_penalty: float | None = Field(None, ge=-2, le=2)
-    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
-    stop: Annotated[list[str] | None, BeforeValidator(lambda it: [it] if isinstance(it, str) else it or None)] = None
-    max_tokens: int | None = Field(None, ge=1, lt=2**31)
-    reasoning_effort: str | None = None
+class NamedSchema(BaseModel):
+    json_schema: dict[str, Any] | None = Field(None, alias="schema")
 
 
-class ChatRequest(Settings):
-    model_config = ConfigDict(extra="allow")
+class ResponseFormat(Format):
+    json_schema: NamedSchema | None = None
 
-    model: str = Field(description="A team's name.")
+
+class ChatRequest(TeamRequest):
     messages: list[ChatMessage] = Field(min_length=1, fail_fast=True)
-    stream: bool | None = None
     stream_options: StreamOptions | None = None
     max_completion_tokens: int | None = Field(None, ge=1, lt=2**31)
-
-    def check(self, max_messages: int) -> None:
-        if len(self.messages) > max_messages:
-            raise Refusal(413, "too_many_messages", f"At most {max_messages:,} messages are accepted.", "messages")
-        if self.messages[-1].role != "user":
-            raise Refusal(400, "invalid_value", "The last message must be the user's.", "messages")
-        for name, value in (self.model_extra or {}).items():
-            accepted, why = _ONLY.get(name, ([], "leave it out"))
-            if value is not None and name not in _BOOKKEEPING and value not in accepted:
-                raise Refusal(400, "unsupported_parameter", f'"{name}" cannot be honoured: {why}.', name)
+    response_format: ResponseFormat | None = None
 
     def settings(self) -> dict[str, Any]:
-        given = self.model_dump(include=set(Settings.model_fields), exclude_none=True)
-        return given | ({"max_tokens": self.max_completion_tokens} if self.max_completion_tokens else {})
+        return super().settings() | ({"max_tokens": self.max_completion_tokens} if self.max_completion_tokens else {})
 
-    def history(self, speakers: Speakers) -> list[ChatMessageContent]:
-        asked: dict[str, Call] = {}
-        return [
-            to_content(message)
-            for index, given in enumerate(self.messages)
-            for message in _messages(given, f"messages[{index}]", speakers, asked)
-        ]
+    def shape(self) -> Shape | None:
+        if (wanted := self.response_format) is None:
+            return None
+        return wanted.shape_with(wanted.json_schema.json_schema if wanted.json_schema else None, "response_format")
+
+
+def check_count(messages: Sized, limit: int, param: str) -> None:
+    if len(messages) > limit:
+        raise Refusal(413, "too_many_messages", f"At most {limit:,} messages are accepted.", param)
+
+
+def history_of(messages: Sequence[ChatMessage], speakers: Speakers, param: str) -> list[Message]:
+    """Instructions may come anywhere. Of the rest, the last message is the user's."""
+    if [it.role for it in messages if it.role not in ("system", "developer")][-1:] != ["user"]:
+        raise Refusal(400, "invalid_value", "The last message must be the user's.", param)
+    asked: dict[str, Call] = {}
+    return [it for at, given in enumerate(messages) for it in _messages(given, f"{param}[{at}]", speakers, asked)]
 
 
 def _messages(given: ChatMessage, param: str, speakers: Speakers, asked: dict[str, Call]) -> Iterator[Message]:
     if any(getattr(part, part.type) is None for part in given.content):
         raise Refusal(400, "invalid_value", f"{param}: a part lacks the field that its type names.", param)
-    text = well_formed(
-        "\n".join(getattr(part, part.type) for part in given.content if part.type in ("text", "refusal"))
-    )
+    texts = [getattr(part, part.type) for part in given.content if part.type in ("text", "refusal")]
+    text = well_formed("\n".join(texts) or given.refusal or "")
+    files = [part.file.read(param) for part in given.content if part.file]
     images = tuple(part.image_url.url for part in given.content if part.image_url)
-    files = [part.file.as_file() for part in given.content if part.file]
     if (images or files) and given.role != "user":
         raise Refusal(400, "invalid_value", f"{param}: only the user's messages can hold images and files.", param)
     if given.role == "tool":

@@ -1,7 +1,7 @@
 """The replies of several agents as one text, each under its speaker's name, and back again."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kernel_app import events as ev
 from kernel_app.log.paths import in_call
@@ -24,6 +24,9 @@ class Speakers:
 
     def join(self, result: RunResult) -> str:
         return "\n\n".join(self.label(it.name or "") + it.content for it in result.messages if it.content)
+
+    def join_replies(self, replies: Iterable[ev.AgentMessage]) -> str:
+        return "\n\n".join(self.label(it.agent) + it.text for it in replies if it.text)
 
     def split(self, text: str) -> list[tuple[str, str]]:
         """Each speaker's name and words, so that an agent knows its own from the others' in a caller's history."""

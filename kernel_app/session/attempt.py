@@ -25,7 +25,9 @@ async def attempt(scope: Scope, opened: Sequence[ev.Event] = ()) -> RunResult:
     try:
         async with scope.clock:
             await scope.report(opened)
-            turn = await take_turn(_start(scope), scope.team.root)
+            turn = await take_turn(start := _start(scope), scope.team.root)
+            if scope.reply_format and (formatter := scope.reply_format.formatter(turn.reply)):
+                await take_turn(start, formatter)
     except Pause as pause:
         asks = not {it.id for it in open_questions(_events(scope))}.isdisjoint(pause.ids)
         end = ev.RunEnded("awaiting_input" if asks else pause.reason, detail=pause.detail, waiting=pause.ids)

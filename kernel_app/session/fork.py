@@ -9,11 +9,13 @@ from kernel_app.log.runs import open_calls
 from kernel_app.log.state import TEMP
 
 
-def events_before(runs: Sequence[Sequence[ev.Event]], run_id: str | None) -> list[ev.Event]:
+def events_before(runs: Sequence[Sequence[ev.Event]], run_id: str | None, through: int | None = None) -> list[ev.Event]:
     """Copies of the events of all runs, or of those ahead of that one.
 
     Ahead of the first there is only the state that the session began with, which is kept as a run of its own.
     """
+    if through is not None:
+        runs = [part for run in runs if (part := [it for it in run if (it.seq or 0) <= through])]
     ids = [run[0].run for run in runs if run]
     if run_id is not None and run_id not in ids:
         raise ConfigError(f"the session has {unknown('run', run_id, ids)}", code="unknown_run")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from typing import Any, Generic, cast
+from typing import Any, Generic, Literal, cast
 
 from kernel_app import events as ev
 from kernel_app.concurrency import block_on
@@ -20,7 +20,7 @@ from kernel_app.log.state import State, Values
 from kernel_app.log.store import Store, check_session_id, check_user
 from kernel_app.run.limits import Clock, Meter
 from kernel_app.run.pause import Decision
-from kernel_app.run.scope import OnEvent, Scope, TeamLike
+from kernel_app.run.scope import OnEvent, ReplyFormat, Scope, TeamLike
 from kernel_app.session.attempt import attempt, results_for_open_calls
 from kernel_app.session.fork import events_before
 from kernel_app.session.inputs import Input, Opening, opening_events
@@ -59,6 +59,10 @@ class Session(Generic[Output]):
         self.copies: dict[object, Any] | None = {}
         self.settings: Data = {}
         """Model settings, such as `temperature`, for the chat agents that do not set them. Never stored."""
+        self.reply_format: ReplyFormat | None = None
+        """What the last reply of each run must fit. Never stored."""
+        self.preface: Sequence[ev.Event] = ()
+        """Events of the host's, which are logged together with the next message or answer."""
         self._store, self._initial, self._values = store, dict(state), values
         self._user, self._shared = user, shared
         self._log = SessionLog(self.id, team.name, team.source, store, shared)
@@ -136,11 +140,17 @@ class Session(Generic[Output]):
             return await self._play(self._scope(id, clock, (), on_event, values, {}), opened, resumed=False)
 
     def stream(
-        self, message: Input, *, files: Iterable[File] = (), state: Data | None = None, values: Data | None = None
+        self,
+        message: Input,
+        *,
+        files: Iterable[File] = (),
+        state: Data | None = None,
+        values: Data | None = None,
+        by: str = "",
     ) -> AsyncGenerator[ev.AnyEvent, None]:
         """Send a message, and yield what happens. The last event is `run_ended`. Leaving early cancels the run."""
         return self._streams.stream(
-            lambda on_event: self.run(message, files=files, state=state, values=values, on_event=on_event)
+            lambda on_event: self.run(message, files=files, state=state, values=values, on_event=on_event, by=by)
         )
 
     def run_sync(
@@ -271,14 +281,23 @@ class Session(Generic[Output]):
                 end = ev.RunEnded("cancelled", usage=usage_of(run), detail="dismissed", model=self.team.model_choice)
                 await self._log.append(run_id, [*results_for_open_calls(run), end])
 
-    async def fork(self, before: str | None = None, *, id: str | None = None) -> Session[Output]:
+    async def fork(
+        self,
+        before: str | None = None,
+        *,
+        id: str | None = None,
+        through: int | None = None,
+        store: Store | Literal["same"] | None = "same",
+    ) -> Session[Output]:
         """A new session with this one's conversation and state: all of it, or as it was `before` the run with that id.
 
         To edit an earlier message, fork before its run and send the new one. Nothing that the fork holds is run again.
+        `through` is the `seq` of a `run_ended`, after which nothing is copied. The fork may have another `store`.
         """
         await self._catch_up()
-        events = events_before(self._log.runs, before)
-        other: Session[Output] = Session(self.team, id, self._store, {}, self._values, self.user, self._shared)
+        events = events_before(self._log.runs, before, through)
+        kept_in = self._store if isinstance(store, str) else store
+        other: Session[Output] = Session(self.team, id, kept_in, {}, self._values, self.user, self._shared)
         other.settings = self.settings
         async with other._exclusive():
             if other._log.runs:
@@ -311,7 +330,7 @@ class Session(Generic[Output]):
         for message in opening.events if self.user else ():
             if isinstance(message, ev.UserMessage):
                 message.user = self.user
-        id, opened = uuid.uuid4().hex[:16], [*opening.events, *inherited, *state.changes()]
+        id, opened = uuid.uuid4().hex[:16], [*self.preface, *opening.events, *inherited, *state.changes()]
         if opening.data:
             await log.files.save(opening.data)
         if unfinished(log.last_run) and (closing := results_for_open_calls(log.last_run)):
@@ -319,7 +338,7 @@ class Session(Generic[Output]):
             await log.append(log.last_run[0].run, closing)
         if opened:
             await log.append(id, opened, erase_temp=True)
-        self._initial = {}
+        self._initial, self.preface = {}, ()
         return id, opened
 
     async def _answer(
@@ -331,8 +350,8 @@ class Session(Generic[Output]):
         if opening.data and isinstance(answer := events[0], ev.InputGiven):
             await self._log.files.save(opening.data)
             answer.files = tuple(self._log.files.claim(run, it) for it in answer.files or ())
-        await self._log.append(run, events)
-        self._initial = {}
+        await self._log.append(run, events := [*self.preface, *events])
+        self._initial, self.preface = {}, ()
         return events
 
     def _state_with(self, given: Data | None) -> State:
@@ -397,6 +416,5 @@ class Session(Generic[Output]):
             [it.usage for it in earlier if isinstance(it, ev.ModelCalled)],
         )
         meter, given = Meter(self.team.limits, spent), {**self._values, **(values or {})}
-        return Scope(
-            id, self.team, self._log, journal, meter, clock, on_event, given, decisions, self.copies, self.settings
-        )
+        own = self.copies, self.settings, self.reply_format
+        return Scope(id, self.team, self._log, journal, meter, clock, on_event, given, decisions, *own)

@@ -110,8 +110,12 @@ def append(
         _ADD_EVENTS, [{"session": session, "seq": it["seq"], "data": _encoded(it)} for it in rows_of(batch, state)]
     )
     if erase:
-        statement = _BLANK if connection.dialect.name == "sqlite" else _ERASE
-        connection.execute(statement, [{"id": session, "gone": seq} for seq in erase])
+        erase_events(connection, session, erase)
+
+
+def erase_events(connection: sa.Connection, session: str, seqs: Sequence[int]) -> None:
+    statement = _BLANK if connection.dialect.name == "sqlite" else _ERASE
+    connection.execute(statement, [{"id": session, "gone": seq} for seq in seqs])
 
 
 def create_if_new(connection: sa.Connection, id: str, team: str, source: str) -> None:

@@ -99,6 +99,12 @@ class SqlStore:
                 if erase:
                     await database.scrub(rebuild=False)
 
+    async def erase(self, session: str, seq: int) -> None:
+        """Remove one event of the host's own, which no run depends on. It must not be the session's last."""
+        async with self._opened() as database:
+            await database.write(lambda it: queries.erase_events(it, session, [seq]))
+            await database.scrub(rebuild=False)
+
     async def shared(self, team: str, user: str | None) -> dict[str, Stored]:
         """The team's `app:` state and that user's `user:` state, as JSON. A key that was deleted has None."""
         async with self._opened() as database:

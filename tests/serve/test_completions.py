@@ -3,9 +3,14 @@ import json
 
 import openai
 import pytest
+from openai.types.chat.completion_create_params import CompletionCreateParamsBase
+from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
 from kernel_app import AgentTool, Limits, ParallelAgent, ServerLimits, Team, agent
 from kernel_app.serve import streams
+from kernel_app.serve.chat_request import ChatRequest
+from kernel_app.serve.openai_request import _IGNORED, _ONLY
+from kernel_app.serve.response_request import ResponseRequest
 from kernel_app.testing import Reply, call
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -90,8 +95,11 @@ async def test_what_cannot_be_honoured_is_a_400_that_names_it(serve, scripted, c
     server = await serve(chat_agent())
     for fields, named in [
         ({"n": 2}, '"n"'),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "its own tools"),
-        ({"response_format": {"type": "json_object"}}, "output_schema"),
+        ({"tools": [{"type": "function", "function": {"name": "f"}}], "tool_choice": "required"}, "its own tools"),
+        ({"tool_choice": {"type": "function", "function": {"name": "f"}}}, "its own tools"),
+        ({"response_format": {"type": "json_schema"}}, "needs its schema"),
+        (saying([{"type": "file", "file": {"file_id": "file-1"}}]), "keeps no uploads"),
+        (saying([{"type": "file", "file": {"file_data": "not base64!"}}]), "not base64"),
         ({"frobnicate": 1}, "frobnicate"),
         ({"temperature": 7}, "temperature"),
         ({"messages": []}, "messages"),
@@ -205,3 +213,44 @@ async def test_a_reader_that_stops_holds_the_run_back_and_is_then_dropped(serve,
     ):
         await eventually(lambda: written)
     assert written[0] < 5_000
+
+
+async def test_a_request_like_open_webuis_runs_without_its_tools(serve, scripted, chat_agent):
+    scripted.play("Hello.")
+    spec = {"name": "get_current_timestamp", "description": "Now.", "parameters": {"type": "object", "properties": {}}}
+    hints = {"top_k": 40, "min_p": 0.05, "verbosity": "low"}
+    fields = {"tools": [{"type": "function", "function": spec}], "store": True, "extra_body": hints}
+    assert (await streamed((await serve(chat_agent())).openai(), "A", **fields))[0] == "Hello."
+    assert scripted.requests[0].body.keys().isdisjoint(["tools", *hints])
+
+
+def test_every_parameter_of_the_openai_client_has_been_decided_on():
+    for theirs, ours in [(CompletionCreateParamsBase, ChatRequest), (ResponseCreateParamsBase, ResponseRequest)]:
+        assert not theirs.__annotations__.keys() - {*ours.model_fields, *_IGNORED, *_ONLY}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_the_next_message_answers_a_question_once_and_for_its_caller_alone(serve, stream):
+    orders = []
+
+    @agent
+    async def A(run):
+        await run.say("Hello.")
+        orders.append([await run.ask_user("Which colour?"), await run.ask_user("Which size?"), run.files[0].name])
+        return "Ordered."
+
+    async def after(messages, text, user="ann"):
+        messages = [*messages, {"role": "user", "content": text}]
+        reply = await server.openai(user).chat.completions.create(model="A", messages=messages, stream=stream)
+        said = "".join([it.choices[0].delta.content or "" async for it in reply]) if stream else None
+        return [*messages, {"role": "assistant", "content": said or reply.choices[0].message.content}]
+
+    server = await serve(A, authenticate=lambda request: request.headers["authorization"])
+    attached = [{"type": "file", "file": {"filename": "list.txt", "file_data": "aGF0"}}]
+    colour = await after([{"role": "system", "content": "Be brief."}], attached)
+    assert (await after(colour, "blue", "bob"))[-1]["content"].startswith("Hello.\n\nA asks: Which colour?")
+    size = await after(colour, "red")
+    assert size[-1]["content"].startswith("A asks: Which size?")
+    assert (await after(colour, "red"))[-1]["content"].startswith("Hello.")
+    assert (await after(size, "large"))[-1]["content"] == "Ordered."
+    assert orders == [["red", "large", "list.txt"]]

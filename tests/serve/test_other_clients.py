@@ -1,4 +1,4 @@
-"""The Node `openai` client and the `llm` command, which `.ci/clients` installs."""
+"""The clients and frameworks that `.ci/clients` installs."""
 
 import asyncio
 import json
@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 
 import pytest
+
+from kernel_app.testing import call
 
 pytestmark = pytest.mark.slow
 
@@ -47,3 +49,25 @@ async def test_the_llm_command(serve, scripted, pair, tmp_path):
     assert first.strip() == second.strip() == ANSWER
     assert "Be brief." in scripted.requests[0].system
     assert "I am Ann." in scripted.requests[2].text
+
+
+@pytest.mark.parametrize("client", ["openai_agents", "langchain", "langchain_responses", "vercel"])
+async def test_a_framework_on_its_defaults_answers_a_question_and_gets_json(serve, scripted, chat_agent, client):
+    if client == "vercel":
+        command = "node", Path(__file__).with_name("vercel_client.cjs")
+    else:
+        command = installed("frameworks/bin/python"), "-P", Path(__file__).with_name("framework_clients.py"), client
+    scripted.play(call("ask_user", question="Which colour?"), "Painted red.", '{"colour": "red"}')
+    server = await serve(chat_agent(ask_user=True), tokens=[TOKEN])
+    seen = await output_of(
+        *command,
+        NODE_PATH=str(installed("node_modules/ai").parent),
+        OPENAI_BASE_URL=f"{server.url}/v1",
+        OPENAI_API_KEY=TOKEN,
+        OPENAI_AGENTS_DISABLE_TRACING="1",  # It would upload traces to OpenAI.
+    )
+    assert json.loads(seen) == ["A asks: Which colour?", "Painted red.", "red"]
+    asked, answered, recalled = scripted.requests
+    assert "clock" not in json.dumps(asked.body)
+    assert (answered.messages[-1]["role"], answered.last) == ("tool", "red")
+    assert ("Painted red." in recalled.text, "colour" in recalled.system) == (True, True)

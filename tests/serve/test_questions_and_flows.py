@@ -59,7 +59,7 @@ async def test_a_completion_says_which_question_waits_and_where_to_answer(serve,
     server = await serve(HumanAgent(name="A", question="Which colour?", choices=["red", "blue"]))
     text = (await server.complete(stream=stream)).text
     session = "/v1/sessions/" + (await server.http.get("/v1/sessions")).json()[0]["id"]
-    assert ("A asks: Which colour? (red / blue)" in text, f"{session}/messages" in text) == (True, True)
+    assert ("A asks: Which colour? (red / blue)" in text, f"/#{session.rpartition('/')[2]}" in text) == (True, True)
     assert (await server.say(session, "red")).json()["status"] == "completed"
 
 

@@ -22,7 +22,7 @@ from tests.store.fixtures import DATA, administer
 _CALL = "agent id function arguments"
 FORMAT_2 = {
     "user_message": "text images agent shape model files user",
-    "instruction": "text",
+    "instruction": "text once",
     "message": "agent text incomplete interim interrupted parts",
     "model_call": "agent purpose model outcome reply calls reasoning usage seconds code parts failure",
     "selected": "agent by reason",

@@ -190,12 +190,14 @@ class ChatCompletionAgent(Agent, Generic[Output]):
             own,
             *run.transcript.instructions,
         ]
-        if self.output_shape:
-            parts.append(
-                f"Give your final reply as JSON alone, fitting this schema: {as_text(self.output_shape.schema)}"
-            )
+        if shape := self._shape_in(run):
+            parts.append(f"Give your final reply as JSON alone, fitting this schema: {as_text(shape.schema)}")
         text = "\n\n".join(part for part in parts if part.strip())
         return [Message("system", text)] if text else []
+
+    def _shape_in(self, run: Run) -> Shape | None:
+        wanted = run.place.scope.reply_format
+        return self.output_shape or (wanted.shape_for(self) if wanted else None)
 
     def _starts_transfers(self, run: Run) -> bool:
         return bool(self.sub_agents or self.transfer_to) and targets_at(run.place) is None
@@ -215,7 +217,7 @@ class ChatCompletionAgent(Agent, Generic[Output]):
             tool_choice=self.tool_choice or (behavior.type_.value if behavior and behavior.type_ else "auto"),
             max_rounds=self.max_tool_rounds or (behavior.maximum_auto_invoke_attempts if behavior else 0) or 10,
             reducer=self.reducer or team.reducer,
-            shape=self.output_shape,
+            shape=self._shape_in(run),
         )
 
     def _execution_settings(self) -> PromptExecutionSettings | None:

@@ -1,0 +1,168 @@
+"""One run for an OpenAI client, as chat completions and responses both make it."""
+
+import time
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernel_app import events as ev
+from kernel_app.errors import KernelAppError
+from kernel_app.messages import Message
+from kernel_app.run.scope import OnEvent
+from kernel_app.serve.answers import Answer, Answering, Part, Requested, answer_of, reference_in
+from kernel_app.serve.caller import Caller
+from kernel_app.serve.forks import owned_fork
+from kernel_app.serve.openai_request import TeamRequest
+from kernel_app.serve.refusals import Refusal, busy, stopping
+from kernel_app.serve.reply_format import CallersFormat
+from kernel_app.serve.service import WAITING, Service
+from kernel_app.serve.speakers import Narrator
+from kernel_app.session.session import Session
+from kernel_app.sk.contents import ChatMessageContent, to_content
+from kernel_app.team.team import Team
+
+
+@dataclass(slots=True)
+class Exchange:
+    """It goes on from `previous` or, if `messages` end in the answer to a question of ours, from that question.
+
+    A run that waits for a person is stored whatever `store` says, and so is the rest of it.
+    """
+
+    service: Service
+    caller: Caller
+    url: str
+    team: Team
+    body: TeamRequest
+    messages: list[Message]
+    previous: Part | None = None
+    store: bool = False
+    instructions: str = ""
+    """For this run alone."""
+    echo: dict[str, Any] | None = None
+    id: str = field(init=False, default="")
+    created: int = field(init=False, default_factory=lambda: int(time.time()))
+    answer: Answer = field(init=False)
+    """There once the run has ended."""
+
+    async def whole(self) -> Answer:
+        async with self._running() as (session, hear):
+            await session.run(self._input(session), on_event=hear, by=self.caller.id)
+        return self.answer
+
+    async def pieces(self) -> AsyncGenerator[str, None]:
+        """The answer's text as it is written. The first piece is empty, and says that the run has begun."""
+        narrator, begun = Narrator(self.service.speakers[self.team.name]), False
+        async with (
+            self._running() as (session, hear),
+            aclosing(session.stream(self._input(session), by=self.caller.id)) as events,
+        ):
+            async for event in events:
+                if hear:
+                    await hear(event)
+                if not begun:
+                    begun = True
+                    yield ""
+                if session.reply_format is None and (text := narrator.hear(event)):
+                    yield text
+        answer = self.answer
+        if rest := answer.text if session.reply_format else answer.note and narrator.gap + answer.note:
+            yield rest
+
+    @property
+    def refuses(self) -> bool:
+        return hasattr(self, "answer") and self.answer.refusal
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[tuple[Session, OnEvent | None]]:
+        service, shape = self.service, self.body.shape()
+        await service.prepare(self.team)
+        session = await self._session()
+        self.id = f"{session.id}_{uuid.uuid4().hex[:12]}"
+        session.settings, session.reply_format = self.body.settings(), shape and CallersFormat(self.team, shape)
+        try:
+            if self.store:
+                with service.attending(session, self.caller) as turn:
+                    yield session, turn.hear
+            else:
+                with service.admitted(session):
+                    yield session, None
+        except Exception:
+            await self._remove_if_unused(session)
+            raise
+        await self._finish(session)
+
+    async def _session(self) -> Session:
+        """The stored one if nothing has followed `previous` in it, and otherwise a fork or a new one."""
+        service, caller, named = self.service, self.caller, self.previous
+        previous = self.previous = named or await self._question_answered()
+        if previous is None:
+            if self.store:
+                return service.session(await service.create(self.team, caller), caller)
+            return Session(self.team, None, None, {}, caller.values, caller.user, service.store)
+        session, through = previous.session, previous.events[-1].seq
+        if previous.end is None:
+            raise Refusal(409, "session_busy", "The previous response has not finished.", "previous_response_id")
+        idle = not await service.store.is_busy(session.id)
+        await session.refresh()
+        unchanged = idle and session.events[-1].seq == through and session.id not in service.turns
+        if unchanged and (self.store or previous.end.reason in WAITING):
+            self.store = True
+            return session
+        if not named:
+            raise busy()
+        if self.store:
+            return await owned_fork(session, None, service.store, caller.id, through=through)
+        return await session.fork(through=through, store=None)
+
+    async def _question_answered(self) -> Part | None:
+        """A question that no longer waits is only history, so sending an answer twice does not resume it twice."""
+        said = [it for it in self.messages if it.role != "system"]
+        if len(said) < 2 or said[-2].role != "assistant" or not (id := reference_in(said[-2].text)):
+            return None
+        asked = await Part.stored(id, self.service, self.caller)
+        if not (asked and asked.still_asks and asked.session.team is self.team):
+            return None
+        self.messages = [*(it for it in self.messages if it.role == "system"), said[-1]]
+        return asked
+
+    def _input(self, session: Session) -> list[ChatMessageContent]:
+        """The messages to run on. Instructions go ahead of them, less those that are in force already."""
+        log, answers = session.events, bool(session.questions)
+        own_run = log[-1].run if answers else None
+        known = {it.text for it in log if isinstance(it, ev.Instruction) and (not it.once or it.run == own_run)}
+        wanted = [ev.Instruction(self.instructions, once=True)] if self.instructions else []
+        wanted += [ev.Instruction(it.text) for it in self.messages if it.role == "system"]
+        session.preface = [
+            *([Answering()] if answers else []),
+            Requested(self.id, session.reply_format is not None, self.echo),
+            *(it for it in wanted if it.text not in known),
+        ]
+        return [to_content(it) for it in self.messages if it.role != "system"]
+
+    async def _finish(self, session: Session) -> None:
+        service, part = self.service, Part.of(session, self.id)
+        assert part
+        assert part.end
+        if part.end.reason == "cancelled":
+            raise stopping() if service.stopping else cancelled()
+        if part.end.reason in WAITING and not self.store:
+            await service.create(self.team, self.caller, session.id)
+            await session.fork(id=session.id, store=service.store)
+            self.store = True
+            if session.pending:
+                service.approvers.remember(session.id, self.caller)
+        self.answer = await answer_of(part, service, self.caller, self.url, stored=self.store)
+
+    async def _remove_if_unused(self, session: Session) -> None:
+        """A request that is refused leaves no session behind."""
+        made = self.store and not (self.previous and self.previous.session is session)
+        if made and Part.of(session, self.id) is None:
+            with suppress(KernelAppError):
+                await self.service.store.delete(session.id)
+
+
+def cancelled() -> Refusal:
+    return Refusal(409, "cancelled", "The run was cancelled.", headers={"X-Should-Retry": "false"})
