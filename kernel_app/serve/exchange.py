@@ -81,7 +81,8 @@ class Exchange:
         await service.prepare(self.team)
         session = await self._session()
         self.id = f"{session.id}_{uuid.uuid4().hex[:12]}"
-        session.settings, session.reply_format = self.body.settings(), shape and CallersFormat(self.team, shape)
+        session.settings = self.body.settings()
+        session.reply_format = CallersFormat(self.team, shape) if shape else None
         try:
             if self.store:
                 with service.attending(session, self.caller) as turn:

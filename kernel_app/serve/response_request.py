@@ -1,5 +1,6 @@
 """The body of a request for a response, put as the chat messages that it stands for."""
 
+import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -9,6 +10,7 @@ from kernel_app.schemas.shape import Shape
 from kernel_app.serve.chat_request import Attachment, ChatMessage, Function, Image, ImageUrl, Part, ToolCall
 from kernel_app.serve.openai_request import Format, TeamRequest
 from kernel_app.serve.refusals import Refusal
+from kernel_app.values import well_formed
 
 _ECHOED = {"instructions", "previous_response_id", "metadata", "temperature", "top_p", "max_output_tokens", "text"}
 
@@ -89,6 +91,7 @@ class ResponseRequest(TeamRequest):
 
     def echo(self) -> dict[str, Any]:
         given = self.model_dump(include=_ECHOED, by_alias=True, exclude_none=True)
+        given = json.loads(well_formed(json.dumps(given, ensure_ascii=False)))
         return {**dict.fromkeys(sorted(_ECHOED)), "metadata": {}, "text": {"format": {"type": "text"}}, **given}
 
     def messages(self, referred: Mapping[str, str]) -> list[ChatMessage]:

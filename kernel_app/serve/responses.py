@@ -117,7 +117,7 @@ class _View:
 
     def object(self, status: str, **fields: Any) -> dict[str, Any]:
         about = {"id": f"resp_{self.id}", "object": "response", "created_at": self.created, "model": self.model}
-        empty = {"output": [], "usage": None, "error": None, "incomplete_details": None}
+        empty: dict[str, Any] = {"output": [], "usage": None, "error": None, "incomplete_details": None}
         no_tools = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": False}
         return {**about, "status": status, "store": self.stored, **self.echo, **no_tools, **empty, **fields}
 
