@@ -27,6 +27,7 @@ class Requested(ev.Event):
 
     type: ClassVar[str] = "openai.request"
     id: str
+    created: int
     shaped: bool = False
     echo: dict[str, Any] | None = None
 

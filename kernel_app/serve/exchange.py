@@ -138,7 +138,7 @@ class Exchange:
         wanted += [ev.Instruction(it.text) for it in self.messages if it.role == "system"]
         session.preface = [
             *([Answering()] if answers else []),
-            Requested(self.id, session.reply_format is not None, self.echo),
+            Requested(self.id, self.created, session.reply_format is not None, self.echo),
             *(it for it in wanted if it.text not in known),
         ]
         return [to_content(it) for it in self.messages if it.role != "system"]

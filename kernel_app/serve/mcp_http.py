@@ -1,12 +1,13 @@
 """Each team's MCP server over streamable HTTP, for the server's own callers."""
 
-import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kernel_app import events as ev
 from kernel_app.errors import ConfigError, ToolError
@@ -81,37 +82,16 @@ class ServedTool(TeamTool):
         return await self._service.approvers.allow(self._caller, WaitingCall.of(call, self._team.name, self._caller.id))
 
 
-class McpEndpoint:
-    """An ASGI application. A team's server starts at its first request, since a mounted one gets no lifespan events."""
+@asynccontextmanager
+async def mcp_app(team: Team, service: Service) -> AsyncIterator[ASGIApp]:
+    manager = StreamableHTTPSessionManager(
+        ServedTool(team, service).server, max_request_body_size=service.limits.body_bytes
+    )
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._managers: dict[str, asyncio.Future[StreamableHTTPSessionManager]] = {}
-        self._tasks: list[asyncio.Task[None]] = []
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service = self._service
-        service.check_open()
-        if "team" not in scope["path_params"] and len(service.teams) > 1:
-            raise Refusal(404, "team_not_found", f"Name a team, as in /mcp/TEAM: {', '.join(service.teams)}.")
-        team = service.team(scope["path_params"].get("team") or next(iter(service.teams)), "team")
-        if team.name not in self._managers:
-            self._managers[team.name] = asyncio.Future()
-            self._tasks.append(asyncio.create_task(self._serve(team)))
-        manager = await asyncio.shield(self._managers[team.name])
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
         # The library lets a connection be used only by the `user` who opened it.
         user = AuthenticatedUser(AccessToken(token="", client_id=scope["kernel_app.caller"].id, scopes=[]))
         await manager.handle_request({**scope, "user": user}, receive, send)
 
-    async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        self._managers, self._tasks = {}, []
-
-    async def _serve(self, team: Team) -> None:
-        server, limit = ServedTool(team, self._service).server, self._service.limits.body_bytes
-        manager = StreamableHTTPSessionManager(server, max_request_body_size=limit)
-        async with manager.run():
-            self._managers[team.name].set_result(manager)
-            await asyncio.Future()
+    async with manager.run():
+        yield app

@@ -55,7 +55,7 @@ async def create_response(
 async def get_response(id: str, request: Request, service: CurrentService, caller: CurrentCaller) -> Response:
     """A stored response. One that waited for approval has, once that is decided, what came of it."""
     part = await _found(id, service, caller)
-    view = _View(part.request.id, int(part.request.time), part.session.team.name, part.request.echo or {}, True)
+    view = _View(part.request.id, part.request.created, part.session.team.name, part.request.echo or {}, True)
     if part.end is None:
         running = part.is_last and await service.store.is_busy(part.session.id)
         return JSONResponse(view.object("in_progress") if running else view.failed("The run was interrupted."))
