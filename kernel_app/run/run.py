@@ -140,6 +140,10 @@ class Run:
             self._lines = Lines(guardrail, self.place.show)
         return await (self._lines or self.place.show)(text)
 
+    async def guarded(self, text: str) -> str:
+        """The text as `on_output` has it, for words that a `once` would otherwise store before they are said."""
+        return await Lines(guardrail).finish(text) if (guardrail := self.place.on_output) else text
+
     def ask(self, question: str | Question, on_text: OnText = ignore) -> Coroutine[Any, Any, ModelReply]:
         """Make one model call. It counts toward the run's limits."""
         if isinstance(question, str):

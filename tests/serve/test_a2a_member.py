@@ -218,6 +218,12 @@ async def test_files_go_there_and_back(remote, chat_agent, scripted, store):
     assert (await team.session("s", store=store).file("loud.txt")).data == b"HELLO"
 
 
+async def test_on_output_keeps_its_words_out_of_the_log(stand_in):
+    far, _ = await stand_in(task("COMPLETED", "Card 4111 1111"))
+    result = await Team(far, on_output=lambda text: text.replace("4111 1111", "[card]")).run("Go")
+    assert (result.text, "4111 1111" in str(result.events)) == ("Card [card]", False)
+
+
 async def test_what_it_says_is_only_text(stand_in, chat_agent, scripted):
     parts = [
         {"text": "Private", "metadata": {"adk_thought": True}},

@@ -107,7 +107,8 @@ class _Turn:
         return await self._outcome()
 
     async def _outcome(self) -> dict[str, Any]:
-        return asdict(await self._peer.task.outcome(self._peer.secrets.hide_keys, self._run.attach))
+        run, hide = self._run, self._peer.secrets.hide_keys
+        return asdict(await self._peer.task.outcome(lambda text: run.guarded(hide(text)), run.attach))
 
     async def _pass_on(self, artifacts: list[tuple[str, str]], remark: str = "", *, final: bool = False) -> None:
         new = [text.removeprefix(self._said.get(id, "")) for id, text in artifacts]

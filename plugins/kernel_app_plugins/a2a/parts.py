@@ -81,10 +81,10 @@ class RemoteTask:
             self.id, parts = self.id or about.task_id, self._artifacts.setdefault(about.artifact.artifact_id, [])
             parts[len(parts) if about.append else 0 :] = about.artifact.parts
 
-    async def outcome(self, clean: Callable[[str], str], keep: Callable[[File], Awaitable[str]]) -> Outcome:
+    async def outcome(self, clean: Callable[[str], Awaitable[str]], keep: Callable[[File], Awaitable[str]]) -> Outcome:
         async def text_of(items: list[str | File]) -> str:
             texts = [it if isinstance(it, str) else f"[File: {await keep(it)}]" for it in items]
-            return clean("\n\n".join(filter(None, texts)))
+            return await clean("\n\n".join(filter(None, texts)))
 
         made = {id: read(parts) for id, parts in self._artifacts.items()}
         remark = read(self.status.message.parts or (() if made else self._last_words))
