@@ -13,12 +13,11 @@ MAX_BYTES = 10_000_000
 """Of one result, since clients limit the size of a message."""
 
 
-def file_blocks(files: Sequence[File], session: str) -> Iterator[types.ContentBlock]:
+def file_blocks(files: Sequence[File], session: str, how: str) -> Iterator[types.ContentBlock]:
     room = MAX_BYTES
     for file in files:
         about = f"file: {file.name} ({file.media_type}, {size_in_words(len(file.data))})"
         if len(file.data) > room:
-            how = f"`kernel-app sessions files {session} --save DIR` saves it."
             yield types.TextContent(type="text", text=f"{about} is too large to send. {how}")
             continue
         room -= len(file.data)

@@ -73,6 +73,9 @@ class ServedTool(TeamTool):
                 raise refused_edit(call, "you may not approve that")
         return decision
 
+    def _how_to_fetch(self, session: Session) -> str:
+        return f"It is listed at <{server_url(self._request_scope)}/v1/sessions/{session.id}/files>."
+
     async def _how_to_approve(self, session: Session) -> str:
         if all([await self._allowed(call) for call in session.pending]):
             return f"The user can approve or deny it at <{server_url(self._request_scope)}/#{session.id}>."

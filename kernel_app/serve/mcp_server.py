@@ -203,7 +203,7 @@ class TeamTool:
         return types.CallToolResult(
             content=[
                 *(types.TextContent(type="text", text=it) for it in texts),
-                *file_blocks(result.files, session.id),
+                *file_blocks(result.files, session.id, self._how_to_fetch(session)),
             ],
             structuredContent=answer.model_dump(),
             isError=result.reason == "budget",
@@ -239,6 +239,9 @@ class TeamTool:
 
     async def _decide(self, person: Person, call: ev.ApprovalNeeded, problem: str) -> Decision | None:
         return await person.decide(call, problem)
+
+    def _how_to_fetch(self, session: Session) -> str:
+        return f"`{shlex.join(['kernel-app', 'sessions', 'files', session.id, '--save', 'DIR'])}` saves it."
 
     async def _how_to_approve(self, session: Session) -> str:
         command = shlex.join(["kernel-app", "sessions", "approve", session.id, *self._flags])

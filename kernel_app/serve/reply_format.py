@@ -20,6 +20,7 @@ from kernel_app.run.scope import Speaker, TeamLike
 from kernel_app.schemas.arguments import json_in
 from kernel_app.schemas.shape import Shape, shape_of
 from kernel_app.serve.refusals import Refusal
+from kernel_app.values import well_formed
 
 MAX_SCHEMA_CHARS = 100_000
 _FORMATTER = "reply_format"
@@ -58,6 +59,8 @@ def callers_shape(given: dict[str, Any], param: str) -> Shape:
     try:
         if len(text := json.dumps(schema, ensure_ascii=False)) > MAX_SCHEMA_CHARS:
             raise ConfigError(f"the schema is longer than the limit of {MAX_SCHEMA_CHARS:,} characters")
+        if text != well_formed(text):
+            raise ConfigError("the schema holds half of a surrogate pair")
         if found := re.search(r'"(patternProperties|\$schema)": ', text):
             raise ConfigError(f"{found[1]} is not supported inside the schema")
         shape = shape_of(schema, keywords={"pattern": _linear_pattern})

@@ -65,7 +65,7 @@ class TextFormat(Format):
 
 
 class Text(BaseModel):
-    format: TextFormat = TextFormat(type="text", name=None, schema=None)
+    format: TextFormat | None = None
 
 
 class Reasoning(BaseModel):
@@ -87,12 +87,14 @@ class ResponseRequest(TeamRequest):
         return super().settings() | {key: it for key, it in own.items() if it}
 
     def shape(self) -> Shape | None:
-        return self.text.format.shape_with(self.text.format.json_schema, "text.format") if self.text else None
+        wanted = self.text.format if self.text else None
+        return wanted.shape_with(wanted.json_schema, "text.format") if wanted else None
 
     def echo(self) -> dict[str, Any]:
         given = self.model_dump(include=_ECHOED, by_alias=True, exclude_none=True)
         given = json.loads(well_formed(json.dumps(given, ensure_ascii=False)))
-        return {**dict.fromkeys(sorted(_ECHOED)), "metadata": {}, "text": {"format": {"type": "text"}}, **given}
+        text = given.get("text") or {"format": {"type": "text"}}
+        return {**dict.fromkeys(sorted(_ECHOED)), "metadata": {}, **given, "text": text}
 
     def messages(self, referred: Mapping[str, str]) -> list[ChatMessage]:
         """`referred` has the text of each earlier answer that an item refers to."""

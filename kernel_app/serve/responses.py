@@ -76,7 +76,7 @@ async def delete_response(id: str, service: CurrentService, caller: CurrentCalle
     async with service.store.lock(session.id):
         await service.store.erase(session.id, part.request.seq or 0)
         log = await service.store.load(session.id)
-    if not any(isinstance(it, Requested) and it.id.startswith(session.id) for it in log):
+    if not any(isinstance(it, Requested) and it.echo and it.id.startswith(session.id) for it in log):
         await service.store.delete(session.id)
         service.approvers.forget(session.id)
     return {"id": id, "object": "response", "deleted": True}

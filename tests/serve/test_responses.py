@@ -166,6 +166,7 @@ async def test_a_refused_request_leaves_no_session(responses):
         ({"input": []}, "last message"),
         ({"input": [{"content": "Hi"}]}, "needs a role"),
         ({"input": [{"role": "user", "content": [{"type": "input_file", "file_url": "x"}]}]}, "fetches no file"),
+        ({"text": {"format": {"type": "json_schema"}}}, "needs its schema"),
         ({"background": True}, "/v1/sessions"),
         ({"tool_choice": "required"}, "its own tools"),
     ]:
