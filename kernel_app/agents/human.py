@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from kernel_app.agents.agent import Agent
 from kernel_app.agents.chat.instructions import render, required_keys
+from kernel_app.agents.traits import Traits
 from kernel_app.errors import ToolError
 from kernel_app.run.questions import ask_user
 from kernel_app.run.run import Run
@@ -18,6 +19,7 @@ class HumanAgent(Agent):
     """At its turn the run pauses, and the session's next message is what it says."""
 
     kind = "human"
+    traits = Traits(person=True)
     replays = True
 
     question: str = ""

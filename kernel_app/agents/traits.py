@@ -7,6 +7,8 @@ from dataclasses import dataclass
 class Traits:
     speaks: bool = True
     """It has words of its own, and does not only give its members turns."""
+    person: bool = False
+    """Its words are a person's, which do not by themselves answer the request."""
     in_order: bool = False
     """Its members speak in the order given."""
     repeats: bool = False

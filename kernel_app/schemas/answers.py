@@ -1,6 +1,5 @@
 """Reading what a person has typed in answer to a question."""
 
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,10 +10,7 @@ from kernel_app.errors import ConfigError, ToolError
 from kernel_app.models.request import JsonSchema
 from kernel_app.schemas.arguments import parse_json
 from kernel_app.schemas.shape import Shape, shape_of
-
-_YES_OR_NO = dict.fromkeys(("yes", "y", "true", "ok", "是", "好", "はい"), True) | dict.fromkeys(
-    ("no", "n", "false", "否", "不", "いいえ"), False
-)
+from kernel_app.schemas.wording import bare, means, plain, yes_or_no
 
 
 class Form:
@@ -34,13 +30,12 @@ class Form:
 
     def read(self, text: str) -> Any:
         """The answer, or a `ToolError` that tells the person what is wrong with it."""
-        if self.may_decline and _plain(text) == "decline":
+        if self.may_decline and plain(text) == "decline":
             return None
         if self.choices:
-            matches = [it for it in self.choices if it == text.strip()]
-            if len(matches := matches or [it for it in self.choices if _plain(it) == _plain(text)]) != 1:
+            if (chosen := _one_of(self.choices, text)) is None:
                 raise ToolError("That is not one of the choices.")
-            return matches[0]
+            return chosen
         if self._shape is None:
             return text
         problems = []
@@ -66,14 +61,25 @@ def _readings(text: str, schema: JsonSchema) -> Iterator[Any]:
     if len(alone) == 1 and not text.startswith("{"):
         yield from ({alone[0]: it} for it in _readings(text, fields.get(alone[0], {})))
         return
-    if schema.get("type") == "boolean" and _plain(text) in _YES_OR_NO:
-        yield _YES_OR_NO[_plain(text)]
+    if schema.get("type") == "boolean" and (agreed := yes_or_no(text)) is not None:
+        yield agreed
     if schema.get("type") != "string":
         with suppress(ValueError):
-            yield parse_json(text if text.startswith(("{", "[")) else unicodedata.normalize("NFKC", text), schema)
-    yield from [it for it in schema.get("enum", ()) if isinstance(it, str) and _plain(it) == _plain(text)]
+            data = parse_json(text if text.startswith(("{", "[")) else bare(text), schema)
+            if not (isinstance(data, bool) and schema.get("type") in ("integer", "number")):
+                yield data
+    if chosen := _one_of([it for it in schema.get("enum", ()) if isinstance(it, str)], text):
+        yield chosen
     yield text
+    if schema.get("format") in ("date", "time", "date-time"):
+        yield bare(text)
 
 
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).strip().rstrip(".!。").casefold()
+def _one_of(choices: Sequence[str], text: str) -> str | None:
+    """The choice that the text comes closest to, unless it comes as close to another."""
+    matches = (
+        [it for it in choices if it == text.strip()]
+        or [it for it in choices if plain(it) == plain(text)]
+        or [it for it in choices if means(text, it)]
+    )
+    return matches[0] if len(matches) == 1 else None

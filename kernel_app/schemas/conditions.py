@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from kernel_app.errors import ConfigError
+from kernel_app.schemas.wording import bare, means, plain, yes_or_no
 from kernel_app.values import as_text
 
 
@@ -21,14 +22,15 @@ class Condition(BaseModel):
     def holds(self, value: Any) -> bool:
         """Raises `ValueError` if a number is needed and the value is none."""
         if self.at_least is not None or self.at_most is not None:
+            value = bare(value) if isinstance(value, str) else value
             if not isinstance(value, int | float | str) or math.isnan(number := float(value)):
                 raise ValueError(value)
             return (self.at_least is None or number >= self.at_least) and (
                 self.at_most is None or number <= self.at_most
             )
         if "equals" in self.model_fields_set:
-            return bool(value == self.equals) or _plain(value) == _plain(self.equals)
-        return bool(value) and _plain(value) not in ("false", "0")
+            return bool(value == self.equals) or means(as_text(value), as_text(self.equals))
+        return bool(value) and plain(text := as_text(value)) not in ("", "0") and yes_or_no(text) is not False
 
     def about(self, subject: str) -> str:
         limits = {"at least": self.at_least, "at most": self.at_most}
@@ -42,9 +44,3 @@ class Condition(BaseModel):
         if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
             raise ConfigError("at_least is more than at_most, so this can never hold")
         return self
-
-
-def _plain(value: Any) -> str:
-    """A model's "Yes." is the file's `yes` and its `true`."""
-    text = as_text(value).strip().rstrip(".!。").casefold()
-    return {"yes": "true", "no": "false"}.get(text, text)

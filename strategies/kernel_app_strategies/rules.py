@@ -11,7 +11,7 @@ from kernel_app_strategies.negation import is_negated
 
 
 class Answered(Termination):
-    """The first full reply ends it."""
+    """The first full reply ends it. A person's counts only if `agents` names them."""
 
     @property
     def pure(self) -> bool:
@@ -19,6 +19,8 @@ class Answered(Termination):
 
     async def judge(self, floor: Floor) -> Verdict:
         turn = floor.turns[-1]
+        if turn.agent.traits.person and not self.agents:
+            return Verdict(False, "answered", f"no agent has replied to {turn.agent.name}")
         whole = bool(turn.reply and turn.text.strip() and not turn.reply.incomplete)
         return Verdict(whole, "answered", f"{turn.agent.name} {'replied' if whole else 'gave no full reply'}")
 

@@ -60,7 +60,7 @@ class KernelFunctionSelectionStrategy(Prompted, Selection):
         return [Message("system", system), *turns]
 
     def _may_finish(self, floor: Floor) -> bool:
-        return self.finishes and bool(floor.turns)
+        return self.finishes and any(not turn.agent.traits.person for turn in floor.turns)
 
     def _read(self, floor: Floor, parsed: Any) -> str | None:
         text = getattr(parsed, "name", None) or str(parsed or "")

@@ -12,6 +12,7 @@ from kernel_app import (
     ConfigError,
     Decision,
     HumanAgent,
+    Kernel,
     Limits,
     LoopAgent,
     ParallelAgent,
@@ -25,6 +26,7 @@ from kernel_app import (
     tool,
 )
 from kernel_app.testing import call, calls
+from kernel_app_strategies import Answered, Moderator
 
 
 def asking(name="Asker", question="Which?", **form):
@@ -112,6 +114,11 @@ class Address(BaseModel):
         ({"schema": int}, "many", "12", 12),
         ({"schema": float}, "1,000", "1000.5", 1000.5),
         ({"schema": bool}, "perhaps", "はい", True),
+        ({"schema": bool}, "是不是", "不要。", False),
+        ({"choices": ["yes", "no"]}, "たぶん", "いいえ", "no"),
+        ({"choices": ["yes", "ok", "no"]}, "nope?", "OK", "ok"),
+        ({"schema": int}, "true", "１２。", 12),
+        ({"schema": date}, "明天", "２０２７-０３-０１", date(2027, 3, 1)),
         ({"schema": date}, "soon", "2027-03-01", date(2027, 3, 1)),
         ({"schema": {"type": "string", "minLength": 3}}, "7", "007", "007"),
         ({"schema": {"type": "integer", "maximum": 5}}, "6", "5", 5),
@@ -293,3 +300,30 @@ async def test_code_starts_again_only_for_its_own_answer(scripted, chat_agent, e
     for question in (await session.run("go")).questions:
         result = await session.answer(question.id, "this")
     assert (result.reason, sorted(effects)) == ("completed", list("AABBCC"))
+
+
+@pytest.mark.parametrize(("agents", "text"), [([], "Refunded."), (["Customer"], "Order 7")])
+async def test_a_persons_words_answer_the_request_only_if_the_team_says_so(scripted, chat_agent, agents, text):
+    scripted.respond(lambda it: "Refunded.")
+    members = [HumanAgent(name="Customer"), chat_agent()]
+    await (session := AgentGroupChat(members, termination_strategy=Answered(agents=agents)).session()).run("Refund")
+    assert (await session.run("Order 7")).text == text
+
+
+async def test_a_moderator_cannot_end_a_chat_in_which_only_a_person_has_spoken(scripted, chat_agent):
+    scripted.play("Customer", "Clerk", "Refunded.", "DONE")
+    members = [HumanAgent(name="Customer"), chat_agent("Clerk")]
+    session = AgentGroupChat(
+        members, selection_strategy=Moderator(kernel=Kernel(services=[scripted.service()]))
+    ).session()
+    await session.run("Refund")
+    assert (await session.run("Order 7")).text == "Refunded."
+    assert ["DONE" in it.choices for it in scripted.requests if it.choices] == [False, False, True]
+
+
+@pytest.mark.parametrize("until", [{}, {"equals": True}, {"equals": "yes"}])
+@pytest.mark.parametrize(("no", "yes"), [("いいえ", "はい。"), ("不是", "是"), ("Ｎｏ", "Yes!")])
+async def test_a_condition_reads_a_yes_or_a_no_as_a_question_does(until, no, yes):
+    loop = LoopAgent(sub_agents=[HumanAgent(name="Editor", output_key="ok")], until=Until(state="ok", **until))
+    session = loop.session()
+    assert [(await session.run(it)).reason for it in ("go", no, yes)] == ["awaiting_input"] * 2 + ["completed"]

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from kernel_app import SqlStore
 from kernel_app.testing import call, calls
 from kernel_app_plugins.mcp.calls import Calls, Elicitation
+from tests.session.conftest import ListStore
 
 PAGE = "https://shop.example/connect"
 
@@ -301,3 +302,26 @@ async def test_the_question_of_a_call_that_timed_out_goes_to_no_other_call():
 
     assert other.inbox.get_nowait() == {"content": []}
     assert (posted[-1]["id"], "error" in posted[-1]) == ("q", True)
+
+
+@pytest.mark.slow
+async def test_a_crash_after_any_commit_never_books_twice_or_asks_what_was_answered(team_with, shop):
+    session = team_with(S={"url": shop.url}).session("s", store=(whole := ListStore()))
+    await session.run("Ann")
+    booked = (await session.run("4")).text
+
+    for stored in whole.snapshots[:-1]:
+        shop.did.clear()
+        kinds = {it["type"] for it in stored}
+        session = team_with(S={"url": shop.url}).session("s", store=ListStore(stored))
+        result = await session.resume()
+        if result.questions:
+            assert "input_given" not in kinds
+            result = await session.run("4")
+
+        may_have_booked = "input_accepted" in kinds
+        assert shop.did.count(booked) == (result.text == booked and not may_have_booked)
+        if "tool_result" in kinds or "tool_call" not in kinds or ("input_needed" in kinds and not may_have_booked):
+            assert result.text == booked
+        else:
+            assert "outcome is unknown" in result.text and not shop.did
