@@ -15,7 +15,8 @@ from kernel_app.evals.report import NOBODY, Outcome, Report
 from kernel_app.evals.routes import no_guessing, receiver, routes, stop_when_routed
 from kernel_app.log.runs import usage_of
 from kernel_app.session.result import RunResult
-from kernel_app.session.session import Data, Session
+from kernel_app.session.session import Session
+from kernel_app.session.writer import Data
 from kernel_app.team.team import Team
 
 CONCURRENCY = 8

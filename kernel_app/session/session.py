@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Literal, cast
 
 from kernel_app import events as ev
@@ -12,25 +11,23 @@ from kernel_app.concurrency import block_on
 from kernel_app.errors import ConfigError, ResumeError
 from kernel_app.files import File, FileInfo
 from kernel_app.log.journal import Journal
-from kernel_app.log.runs import awaiting_approval, awaiting_input, said_in, unfinished, usage_of
+from kernel_app.log.runs import awaiting_approval, awaiting_input, said_in, unfinished
 from kernel_app.log.session_files import files_in
 from kernel_app.log.session_log import SessionLog
 from kernel_app.log.shared import SharedStore
-from kernel_app.log.state import State, Values
 from kernel_app.log.store import Store, check_session_id, check_user
 from kernel_app.run.limits import Clock, Meter
 from kernel_app.run.pause import Decision
 from kernel_app.run.scope import OnEvent, ReplyFormat, Scope, TeamLike
 from kernel_app.session.attempt import attempt, results_for_open_calls
 from kernel_app.session.fork import events_before
-from kernel_app.session.inputs import Input, Opening, opening_events
+from kernel_app.session.inputs import Input, opening_events
 from kernel_app.session.result import Output, RunResult
-from kernel_app.session.stream import Streams
-from kernel_app.session.waiting import answer_in, checked, dropped_from, refused_edit
+from kernel_app.session.waiting import checked, refused_edit
+from kernel_app.session.writer import Data, Writer
 from kernel_app.sk.contents import ChatMessageContent, to_content
 from kernel_app.values import as_text
 
-Data = Mapping[str, Any]
 _NOTHING_DONE = Journal()
 
 
@@ -61,20 +58,23 @@ class Session(Generic[Output]):
         """Model settings, such as `temperature`, for the chat agents that do not set them. Never stored."""
         self.reply_format: ReplyFormat | None = None
         """What the last reply of each run must fit. Never stored."""
-        self.preface: Sequence[ev.Event] = ()
-        """Events of the host's, which are logged together with the next message or answer."""
-        self._store, self._initial, self._values = store, dict(state), values
-        self._user, self._shared = user, shared
-        self._log = SessionLog(self.id, team.name, team.source, store, shared)
-        self._streams = Streams()
-        self._clock: Clock | None = None
+        self._writer, self._values = Writer(team, self.id, store, state, user, shared), values
         self._shown: list[ev.Event] | None = None
         """The last run as this object's user can have seen it. An answer that names no call is for its calls alone."""
 
     @property
     def user(self) -> str | None:
         """Whose session it is. A stored one remembers that."""
-        return self._log.user or self._user
+        return self._writer.user
+
+    @property
+    def preface(self) -> Sequence[ev.Event]:
+        """Events of the host's, which are logged together with the next message or answer."""
+        return self._writer.preface
+
+    @preface.setter
+    def preface(self, events: Sequence[ev.Event]) -> None:
+        self._writer.preface = events
 
     @property
     def events(self) -> list[ev.AnyEvent]:
@@ -113,12 +113,12 @@ class Session(Generic[Output]):
 
     async def file(self, name: str) -> File:
         """The latest file with that name, or the one with that id. Raises `ConfigError` if there is none."""
-        await self._log.catch_up()
+        await self._writer.catch_up()
         return await self._log.files.get(self._log.files.find(name))
 
     async def refresh(self) -> None:
         """Read the store, without running anything."""
-        await self._catch_up()
+        await self._writer.catch_up()
         self._shown = self._log.last_run[:]
 
     async def run(
@@ -133,10 +133,11 @@ class Session(Generic[Output]):
     ) -> RunResult[Output]:
         """Send a message, and wait until the team is done. If a question waits, this is the answer `by` that person."""
         opening = await opening_events(message, self.team, self._log.files, files)
-        async with self._exclusive() as clock:
+        async with self._writer.exclusive(self.team) as clock:
             if self.questions:
-                return await self._go_on(clock, await self._answer(opening, state, by=by), {}, on_event, values)
-            id, opened = await self._open(opening, state)
+                given = await self._writer.answer(self.team, opening, state, by=by)
+                return await self._go_on(clock, given, {}, on_event, values)
+            id, opened = await self._writer.open(self.team, opening, state)
             return await self._play(self._scope(id, clock, (), on_event, values, {}), opened, resumed=False)
 
     def stream(
@@ -149,7 +150,7 @@ class Session(Generic[Output]):
         by: str = "",
     ) -> AsyncGenerator[ev.AnyEvent, None]:
         """Send a message, and yield what happens. The last event is `run_ended`. Leaving early cancels the run."""
-        return self._streams.stream(
+        return self._writer.streams.stream(
             lambda on_event: self.run(message, files=files, state=state, values=values, on_event=on_event, by=by)
         )
 
@@ -173,10 +174,10 @@ class Session(Generic[Output]):
         If a question waits, it is the answer to that one, or to the `question` with that id.
         """
         opening = await opening_events(message, self.team, self._log.files, files)
-        async with self._exclusive():
+        async with self._writer.exclusive(self.team):
             if question or self.questions:
-                return (await self._answer(opening, state, question, by))[0].run
-            return (await self._open(opening, state))[0]
+                return (await self._writer.answer(self.team, opening, state, question, by))[0].run
+            return (await self._writer.open(self.team, opening, state))[0]
 
     async def answer(
         self,
@@ -190,8 +191,9 @@ class Session(Generic[Output]):
     ) -> RunResult[Output]:
         """Answer the waiting question with that `id`, with text or data, and go on."""
         opening = await opening_events(as_text(answer), self.team, self._log.files, files)
-        async with self._exclusive() as clock:
-            return await self._go_on(clock, await self._answer(opening, None, question, by), {}, on_event, values)
+        async with self._writer.exclusive(self.team) as clock:
+            given = await self._writer.answer(self.team, opening, None, question, by)
+            return await self._go_on(clock, given, {}, on_event, values)
 
     async def resume(
         self,
@@ -207,8 +209,8 @@ class Session(Generic[Output]):
         `on_start` is called once the session is ours and the run is known to be resumable.
         With `run_id`, as `submit` returned it, any other run is refused.
         """
-        async with self._exclusive() as clock:
-            run = await self._resumable_run()
+        async with self._writer.exclusive(self.team) as clock:
+            run = await self._writer.resumable_run(self.team)
             if run_id not in (None, run[0].run):
                 raise ResumeError(f'run {run_id} is not the last run of session "{self.id}"')
             answers = await checked(decisions or {}, run, self.team)
@@ -219,7 +221,7 @@ class Session(Generic[Output]):
         self, decisions: Mapping[str, Decision] | None = None, *, values: Data | None = None
     ) -> AsyncGenerator[ev.AnyEvent, None]:
         """`resume`, as a stream of what happens from here on."""
-        return self._streams.stream(lambda on_event: self.resume(decisions, values=values, on_event=on_event))
+        return self._writer.streams.stream(lambda on_event: self.resume(decisions, values=values, on_event=on_event))
 
     async def approve(
         self,
@@ -268,18 +270,15 @@ class Session(Generic[Output]):
 
     async def dismiss(self) -> None:
         """Leave the waiting questions unanswered, so that the next message is a new request."""
-        async with self._exclusive():
+        async with self._writer.exclusive(self.team):
             if self.questions:
-                run = self._log.last_run
-                end = ev.RunEnded("cancelled", usage=usage_of(run), detail="dismissed", model=self.team.model_choice)
-                await self._log.append(run[0].run, [end])
+                await self._writer.end_wait(self.team)
 
     async def abandon(self, run_id: str) -> None:
         """End that run as cancelled, if it is the last and waits for a person. Its waiting calls will never run."""
-        async with self._exclusive():
+        async with self._writer.exclusive(self.team):
             if (self.questions or self.pending) and (run := self._log.last_run)[0].run == run_id:
-                end = ev.RunEnded("cancelled", usage=usage_of(run), detail="dismissed", model=self.team.model_choice)
-                await self._log.append(run_id, [*results_for_open_calls(run), end])
+                await self._writer.end_wait(self.team, results_for_open_calls(run))
 
     async def fork(
         self,
@@ -294,12 +293,12 @@ class Session(Generic[Output]):
         To edit an earlier message, fork before its run and send the new one. Nothing that the fork holds is run again.
         `through` is the `seq` of a `run_ended`, after which nothing is copied. The fork may have another `store`.
         """
-        await self._catch_up()
+        await self._writer.catch_up()
         events = events_before(self._log.runs, before, through)
-        kept_in = self._store if isinstance(store, str) else store
-        other: Session[Output] = Session(self.team, id, kept_in, {}, self._values, self.user, self._shared)
+        kept_in = self._writer.store if isinstance(store, str) else store
+        other: Session[Output] = Session(self.team, id, kept_in, {}, self._values, self.user, self._writer.shared)
         other.settings = self.settings
-        async with other._exclusive():
+        async with other._writer.exclusive(self.team):
             if other._log.runs:
                 raise ConfigError(f'there is already a session "{id}"', code="session_exists")
             await other._log.files.share(self._log.files, files_in(events))
@@ -308,74 +307,11 @@ class Session(Generic[Output]):
 
     def cancel(self) -> None:
         """Stop the current run, which then ends with the reason `cancelled`."""
-        if self._clock:
-            self._clock.cancel()
+        self._writer.cancel()
 
-    @asynccontextmanager
-    async def _exclusive(self) -> AsyncIterator[Clock]:
-        async with self._streams.exclusive(), nullcontext() if self._store is None else self._store.lock(self.id):
-            self._clock = Clock(self.team.limits.seconds)
-            try:
-                await self._catch_up()
-                yield self._clock
-            finally:
-                self._clock = None
-
-    async def _open(self, opening: Opening, given: Data | None) -> tuple[str, list[ev.Event]]:
-        """Log the start of a new run, unless the team cannot run with the state that it would have."""
-        log, state = self._log, self._state_with(given)
-        await self.team.prepare()
-        inherited = await log.inherited_state(self.user, self.team.state, state)
-        self.team.require([*log.state.logged, *state, *(it.key for it in inherited if not it.deleted)])
-        for message in opening.events if self.user else ():
-            if isinstance(message, ev.UserMessage):
-                message.user = self.user
-        id, opened = uuid.uuid4().hex[:16], [*self.preface, *opening.events, *inherited, *state.changes()]
-        if opening.data:
-            await log.files.save(opening.data)
-        if unfinished(log.last_run) and (closing := results_for_open_calls(log.last_run)):
-            opened += dropped_from(log.last_run)
-            await log.append(log.last_run[0].run, closing)
-        if opened:
-            await log.append(id, opened, erase_temp=True)
-        self._initial, self.preface = {}, ()
-        return id, opened
-
-    async def _answer(
-        self, opening: Opening, given: Data | None, question: str | None = None, by: str = ""
-    ) -> list[ev.Event]:
-        """Log an answer, and any state that comes with it, in the run that waits."""
-        events = [answer_in(opening.events, self._log.last_run, question, by), *self._state_with(given).changes()]
-        run = (await self._resumable_run())[0].run
-        if opening.data and isinstance(answer := events[0], ev.InputGiven):
-            await self._log.files.save(opening.data)
-            answer.files = tuple(self._log.files.claim(run, it) for it in answer.files or ())
-        await self._log.append(run, events := [*self.preface, *events])
-        self._initial, self.preface = {}, ()
-        return events
-
-    def _state_with(self, given: Data | None) -> State:
-        (state := State(Values())).update({**self._initial, **(given or {})})
-        return state
-
-    async def _catch_up(self) -> None:
-        await self._log.catch_up()
-        if self._user not in (None, self.user):
-            self._log = SessionLog(self.id, self.team.name, self.team.source, self._store, self._shared)
-            raise ConfigError(f'session "{self.id}" belongs to another user', code="wrong_user")
-
-    async def _resumable_run(self) -> list[ev.Event]:
-        await self.team.prepare()
-        run = self._log.last_run
-        if not unfinished(run):
-            raise ResumeError(f'session "{self.id}" has no interrupted run to resume')
-        if any(isinstance(event, ev.UserMessage) and event.shape != self.team.shape for event in run):
-            instead = "dismiss its question" if self.questions else "send a new message"
-            raise ResumeError(
-                f'the log of session "{self.id}" no longer fits the team: agents were added, removed, renamed or '
-                f"moved since its last run began. Put the team back, or {instead}."
-            )
-        return run
+    @property
+    def _log(self) -> SessionLog:
+        return self._writer.log
 
     async def _go_on(
         self,
@@ -386,9 +322,8 @@ class Session(Generic[Output]):
         values: Data | None,
     ) -> RunResult[Output]:
         run = self._log.last_run
-        result = await self._play(
-            self._scope(run[0].run, clock, run, on_event, values, decisions), opened, resumed=True
-        )
+        scope = self._scope(run[0].run, clock, run, on_event, values, decisions)
+        result = await self._play(scope, opened, resumed=True)
         for call in result.pending if decisions else ():
             if call.id in decisions and call.problem:
                 (error := refused_edit(call, call.problem)).result = result
@@ -411,10 +346,8 @@ class Session(Generic[Output]):
         values: Data | None,
         decisions: Mapping[str, Decision],
     ) -> Scope:
-        journal, spent = (
-            Journal(earlier) if earlier else _NOTHING_DONE,
-            [it.usage for it in earlier if isinstance(it, ev.ModelCalled)],
-        )
+        journal = Journal(earlier) if earlier else _NOTHING_DONE
+        spent = [it.usage for it in earlier if isinstance(it, ev.ModelCalled)]
         meter, given = Meter(self.team.limits, spent), {**self._values, **(values or {})}
         own = self.copies, self.settings, self.reply_format
         return Scope(id, self.team, self._log, journal, meter, clock, on_event, given, decisions, *own)

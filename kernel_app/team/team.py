@@ -23,7 +23,8 @@ from kernel_app.run.limits import Limits
 from kernel_app.run.scope import Inherited, Scope
 from kernel_app.session.inputs import Input
 from kernel_app.session.result import Output, RunResult
-from kernel_app.session.session import Data, Session
+from kernel_app.session.session import Session
+from kernel_app.session.writer import Data
 from kernel_app.sk.connectors import as_service
 from kernel_app.sk.service import ChatService, Connector, chat_services
 from kernel_app.team.data_flow import DataFlow

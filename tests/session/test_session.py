@@ -5,12 +5,14 @@ import pytest
 
 from kernel_app import (
     ConfigError,
+    File,
     Limits,
     LoopAgent,
     ModelError,
     ParallelAgent,
     ResumeError,
     SequentialAgent,
+    SqlStore,
     Team,
     agent,
     events,
@@ -202,3 +204,15 @@ async def test_a_changed_team_is_refused_but_changed_words_are_not(scripted, cha
         await session.approve()
     session.team = team("A", "new")
     assert (await session.approve()).text == "ok"
+
+
+async def test_another_users_file_is_refused(tmp_path):
+    @agent
+    async def keeper(run):
+        return "Kept."
+
+    async with SqlStore(f"sqlite:///{tmp_path}/s.db") as store:
+        team = Team(keeper)
+        await team.session("s", store=store, user="ann").run("Keep it", files=[File("pay.txt", b"90,000")])
+        with pytest.raises(ConfigError, match="another user"):
+            await team.session("s", store=store, user="bob").file("pay.txt")
