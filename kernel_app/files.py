@@ -98,8 +98,8 @@ class File:
 
         if self.media_type in _SIGNATURES:
             return None
-        era, size = chardet.EncodingEra.MODERN_WEB, len(self.data) or 1
-        return chardet.detect(self.data, encoding_era=era, max_bytes=size, prefer_superset=True)["encoding"]
+        data, era = self.data.replace(b"\x1b[", b""), chardet.EncodingEra.MODERN_WEB  # A log's colours look binary.
+        return chardet.detect(data, encoding_era=era, max_bytes=len(data) or 1, prefer_superset=True)["encoding"]
 
     @cached_property
     def text(self) -> str:

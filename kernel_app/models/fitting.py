@@ -98,7 +98,12 @@ def start_within(messages: Sequence[Message], tokens: int) -> int:
 
 
 def shortened(messages: Sequence[Message], tokens: int, request: Message | None = None) -> Sequence[Message]:
-    """The latest messages that fit in `tokens`, clipped if need be. `request` is kept whole."""
+    """The latest messages that fit in `tokens`, clipped if need be. `request` is kept whole, with its files."""
+    if any(it.files for it in messages):
+        limits = file_limits([it for it in messages if it is not request], tokens // 2)
+        less = zip(messages, with_less_of_files(messages, limits), strict=True)
+        messages = [it if it is request else cut for it, cut in less]
+        tokens += tokens_in([Message("user", parts=request.files)]) if request else 0
     if tokens_in(messages) <= tokens:
         return messages
     whole = [request] if request else []

@@ -20,6 +20,7 @@ from kernel_app.sk.contents import to_content
 from kernel_app.sk.results import as_result
 from kernel_app.sk.tool_kernel import kernel_for
 from kernel_app.tools.calls import Position
+from kernel_app.tools.files import read_named
 from kernel_app.tools.toolbox import Offered
 from kernel_app.values import jsonable
 
@@ -64,6 +65,8 @@ async def execute(
     own = kernel_for(run, approved=offered.needs_approval) if tool.takes_kernel else kernels[0]
     if not any(kernel.function_invocation_filters or kernel.auto_function_invocation_filters for kernel in kernels):
         return as_result(await tool.body(arguments, run, own)), False
+    if tool.takes_files:
+        await read_named(checked, run)  # So that a filter can look into them.
     function = tool.model_copy(update={"metadata": tool.metadata.model_copy(update={"plugin_name": offered.plugin})})
 
     async def call_body(context: FunctionInvocationContext) -> None:

@@ -22,10 +22,13 @@ class WithFiles:
     files: list[File]
 
 
-def mentions_file(hint: Any, within: tuple[Any, ...] = ()) -> bool:
+def mentions_file(hint: Any, seen: set[Any] | None = None) -> bool:
     """True if a value of that type is a file, or can hold one."""
-    if hint is File or hint in within:
-        return hint is File
+    seen = set() if seen is None else seen
+    if isinstance(hint, type) or type(hint).__name__ == "TypeAliasType":
+        if hint is File or hint in seen:
+            return hint is File
+        seen.add(hint)
     inner: Any = get_args(hint)
     if isinstance(hint, type) and issubclass(hint, BaseModel):
         inner = [it.annotation for it in hint.model_fields.values()]
@@ -36,7 +39,7 @@ def mentions_file(hint: Any, within: tuple[Any, ...] = ()) -> bool:
             inner = hint.__annotations__.values()
     elif type(hint).__name__ == "TypeAliasType":
         inner = [hint.__value__]
-    return any(mentions_file(it, (*within, hint)) for it in inner)
+    return any(mentions_file(it, seen) for it in inner)
 
 
 async def read_named(arguments: Any, run: Run | None) -> None:

@@ -2,9 +2,9 @@ import base64
 
 import pytest
 
-from tests.store.fixtures import postgres_url, sqlite_url, url
+from tests.store.fixtures import postgres_url, spawn, sqlite_url, teams, url
 
-__all__ = ["postgres_url", "sqlite_url", "url"]
+__all__ = ["postgres_url", "spawn", "sqlite_url", "teams", "url"]
 
 
 @pytest.fixture

@@ -5,8 +5,9 @@ import pytest
 from semantic_kernel.contents import ChatMessageContent, ImageContent
 from semantic_kernel.contents.binary_content import BinaryContent
 
-from kernel_app import ConfigError, File, Message, ModelRequest, Question, Team, agent
+from kernel_app import AgentGroupChat, ConfigError, File, Message, ModelRequest, Question, Team, agent, tool
 from kernel_app.testing import Recording, Reply, call
+from kernel_app_strategies.reducers import Tokens
 
 MENU = "Café;Preis\nCrème brûlée;5,50 €\nKäsespätzle für zwei;12,00 €\n"
 
@@ -20,6 +21,14 @@ async def test_text_reaches_the_model_however_it_was_saved(scripted, chat_agent,
     scripted.play("Read.")
     await Team(chat_agent()).run("Sum up.", files=[File("menu.csv", MENU.replace("\n", "\r\n").encode(encoding))])
     assert re.fullmatch(rf"Sum up.\n\n\[File: menu.csv .*\]\n{MENU}\[End of menu.csv\]", scripted.requests[0].last)
+
+
+async def test_a_coloured_log_is_text_and_a_guessed_encoding_is_said_to_be_one(scripted, chat_agent):
+    scripted.play("Read.")
+    files = [File("a.log", b"\x1b[31mfailed\x1b[0m\n"), File("b.csv", "Tea,£5\n".encode("cp1252"))]
+    await Team(chat_agent()).run("Look.", files=files)
+    log, table = scripted.requests[0].last.split("[End of a.log]")
+    assert "failed" in log and "may be wrong" not in log and "may be wrong" in table
 
 
 async def test_every_way_to_send_a_message_takes_files(scripted, chat_agent):
@@ -146,6 +155,28 @@ async def test_files_are_cut_to_fit_the_context_and_the_latest_gets_most(scripte
     assert (await session.run("And?")).usage.model_calls == 1
     text = scripted.requests[-1].text
     assert 100 < text.count("first") < text.count("other") and "Only the start of other.txt" in text
+
+
+async def test_a_reducer_cuts_a_returned_file_and_keeps_results_beside_a_long_attachment(scripted, chat_agent):
+    export = tool(name="export")(lambda: ["note " * 200, File("out.txt", "row\n" * 4000)])
+    scripted.play(call("export"), "Done.")
+    reader = chat_agent(tools=[export], reducer=Tokens(2000))
+    await Team(reader).run("Look.", files=[File("a.txt", "line\n" * 20_000)])
+    sent = scripted.requests[1].text
+    assert (sent.count("line\n"), sent.count("note ")) == (20_000, 200) and 100 < sent.count("row\n") < 1000
+
+
+async def test_semantic_kernels_thread_and_group_chat_keep_an_image_once(scripted, chat_agent, png):
+    scripted.respond(lambda request: "Seen.")
+    url, seer = File("", png).url, chat_agent()
+    first = await seer.get_response(ChatMessageContent("user", items=[ImageContent(data_uri=url)]))
+    await seer.get_response("And?", thread=first.thread)
+    chat = AgentGroupChat(agents=[chat_agent("B")])
+    for message in (ChatMessageContent("user", items=[ImageContent(data_uri=url)]), "And?"):
+        await chat.add_chat_message(message)
+        [it async for it in chat.invoke(chat.agents[0])]
+    assert [str(it.body).count(url) for it in scripted.requests] == [1] * 4
+    assert [len(it.messages) for it in scripted.requests] == [2, 4, 2, 4]
 
 
 async def test_a_turn_does_not_send_all_earlier_images_again(scripted, chat_agent, png, monkeypatch):

@@ -6,8 +6,9 @@ import pytest
 from pydantic import BaseModel, Field
 from semantic_kernel.contents import ChatMessageContent, ImageContent, TextContent
 from semantic_kernel.contents.binary_content import BinaryContent
+from semantic_kernel.functions import kernel_function
 
-from kernel_app import File, Run, Team, agent, tool
+from kernel_app import File, Kernel, Run, Team, agent, tool
 from kernel_app.testing import Reply, call, calls
 
 
@@ -156,3 +157,26 @@ async def test_a_custom_agent_reads_any_kind_of_file():
         return len((await run.file(run.files[-1].name)).data)
 
     assert (await Team(measure).run("", files=[File("a.zip", b"PK\3\4\0\0")])).text == "6"
+
+
+class Desk:
+    @kernel_function
+    def size(self, file: Annotated[File, "The file."]) -> int:
+        return len(file.data)
+
+
+async def test_a_kernels_plugin_takes_a_file_inside_filters_and_from_a_called_agent(scripted, chat_agent):
+    kernel, seen = Kernel(), []
+    kernel.add_plugin(Desk(), "Desk")
+
+    @kernel.filter("function_invocation")
+    async def watch(context, next):
+        if context.function.name == "size":
+            seen.append((context.arguments["file"].name, context.arguments["file"].data))
+        await next(context)
+
+    scripted.play(call("B", request="Measure a.zip"), call("Desk-size", file="a.zip"), "Six.", "Six.")
+    root = chat_agent(tools=[chat_agent("B", kernel=kernel)])
+    result = await Team(root).run("Go.", files=[zip := File("a.zip", b"PK\3\4\0\0")])
+    assert results(result)[0].result == 6 and seen == [("a.zip", zip.data)]
+    assert (await kernel.invoke(plugin_name="Desk", function_name="size", file=zip)).value == 6

@@ -8,7 +8,8 @@ from semantic_kernel.contents import ChatMessageContent, ImageContent
 
 from kernel_app import ConfigError, File, SqlStore, Team, tool
 from kernel_app.store.tables import events, file_chunks
-from kernel_app.testing import call
+from kernel_app.testing import Reply, call
+from tests.store.fixtures import until
 
 TABLE = File("table.csv", b"".join(b"row%d,needle\n" % n for n in range(50_000)))
 
@@ -140,3 +141,16 @@ async def test_a_file_returned_into_such_a_store_fails_the_run_and_names_the_cau
     scripted.play(call("draw"))
     with pytest.raises(ConfigError, match="cannot keep files"):
         await Team(chat_agent(tools=[tool(name="draw")(lambda: b"x")])).session(store=EventsOnly()).run("Go.")
+
+
+@pytest.mark.slow
+def test_a_file_survives_a_kill(url, spawn, teams, scripted, tmp_path):
+    (tmp_path / "a.txt").write_text("needle")
+    scripted.respond(lambda request: Reply("Read.", delay=30 * (len(scripted.requests) == 1)))
+    running = spawn("run", teams.plain, "Look.", "--attach", tmp_path / "a.txt", "--session", "s", "--store", url)
+    until(lambda: scripted.requests)
+    running.kill()
+    (tmp_path / "a.txt").unlink()
+    until(lambda: not asyncio.run(SqlStore(url).is_busy("s")))
+    assert spawn("sessions", "resume", "s", "--store", url).wait() == 0
+    assert "needle" in scripted.requests[1].last

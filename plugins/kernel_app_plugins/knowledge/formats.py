@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING
 
-from kernel_app import ConfigError, pdf_pages
+from kernel_app import ConfigError, File, pdf_pages
 from kernel_app_plugins.knowledge.html import html_sections
 from kernel_app_plugins.knowledge.sections import Section
 
@@ -19,11 +19,9 @@ _TITLE = re.compile(r"^title: *[\"']?(.*?)[\"']?$", re.MULTILINE)
 
 
 def _decoded(data: bytes) -> str:
-    import chardet
-
-    if not (encoding := chardet.detect(data, max_bytes=len(data) or 1)["encoding"]):
+    if not (file := File("text", data)).encoding:
         raise ConfigError("it is not text")
-    if len(text := data.decode(encoding, errors="replace")) > MAX_CHARS:
+    if len(text := file.text) > MAX_CHARS:
         raise ConfigError(f"it has over {MAX_CHARS:,} characters")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
