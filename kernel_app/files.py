@@ -143,6 +143,13 @@ class File:
         return f"File({self.name!r}, {self.media_type}, {size_in_words(len(self.data))})"
 
     @classmethod
+    def model_validate(cls, given: object) -> Self:
+        """What Semantic Kernel's own `invoke` puts an argument through."""
+        if not isinstance(given, cls):
+            raise ConfigError(f"outside a run, pass a File and not {type(given).__name__}")
+        return given
+
+    @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
         def validate(given: Any, as_text: Callable[[Any], str]) -> File:
             return given if isinstance(given, File) else Named(as_text(given))
