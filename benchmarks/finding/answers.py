@@ -21,10 +21,12 @@ Case = tuple[str, str]
 """A question, and text that a right result holds."""
 
 
-def written(pages: list[Path], folder: Path, column: int) -> list[Case]:
+def written(pages: list[Path], folder: Path, column: int, tuning: bool) -> list[Case]:
     for page in pages:
         shutil.copy(page, folder)
-    lines = Path(__file__).with_name("questions.tsv").read_text("utf-8").splitlines()
+    lines = (
+        Path(__file__).with_name("tuning_questions.tsv" if tuning else "questions.tsv").read_text("utf-8").splitlines()
+    )
     return [(row[column], row[column + 1]) for line in lines if not line.startswith("#") and (row := line.split("\t"))]
 
 
@@ -57,13 +59,10 @@ async def main() -> None:
     for language, pattern, column in [("English", "*.en.html", 0), ("Chinese", "zh-cn/*.html", 2)]:
         pages = [it for it in sorted(options.faq.glob(pattern)) if not it.name.startswith("index.")]
         with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-            await measure(
-                f"{language}, the FAQ's own", Path(first), own(pages, Path(first), options.tuning), options.meaning
-            )
-            if not options.tuning:
-                await measure(
-                    f"{language}, model-labelled", Path(second), written(pages, Path(second), column), options.meaning
-                )
+            cases = own(pages, Path(first), options.tuning)
+            await measure(f"{language}, the FAQ's own", Path(first), cases, options.meaning)
+            cases = written(pages, Path(second), column, options.tuning)
+            await measure(f"{language}, model-labelled", Path(second), cases, options.meaning)
 
 
 if __name__ == "__main__":

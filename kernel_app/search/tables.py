@@ -25,7 +25,7 @@ _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS vectors (digest BLOB, model TEXT, vector BLOB, PRIMARY KEY (digest, model))",
     f'CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (title, text, keywords, tokenize="{TOKENIZER}")',
 )
-_WEIGHTS = "2.0, 1.0, 0.4"
+_WEIGHTS = "1.0, 1.0, 0.5"
 """Of a word in the title, the text and the keywords."""
 _MATCHES = 15_000
 """Scoring takes time for each passage that has a word. The rarest words are used, until they have this many."""
@@ -34,7 +34,7 @@ _BUSY_SECONDS = 60
 
 @dataclass(frozen=True, slots=True)
 class Passage:
-    """What a search finds. Words of the `title` count for more than those of `text`, and `keywords` for less."""
+    """What a search finds. The `title` is searched with the `text`, and `keywords` count for half."""
 
     text: str
     title: str = ""

@@ -18,9 +18,14 @@ _FILLERS = frozenset(
     _WORD.findall(
         "a an the is are was were be been am do does did i me my we our you your it its s t this that these those of to"
         " in on at for with by from as and or if so what which who how when where why can could would should will"
-        " please there 的 了 吗 嗎 呢 是 我 你"
+        " please there have has had many much any some about than then into also just"
     )
 )
+_UNSPACED_FILLERS = re.compile(
+    "[为為]?[什甚][么麼]|怎[么麼][样樣]?|怎[样樣]|如何|哪[里裡儿兒个個些]?|多少|是否|可以|能不能|有[没沒]有|[请請][问問]"
+    "|(?<!目)的|了(?!解)|[吗嗎呢吧是我你您]|[でま]すか?|ください"
+)
+"""Pairs that span these are rare in documents, so they would count for more than the subject does."""
 
 
 def indexed(text: str) -> str:
@@ -33,9 +38,12 @@ def indexed(text: str) -> str:
 
 def query_words(query: str) -> list[str]:
     """The distinct words, less those that say nothing of the subject, unless there are no others."""
-    letters = (it if unicodedata.category(it)[0] in "LNM" else " " for it in indexed(query).lower())
-    words = list(dict.fromkeys("".join(letters).split()))
-    return [word for word in words if word not in _FILLERS] or words
+    return [it for it in _words(_UNSPACED_FILLERS.sub(" ", query)) if it not in _FILLERS] or _words(query)
+
+
+def _words(text: str) -> list[str]:
+    letters = (it if unicodedata.category(it)[0] in "LNM" else " " for it in indexed(text).lower())
+    return list(dict.fromkeys("".join(letters).split()))
 
 
 def _pairs(match: re.Match[str]) -> str:

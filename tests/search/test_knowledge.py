@@ -35,7 +35,8 @@ A voucher cannot be exchanged.
 ## Closed on Sundays
 """
 PAGE = """<html><head><title>Shop</title><style>p {color: zebra}</style><script>zebra()</script></head>
-<nav><h1>zebra</h1></nav><h1>Ship<b>ping</b></h1><p>Parcels cost
+<nav><h1>zebra</h1></nav><div class="toc"><div>Contents</div>zebra</div>
+<h1>Ship<b>ping</b></h1><p>Parcels cost
  5&nbsp;&euro; &amp; arrive <i>fast</i>.<!-- zebra -->
 <table><tr><th>Zone<th>Days<tr><td><p>Norway</p><td><p>9</p></table>"""
 NOTHING = "No passage fits."
@@ -128,6 +129,11 @@ def test_passages_are_short_and_lose_nothing(runs):
         assert it.text.split("\n")[0] in text.split("\n")[int(it.place.removeprefix("line ")) - 1]
 
 
+async def test_an_empty_file_is_named(articles, search):
+    (articles / "app.html").write_text("<script>render()</script>")
+    assert (await search("tea")).endswith("Not searched: app.html (it has no text).")
+
+
 async def test_the_result_is_under_8000_characters(articles):
     for number in range(30):
         (articles / f"{'n' * 200}{number}.md").write_text(f"# {'Long ' * 500}\n" + "tea " * 5_000)
@@ -172,7 +178,7 @@ async def test_a_second_start_reads_only_what_has_changed(articles, reads):
 async def test_what_cannot_be_read_is_named_each_time_and_logged_once(articles, search, pdf, caplog, monkeypatch):
     monkeypatch.setattr(folder, "MAX_BYTES", 1_000)
     files = {"a.pdf": b"%PDF-", "b.pdf": pdf(""), "c.docx": b"PK", "d.txt": bytes(range(256)), "e.md": b"x" * 1_001}
-    for name, data in {**files, "logo.png": b"", ".hidden.md": b"voucher", "empty.md": b""}.items():
+    for name, data in {**files, "logo.png": b"", ".hidden.md": b"voucher"}.items():
         (articles / name).write_bytes(data)
     async with KnowledgePlugin(articles) as again:
         results = [await search("voucher"), await search("voucher"), await again.search("voucher")]

@@ -46,6 +46,11 @@ async def test_the_best_come_first_up_to_the_limit():
     assert await rank("green mint tea", texts, limit=2) == [1, 3]
 
 
+async def test_the_words_that_make_a_question_do_not_outweigh_its_subject():
+    assert await rank("退款指的是什么？", ["会员指的是什么？", "退款需要五天。", "你好"], limit=1) == [1]
+    assert await rank("What is it?", ["Tea", "What it is"]) == [1]
+
+
 async def test_one_text_or_none_can_be_ranked(kernel):
     assert await rank("tea", ["likes tea"]) == [0]
     assert await rank("tea", [], embedder=kernel.embedder("topics")) == []

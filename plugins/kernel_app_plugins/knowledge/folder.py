@@ -58,7 +58,8 @@ class Listing:
                 raise ConfigError(_LEADS_OUT)
             if path.stat().st_size > MAX_BYTES:
                 raise ConfigError(f"it is over {MAX_BYTES // 1_000_000} MB")
-            return Source(list(passages_of(name, READERS[_suffix(name)](path.read_bytes()))), version)
+            passages = list(passages_of(name, READERS[_suffix(name)](path.read_bytes())))
+            return Source(passages, version, problem="" if passages else "it has no text")
         except OSError as error:  # This may pass, so with no version it is tried again.
             return Source(problem=_reason(error))
         except Exception as error:  # A parser's own failure on one file must not cost all the others.

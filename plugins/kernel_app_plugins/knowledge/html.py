@@ -7,6 +7,7 @@ from kernel_app_plugins.knowledge.sections import Section
 
 _LEVELS = {"title": 0, "h1": 1, "h2": 2, "h3": 3, "h4": 4, "h5": 5, "h6": 6}
 _UNSEEN = {"script", "style", "template", "nav", "svg", "select"}
+_NAVIGATION = {("role", "navigation"), ("class", "toc"), ("id", "toc")}
 _PARAGRAPHS = {"p", "pre", "table", "ul", "ol", "dl", "blockquote", "section", "article", "details", "figure", "hr"}
 _LINES = {"br", "div", "li", "tr", "dt", "dd", "summary", "caption", "header", "footer", "main", "aside", "body"}
 
@@ -32,7 +33,7 @@ class _Page(HTMLParser):
         """What goes ahead of the next words."""
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag in _UNSEEN:
+        if tag in _UNSEEN or tag in self._unseen[-1:] or (tag == "div" and not _NAVIGATION.isdisjoint(attrs)):
             self._unseen.append(tag)
         elif tag in _LEVELS and not self._unseen:
             self.end_section()
@@ -46,7 +47,8 @@ class _Page(HTMLParser):
 
     def handle_endtag(self, tag: str) -> None:
         if tag in self._unseen:
-            del self._unseen[self._unseen.index(tag) :]
+            while self._unseen.pop() != tag:
+                pass
         elif tag in _LEVELS:
             self._in_heading = False
         else:
