@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -11,16 +13,20 @@ KINDS = ["invoice", "parcel", "ticket", "coupon", "customer", "refund", "webhook
 NAMES = [f"{verb}_{age}_{kind}" for verb in VERBS for age in ("draft", "open", "old", "test") for kind in KINDS]
 
 
+RAN = []
+
+
 @pytest.fixture
 def ran():
-    return []
+    RAN.clear()
+    return RAN
 
 
-@pytest.fixture
-def tools(ran):
+@pytest.fixture(scope="module")
+def tools():
     def make(name):
         async def body(arguments, run):
-            ran.append(name)
+            RAN.append(name)
             return "done"
 
         about = f"Use this to {name.replace('_', ' ')}."
@@ -48,6 +54,17 @@ async def test_up_to_the_limit_all_are_offered_and_nothing_is_logged(chat_agent,
     scripted.play("Done.")
     result = await Team(chat_agent(tools=tools[:64])).run("Hello")
     assert (scripted.requests[0].tools, offers(result.events)) == (NAMES[:64], [])
+
+
+def test_a_small_team_does_not_import_search(scripted):
+    scripted.play("Done.")
+    code = f"""if True:
+        import sys, kernel_app as k
+        service = k.OpenAIChatService("scripted", base_url={scripted.url!r})
+        k.Team(k.ChatCompletionAgent(name="A", service=service, ask_user=True)).run_sync("Hello")
+        print([name for name in sys.modules if name.startswith(("kernel_app.search", "pypdfium2"))])
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
 async def test_what_find_tools_finds_is_added_at_the_end(chat_agent, scripted, tools, ran):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
@@ -64,15 +65,15 @@ class Library:
     async def _search(self, query: str, limit: int, embedder: Embedder | None) -> list[Hit]:
         """Where a listing is trusted, the files that were found are checked, so that no old text is ever given."""
         async with exclusive(self):
-            trusted: Listing | None = await asyncio.to_thread(self._trusted_listing)
+            trusted = await asyncio.to_thread(self._trusted_listing)
             if not trusted:
                 await self._follow_changes()
         hits = await self._index.search(query, limit=limit, embedder=await self._if_ready(embedder))
-        is_stale = trusted and await asyncio.to_thread(trusted.is_stale, self._folder, [hit.source for hit in hits])
-        if is_stale:
-            async with exclusive(self):
-                await self._follow_changes()
-            return await self._index.search(query, limit=limit, embedder=await self._if_ready(embedder))
+        if trusted is None:
+            return hits
+        if await asyncio.to_thread(trusted.is_stale, self._folder, [hit.source for hit in hits]):
+            self._listed = -math.inf
+            return await self._search(query, limit, embedder)
         return hits
 
     def _trusted_listing(self) -> Listing | None:
