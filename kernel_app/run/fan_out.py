@@ -76,25 +76,35 @@ async def _join(place: Place, branches: Sequence[Place]) -> None:
 
 
 async def map_over(place: Place, agent: Speaker, items: Sequence[Any], key: str, concurrency: int) -> list[Turn]:
-    """Each item, which is JSON data, is the agent's whole request, and is in its state under `key`.
-
-    When an item ends, fails or waits, a progress event at its branch says so.
-    """
+    """Each item, which is JSON data, is the agent's whole request, and is in its state under `key`."""
     if len(items) > MAX_ITEMS:
         raise ConfigError(f'"{place.agent.name}" has more items to map than the limit of {MAX_ITEMS:,}')
 
-    done = 0
+    progress = _Progress(len(items))
 
     async def one(item: Any, branch: Place) -> Turn:
-        nonlocal done
         branch.branch.start_from(key, encoded(item), alone=True)
         try:
             turn = await speak_apart(branch, agent, [as_text(item)])
         except (KernelAppError, Pause):
-            await branch.report_progress(f"{len(items):,} items", done / len(items), guard=False)
+            await progress.ended(branch, done=False)
             raise
-        done += 1
-        await branch.report_progress(f"{len(items):,} items", done / len(items), guard=False)
+        await progress.ended(branch, done=True)
         return turn
 
     return await fan_out(place, [Job(f"item {n}", partial(one, it)) for n, it in enumerate(items, 1)], concurrency)
+
+
+class _Progress:
+    """Says at an item's branch that it has ended, failed or waits. A map that is only replayed says nothing."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._done, self._unsaid = total, 0, list[Place]()
+
+    async def ended(self, item: Place, *, done: bool) -> None:
+        self._done += done
+        self._unsaid.append(item)
+        if not (logged := item.scope.journal.under(item.path)) or len(item.branch.events) > len(logged):
+            items, self._unsaid = self._unsaid, []
+            for it in items:
+                await it.report_progress(f"{self._total:,} items", self._done / self._total, guard=False)

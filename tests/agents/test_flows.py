@@ -10,6 +10,7 @@ from kernel_app import (
     AgentError,
     AgentGroupChat,
     ConfigError,
+    HumanAgent,
     LoopAgent,
     MapAgent,
     ModelError,
@@ -150,6 +151,16 @@ async def test_a_map_reports_each_item_that_ends_or_waits():
     events = [it async for it in session.stream("go", state={"numbers": [1, 2, 3, 4], "sum": 0})]
     reports = [(it.path[-1], it.fraction) for it in events if it.type == "progress"]
     assert reports == [("branch:1", 0.25), ("branch:2", 0.25), ("branch:3", 0.5), ("branch:4", 0.75)]
+
+
+async def test_a_map_that_had_ended_reports_nothing_when_the_run_goes_on():
+    steps = [MapAgent(over="numbers", member=adder.model_copy()), HumanAgent(name="Editor")]
+    session = SequentialAgent(sub_agents=steps).session(state={"numbers": [1, 2, 3], "sum": 0})
+    reports = [
+        sorted([it.path[-1] async for it in session.stream(text) if it.type == "progress"])
+        for text in ("go", "no", "Good")
+    ]
+    assert (reports[1][:2], reports[2]) == (["branch:1", "branch:2"], [])
 
 
 async def test_a_failed_item_lets_the_others_finish_and_is_alone_done_again(scripted, chat_agent):
