@@ -75,7 +75,7 @@ def mcp(
 ) -> None:
     """Offer a team as a tool to an MCP client, over standard input and output."""
     from kernel_app.cli.driver import repeated_flags
-    from kernel_app.serve.mcp_server import TeamTool
+    from kernel_app.serve.mcp.tool import TeamTool
     from kernel_app.store.sql import SqlStore
     from kernel_app.teamfile.loader import load_team
 

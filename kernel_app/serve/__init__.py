@@ -1,1 +1,1 @@
-"""Teams behind HTTP and MCP. `mcp_server` and what it imports need nothing of the `serve` extra."""
+"""Teams behind HTTP and MCP. `mcp.tool` and what it imports need nothing of the `serve` extra."""

@@ -12,11 +12,12 @@ from fastapi.responses import FileResponse
 from starlette.routing import Route
 
 from kernel_app.errors import ConfigError
-from kernel_app.serve import approvals, completions, files, responses, sessions
+from kernel_app.serve import approvals, files, sessions
 from kernel_app.serve.a2a import routes as a2a_routes
 from kernel_app.serve.authentication import Authenticate
 from kernel_app.serve.guard import Guard
-from kernel_app.serve.mcp_endpoint import McpEndpoint
+from kernel_app.serve.mcp.endpoint import McpEndpoint
+from kernel_app.serve.openai import completions, responses
 from kernel_app.serve.refusals import ErrorBody, Refusal, answer_errors
 from kernel_app.serve.service import CurrentService, Service
 from kernel_app.store.sql import SqlStore

@@ -11,8 +11,8 @@ from kernel_app import events as ev
 from kernel_app.files import File
 from kernel_app.log.session_files import files_in
 from kernel_app.serve.caller import WaitingCall
-from kernel_app.serve.chat_request import ImageUrl
 from kernel_app.serve.live import LiveTurn
+from kernel_app.serve.openai.chat_request import ImageUrl
 from kernel_app.serve.outcomes import exhausted_in, public_failure
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.service import Service

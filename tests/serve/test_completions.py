@@ -8,9 +8,9 @@ from openai.types.responses.response_create_params import ResponseCreateParamsBa
 
 from kernel_app import AgentTool, Limits, ParallelAgent, ServerLimits, Team, agent
 from kernel_app.serve import streams
-from kernel_app.serve.chat_request import ChatRequest
-from kernel_app.serve.openai_request import _IGNORED, _ONLY
-from kernel_app.serve.response_request import ResponseRequest
+from kernel_app.serve.openai.chat_request import ChatRequest
+from kernel_app.serve.openai.request import _IGNORED, _ONLY
+from kernel_app.serve.openai.response_request import ResponseRequest
 from kernel_app.testing import Reply, call
 
 HI = [{"role": "user", "content": "Hi"}]

@@ -4,7 +4,7 @@ import pytest
 from mcp.shared.memory import create_connected_server_and_client_session
 
 from kernel_app import Caller, File, SqlStore, Team, tool
-from kernel_app.serve.mcp_server import TeamTool
+from kernel_app.serve.mcp.tool import TeamTool
 from kernel_app.testing import call
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
@@ -77,7 +77,7 @@ async def test_a_chat_completion_takes_a_file_part(serve, scripted, chat_agent):
 
 
 async def test_the_mcp_server_returns_files(scripted, chat_agent, store_url, monkeypatch):
-    monkeypatch.setattr("kernel_app.serve.mcp_files.MAX_BYTES", 100)
+    monkeypatch.setattr("kernel_app.serve.mcp.files.MAX_BYTES", 100)
     make = tool(name="make")(lambda: [File("a.png", PNG), File("a b.csv", "1,2"), File("big.csv", "x" * 99)])
     scripted.play(call("make"), "Done.")
     async with (

@@ -7,7 +7,7 @@ from mcp import ClientSession, StdioServerParameters, stdio_client, types
 from mcp.shared.memory import create_connected_server_and_client_session
 
 from kernel_app import HumanAgent, LoopAgent, ParallelAgent, SqlStore, Team, agent
-from kernel_app.serve.mcp_server import TeamTool
+from kernel_app.serve.mcp.tool import TeamTool
 from kernel_app.serve.outcomes import SEE_LOG
 from kernel_app.testing import Reply, call
 

@@ -8,10 +8,10 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
-from kernel_app.serve.answers import Answer
 from kernel_app.serve.authentication import CurrentCaller
-from kernel_app.serve.chat_request import ChatRequest, check_count, history_of
-from kernel_app.serve.exchange import Exchange
+from kernel_app.serve.openai.answers import Answer
+from kernel_app.serve.openai.chat_request import ChatRequest, check_count, history_of
+from kernel_app.serve.openai.exchange import Exchange
 from kernel_app.serve.service import CurrentService, server_url
 from kernel_app.serve.streams import EventStream, sse, while_connected
 

@@ -14,8 +14,8 @@ from kernel_app.errors import ConfigError, ToolError
 from kernel_app.run.pause import Decision
 from kernel_app.run.scope import OnEvent
 from kernel_app.serve.caller import Caller, WaitingCall
-from kernel_app.serve.elicitation import Person
-from kernel_app.serve.mcp_server import TeamTool, Work
+from kernel_app.serve.mcp.elicitation import Person
+from kernel_app.serve.mcp.tool import TeamTool, Work
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.service import Service, server_url
 from kernel_app.session.result import RunResult

@@ -11,12 +11,12 @@ from kernel_app import events as ev
 from kernel_app.errors import KernelAppError
 from kernel_app.messages import Message
 from kernel_app.run.scope import OnEvent
-from kernel_app.serve.answers import Answer, Answering, Part, Requested, answer_of, reference_in
 from kernel_app.serve.caller import Caller
 from kernel_app.serve.forks import owned_fork
-from kernel_app.serve.openai_request import TeamRequest
+from kernel_app.serve.openai.answers import Answer, Answering, Part, Requested, answer_of, reference_in
+from kernel_app.serve.openai.reply_format import CallersFormat
+from kernel_app.serve.openai.request import TeamRequest
 from kernel_app.serve.refusals import Refusal, busy, stopping
-from kernel_app.serve.reply_format import CallersFormat
 from kernel_app.serve.service import WAITING, Service
 from kernel_app.serve.speakers import Narrator
 from kernel_app.session.session import Session

@@ -22,9 +22,9 @@ from kernel_app.errors import ConfigError, ResumeError, SessionBusyError
 from kernel_app.run.pause import Decision
 from kernel_app.run.scope import OnEvent
 from kernel_app.serve.caller import MCP_OWNER, Caller
-from kernel_app.serve.elicitation import Person
 from kernel_app.serve.forks import owned_fork
-from kernel_app.serve.mcp_files import file_blocks
+from kernel_app.serve.mcp.elicitation import Person
+from kernel_app.serve.mcp.files import file_blocks
 from kernel_app.serve.outcomes import (
     log_retry,
     paragraphs,

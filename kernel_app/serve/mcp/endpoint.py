@@ -18,7 +18,7 @@ class McpEndpoint:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        from kernel_app.serve.mcp_http import mcp_app
+        from kernel_app.serve.mcp.http import mcp_app
 
         service, name = self._service, scope["path_params"].get("team")
         service.check_open()

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from kernel_app.schemas.shape import Shape
+from kernel_app.serve.openai.reply_format import callers_shape
 from kernel_app.serve.refusals import Refusal
-from kernel_app.serve.reply_format import callers_shape
 
 _BOOKKEEPING = (
     "user", "metadata", "store", "service_tier", "safety_identifier", "storage_routing", "access_programs", "include",

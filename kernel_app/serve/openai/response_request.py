@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 
 from kernel_app.schemas.shape import Shape
-from kernel_app.serve.chat_request import Attachment, ChatMessage, Function, Image, ImageUrl, Part, ToolCall
-from kernel_app.serve.openai_request import Format, TeamRequest
+from kernel_app.serve.openai.chat_request import Attachment, ChatMessage, Function, Image, ImageUrl, Part, ToolCall
+from kernel_app.serve.openai.request import Format, TeamRequest
 from kernel_app.serve.refusals import Refusal
 from kernel_app.values import well_formed
 

@@ -9,14 +9,14 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
-from kernel_app.serve.answers import Answer, Part, Requested, answer_of
 from kernel_app.serve.authentication import CurrentCaller
 from kernel_app.serve.caller import Caller
-from kernel_app.serve.chat_request import check_count, history_of
-from kernel_app.serve.exchange import Exchange
+from kernel_app.serve.openai.answers import Answer, Part, Requested, answer_of
+from kernel_app.serve.openai.chat_request import check_count, history_of
+from kernel_app.serve.openai.exchange import Exchange
+from kernel_app.serve.openai.response_request import ResponseRequest
 from kernel_app.serve.outcomes import public_failure
 from kernel_app.serve.refusals import Refusal, refusal_for
-from kernel_app.serve.response_request import ResponseRequest
 from kernel_app.serve.service import CurrentService, Service, server_url
 from kernel_app.serve.streams import EventStream, sse, while_connected
 from kernel_app.values import well_formed

@@ -1,0 +1,1 @@
+"""Each served team as a model for OpenAI's clients: chat completions and responses."""
