@@ -444,6 +444,8 @@ class StateChanged(Event):
     deleted: bool = False
     relative: bool = False
     loaded: bool = False
+    base: bytes | None = field(default=None, init=False, repr=False, compare=False)
+    """The JSON that a write to a shared key built on, until the event is logged. It is not stored."""
 
     @property
     def slot(self) -> str:
@@ -569,6 +571,7 @@ class RunEnded(Event):
 
     After an `error`, `code`, `agent` and `status` are that error's. `model` is as on `user_message`.
     After a pause, `waiting` has the ids of the calls and questions that it is for.
+    `user` is whose session it is, where no `user_message` has said so.
     """
 
     type: ClassVar[Literal["run_ended"]] = "run_ended"
@@ -581,6 +584,7 @@ class RunEnded(Event):
     status: int | None = None
     model: dict[str, Any] | None = None
     waiting: tuple[str, ...] | None = None
+    user: str | None = None
 
     @property
     def resumable(self) -> bool:
@@ -625,7 +629,7 @@ def event_from_dict(data: Mapping[str, Any]) -> Event:
 
 @cache
 def _field_names(kind: Any) -> list[str]:
-    return [item.name for item in fields(kind)]
+    return [item.name for item in fields(kind) if (kind, item.name) != (StateChanged, "base")]
 
 
 @cache

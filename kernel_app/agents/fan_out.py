@@ -11,7 +11,7 @@ from kernel_app.agents.agent import Agent, adopt, without_members
 from kernel_app.agents.traits import Traits
 from kernel_app.errors import AgentError
 from kernel_app.log.merge import MISSING
-from kernel_app.log.state import lookup
+from kernel_app.log.state import SHARED, lookup
 from kernel_app.run.fan_out import Job, fan_out, map_over
 from kernel_app.run.place import Place
 from kernel_app.run.run import Run
@@ -40,7 +40,9 @@ class ParallelAgent(Agent):
     def _refuse_conflicts(self, branches: Sequence[Place]) -> None:
         writers: dict[str, tuple[Agent, bytes | None]] = {}
         for member, place in zip(self.sub_agents, branches, strict=True):
-            for key in (it.key for it in place.branch.events if isinstance(it, ev.StateChanged)):
+            changes = (it for it in place.branch.events if isinstance(it, ev.StateChanged))
+            # What is added to a shared key adds up, as it does between sessions.
+            for key in (it.key for it in changes if not (it.relative and it.key.startswith(SHARED))):
                 first, theirs = writers.setdefault(key, (member, value := place.branch.values.logged.get(key)))
                 if theirs != value:
                     raise AgentError(conflict(self, first, member, key), code="state_conflict")

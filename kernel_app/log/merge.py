@@ -30,7 +30,7 @@ def merged(base: Any, ours: Any, theirs: Any) -> Any:
 
 
 def _merged_list(base: list[Any], ours: list[Any], theirs: list[Any]) -> list[Any]:
-    if len(base) == len(ours) == len(theirs):  # Items were changed where they stand.
+    if len(base) == len(ours) == len(theirs) and not _shifted(base, ours, theirs):  # Items changed where they stand.
         return [merged(*items) for items in zip(base, ours, theirs, strict=True)]
     added, kept = list(ours), list(theirs)
     for item in base:
@@ -39,6 +39,15 @@ def _merged_list(base: list[Any], ours: list[Any], theirs: list[Any]) -> list[An
         elif item in kept:
             kept.remove(item)
     return kept + added
+
+
+def _shifted(base: list[Any], ours: list[Any], theirs: list[Any]) -> bool:
+    """True if items have moved, as in a list of the latest few. Others' counters can take each other's values."""
+    for side in [ours] if all(_kind(it) is int for it in base) else [ours, theirs]:
+        changed = [(old, new) for old, new in zip(base, side, strict=True) if old != new]
+        if not {repr(old) for old, _ in changed}.isdisjoint(repr(new) for _, new in changed):
+            return True
+    return False
 
 
 def _kind(value: Any) -> type | None:

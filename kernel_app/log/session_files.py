@@ -21,7 +21,7 @@ class SessionFiles:
     """Only what the log names can be read. Within a run a name means one file, and a later run's file takes it over."""
 
     def __init__(self, session: str, team: str, source: str, store: Store | None) -> None:
-        self._session, self._team, self._source, self._store = session, team, source, store
+        self._session, self._store, self._about = session, store, {"team": team, "source": source}
         self.infos: dict[FileInfo, None] = {}
         """All of them, the latest last."""
         self.held: dict[str, bytes] = {}
@@ -76,22 +76,22 @@ class SessionFiles:
             raise StoreError(f'the store no longer has "{info.name}" of session "{self._session}"')
         return data
 
-    async def save(self, data: Mapping[str, bytes]) -> None:
-        """Keep the bytes under their ids. This comes ahead of the event that names them."""
+    async def save(self, data: Mapping[str, bytes], owner: str | None = None) -> None:
+        """Keep the bytes under their ids. This comes ahead of the events that name them and the `owner`."""
         if self._store is None:
             self.held |= data
         elif new := {id: data[id] for id in data.keys() - {it.id for it in self.infos}}:
-            await self._file_store.save_files(self._session, new, team=self._team, source=self._source)
+            await self._file_store.save_files(self._session, new, owner=owner, **self._about)
 
-    async def share(self, other: "SessionFiles", infos: Sequence[FileInfo]) -> None:
+    async def share(self, other: "SessionFiles", infos: Sequence[FileInfo], owner: str | None) -> None:
         """Have those files of the other session too: without a copy, if they have one store."""
         if self._store is not other._store:
-            await self.save({it.id: await other.read(it) for it in infos})
+            await self.save({it.id: await other.read(it) for it in infos}, owner)
         elif self._store is None:
             self.held |= {it.id: other.held[it.id] for it in infos}
         elif infos:
             ids = [*{it.id for it in infos}]
-            await self._file_store.share_files(self._session, other._session, ids, team=self._team, source=self._source)
+            await self._file_store.share_files(self._session, other._session, ids, owner=owner, **self._about)
 
     @property
     def _file_store(self) -> FileStore:

@@ -20,11 +20,19 @@ _WITH_FILES = (ev.FilesAttached, ev.ToolResult, ev.InputGiven)
 
 
 class SessionLog:
-    def __init__(self, session: str, team: str, source: str, store: Store | None, shared: SharedStore) -> None:
+    def __init__(
+        self,
+        session: str,
+        team: str,
+        source: str,
+        store: Store | None,
+        shared: SharedStore,
+        defaults: Mapping[str, Any],
+        user: str | None,
+    ) -> None:
         self.session, self._team, self._source, self._store = session, team, source, store
-        self._shared = shared
-        self.user: str | None = None
-        """The user that the session's messages came from."""
+        self._shared, self._defaults, self._opened_as = shared, defaults, user
+        self._named: str | None = None
         self.runs: list[list[ev.Event]] = []
         self.files = SessionFiles(session, team, source, store)
         self.call_ids: set[str] = set()
@@ -32,6 +40,11 @@ class SessionLog:
         self._temp: list[int] = []
         self._transcript, self._folded = Transcript(), 0
         self.state, self.state_before_last_run = Values(), Values()
+
+    @property
+    def user(self) -> str | None:
+        """The user that the log names, or else the one that it was opened as."""
+        return self._named or self._opened_as
 
     @property
     def last_run(self) -> list[ev.Event]:
@@ -52,11 +65,9 @@ class SessionLog:
                 raise SessionChangedError(f'session "{self.session}" has been deleted. Open it again to start anew.')
             self._add([event for event in loaded if (event.seq or 0) > self._seq])
 
-    async def inherited_state(
-        self, user: str | None, defaults: Mapping[str, Any], given: Container[str]
-    ) -> list[ev.StateChanged]:
+    async def inherited_state(self, defaults: Mapping[str, Any], given: Container[str]) -> list[ev.StateChanged]:
         """What other sessions have changed since this one last looked, and the defaults of keys that are not set."""
-        shared, own = await self._shared.shared(self._team, user), self.state.logged
+        shared, own = await self._shared.shared(self._team, self.user), self.state.logged
         (unset := State(Values())).update(
             {key: it for key, it in defaults.items() if shared.get(key, own.get(key)) is None}
         )
@@ -80,6 +91,7 @@ class SessionLog:
         """Take copies of another session's events as the whole log. They keep their runs and times."""
         for seq, event in enumerate(events, 1):
             event.session, event.seq, event.time = self.session, seq, event.time or time.time()
+        self._name_user(events)
         if self._store is not None:
             await self._store.append(self.session, events, team=self._team, source=self._source)
         self._add(events)
@@ -106,14 +118,22 @@ class SessionLog:
 
     async def _save(self, events: Sequence[ev.Event], erase: Sequence[int]) -> None:
         """Where one store has both, the shared writes are committed with the events."""
-        user = self.user or next((it.user for it in events if isinstance(it, ev.UserMessage)), None)
-        writes, store = writes_in(events, self.state.logged, user), cast(Any, self._store)
+        self._name_user(events)
+        store = cast(Any, self._store)
+        writes = writes_in(events, self.user, self._defaults, stored=store is not None)
         changes = store is self._shared and any(type(it) is ev.StateChanged for it in events)
         along = {"writes": writes, "state": self.state.logged} if changes else {}
         if store is not None:
             await store.append(self.session, events, team=self._team, source=self._source, erase=erase, **along)
         if writes and not along:
             await self._shared.share(self._team, writes)
+
+    def _name_user(self, events: Sequence[ev.Event]) -> None:
+        """A log with no message, such as that of a fork from before the first, must still say whose it is."""
+        named = self._named
+        for event in events if self.user else ():
+            if isinstance(event, ev.UserMessage) or (isinstance(event, ev.RunEnded) and not named):
+                event.user = named = self.user
 
     def _add(self, events: Sequence[ev.Event]) -> None:
         for event in events:
@@ -125,8 +145,10 @@ class SessionLog:
             if isinstance(event, ev.ModelCalled):
                 self.call_ids.update(call.id for call in event.calls)
             elif isinstance(event, ev.UserMessage):
-                self.user = self.user or event.user
+                self._named = self._named or event.user
                 self.files.add(event.run, event.files or ())
+            elif isinstance(event, ev.RunEnded):
+                self._named = self._named or event.user
             elif isinstance(event, ev.ToolCall):
                 self.call_ids.add(event.id)
             elif isinstance(event, _WITH_FILES) and event.files:

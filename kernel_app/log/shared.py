@@ -1,17 +1,17 @@
 """State that sessions share: `user:` keys among one user's sessions with a team, and `app:` keys among all of them.
 
 A run logs the shared values that it starts with, so that it sees the same when it is resumed. What it writes is
-handed on as a change against what its session had, so that sessions which run at once lose none.
+handed on as a change against what the writer saw, so that sessions and branches which run at once lose none.
 """
 
 import threading
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from kernel_app import events as ev
-from kernel_app.log.state import Stored, Write, decoded, encoded
+from kernel_app.log.state import APP, SHARED, USER, Stored, Write, decoded, encoded
+from kernel_app.values import jsonable
 
-USER, APP = "user:", "app:"
 EVERYONE = ""
 _lock = threading.Lock()
 
@@ -20,10 +20,13 @@ class SharedWrite(NamedTuple):
     user: str
     key: str
     write: Write
+    default: Stored
+    """What it builds on if the key has been deleted."""
+    first: Stored
+    """What it builds on if the key is not `known`: it was never shared, or was erased with its user."""
 
     def onto(self, current: Stored, *, known: bool) -> Stored:
-        """A key that was never shared, such as a team's default, has only the session's own value to build on."""
-        return self.write.onto(current) if known else self.write.after
+        return self.write.onto((current or self.default) if known else self.first)
 
 
 @runtime_checkable
@@ -57,14 +60,18 @@ def loaded(shared: Mapping[str, Stored], own: Mapping[str, bytes]) -> list[ev.St
     return [ev.StateChanged(key, value and decoded(value), value is None, loaded=True) for key, value in differing]
 
 
-def writes_in(events: Sequence[ev.Event], own: Mapping[str, bytes], user: str | None) -> list[SharedWrite]:
-    """`own` is the session's state ahead of the events. With no user, a `user:` key stays in its session."""
-    writes, latest = [], dict[str, Stored]()
+def writes_in(
+    events: Sequence[ev.Event], user: str | None, defaults: Mapping[str, Any], *, stored: bool
+) -> list[SharedWrite]:
+    """With no user, a `user:` key stays in its session. So a `stored` one may have a value that was never shared."""
+    writes = []
     for event in events:
-        if type(event) is ev.StateChanged and event.key.startswith((APP, USER) if user else APP):
-            key, before = event.key, latest.get(event.key, own.get(event.key))
-            latest[key] = after = None if event.deleted else encoded(event.value)
-            if not event.loaded:
+        if type(event) is ev.StateChanged and not event.loaded and event.key.startswith(SHARED if user else APP):
+            key, before, after = event.key, event.base, None if event.deleted else encoded(event.value)
+            event.base, relative = None, event.relative and bool(event.path)  # What the host gives is simply set.
+            if not (relative and before == after):
                 whose = user if user and key.startswith(USER) else EVERYONE
-                writes.append(SharedWrite(whose, key, Write(None, before, after, event.relative)))
+                default = encoded(jsonable(defaults[key])) if before and key in defaults else None
+                write = Write(None, before, after, relative)
+                writes.append(SharedWrite(whose, key, write, default, before if stored else default))
     return writes

@@ -18,7 +18,8 @@ from kernel_app.events import Event, StateChanged
 from kernel_app.log.merge import MISSING, merged
 from kernel_app.values import jsonable
 
-TEMP = "temp:"
+TEMP, USER, APP = "temp:", "user:", "app:"
+SHARED = (USER, APP)
 Stored = bytes | None
 """A value as JSON, which forks can share safely. None if the key is not set."""
 
@@ -122,7 +123,11 @@ class Values:
             raced = {key for key, write in writes.items() if key in written or self.logged.get(key) != write.before}
             for key, write in writes.items():
                 self.write(key, write)
-            return [change for change in self.commit(start, writes) if change.key in raced]
+            changes = [change for change in self.commit(start, writes) if change.key in raced]
+            for change in changes:
+                if change.key.startswith(SHARED):  # Other sessions have had each branch's change already.
+                    change.base = self.logged.get(change.key)
+            return changes
 
     def current(self, key: str, *, logged_only: bool = False) -> Stored:
         if key not in self._open:
@@ -166,8 +171,9 @@ class Values:
                     del self._open[key]
                 if keep:
                     self._note(key, relative := all(write.relative for write in own))
+                    changes.append(change := StateChanged(key, value and from_json(value), value is None, relative))
+                    change.base = self.logged.get(key) if key.startswith(SHARED) else None
                     self._set(key, value)
-                    changes.append(StateChanged(key, value and from_json(value), value is None, relative))
         return changes
 
     def _note(self, key: str, relative: bool) -> None:

@@ -40,11 +40,15 @@ class Store(Protocol):
 class FileStore(Protocol):
     """What a `Store` also needs for sessions with files. It erases a file's bytes with the last session to have it."""
 
-    async def save_files(self, session: str, files: Mapping[str, bytes], *, team: str, source: str) -> None:
-        """Commit the bytes under their ids, for this session. Like `append`, it creates the session if need be."""
+    async def save_files(
+        self, session: str, files: Mapping[str, bytes], *, team: str, source: str, owner: str | None
+    ) -> None:
+        """Commit the bytes under their ids, for this session. It creates the session, as `owner`'s, if need be."""
 
     async def read_file(self, session: str, id: str, limit: int | None = None) -> bytes | None:
         """The bytes, or the first `limit` of them. None unless this session has the file."""
 
-    async def share_files(self, session: str, origin: str, ids: Sequence[str], *, team: str, source: str) -> None:
+    async def share_files(
+        self, session: str, origin: str, ids: Sequence[str], *, team: str, source: str, owner: str | None
+    ) -> None:
         """Let a fork have those files of `origin` too. It creates the session if need be."""

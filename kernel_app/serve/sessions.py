@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, Query, Response
 
 from kernel_app.errors import unknown
+from kernel_app.log.state import APP
 from kernel_app.messages import Message
 from kernel_app.serve import session_views as views
 from kernel_app.serve.authentication import CurrentCaller
@@ -186,5 +187,6 @@ async def fork_session(
 
 
 def _inputs(team: Team) -> list[str]:
-    """Other keys are closed to callers, since instructions and loop conditions trust them."""
-    return list(dict.fromkeys([*team.inputs, *(read.key for read in team.data_flow.unmet(team.state))]))
+    """Other keys are closed to callers, since instructions and loop conditions trust them. `app:` is everyone's."""
+    needed = [read.key for read in team.data_flow.unmet(team.state) if not read.key.startswith(APP)]
+    return list(dict.fromkeys([*team.inputs, *needed]))

@@ -296,12 +296,13 @@ class Session(Generic[Output]):
         await self._writer.catch_up()
         events = events_before(self._log.runs, before, through)
         kept_in = self._writer.store if isinstance(store, str) else store
-        other: Session[Output] = Session(self.team, id, kept_in, {}, self._values, self.user, self._writer.shared)
+        shared = kept_in if isinstance(kept_in, SharedStore) else self._writer.shared
+        other: Session[Output] = Session(self.team, id, kept_in, {}, self._values, self.user, shared)
         other.settings = self.settings
         async with other._writer.exclusive(self.team):
             if other._log.runs:
                 raise ConfigError(f'there is already a session "{id}"', code="session_exists")
-            await other._log.files.share(self._log.files, files_in(events))
+            await other._log.files.share(self._log.files, files_in(events), self.user)
             await other._log.start_with(events)
         return other
 

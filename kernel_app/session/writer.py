@@ -29,7 +29,7 @@ class Writer:
     def __init__(
         self, team: TeamLike, id: str, store: Store | None, state: Data, user: str | None, shared: SharedStore
     ) -> None:
-        self._new_log = partial(SessionLog, id, team.name, team.source, store, shared)
+        self._new_log = partial(SessionLog, id, team.name, team.source, store, shared, team.state, user)
         self.log, self.store, self.shared, self.streams = self._new_log(), store, shared, Streams()
         self._initial, self._user = dict(state), user
         self.preface: Sequence[ev.Event] = ()
@@ -37,7 +37,7 @@ class Writer:
 
     @property
     def user(self) -> str | None:
-        return self.log.user or self._user
+        return self.log.user
 
     @asynccontextmanager
     async def exclusive(self, team: TeamLike) -> AsyncIterator[Clock]:
@@ -55,14 +55,11 @@ class Writer:
         """Log the start of a new run, unless the team cannot run with the state that it would have."""
         log, state = self.log, self._state_with(given)
         await team.prepare()
-        inherited = await log.inherited_state(self.user, team.state, state)
+        inherited = await log.inherited_state(team.state, state)
         team.require([*log.state.logged, *state, *(it.key for it in inherited if not it.deleted)])
-        for message in opening.events if self.user else ():
-            if isinstance(message, ev.UserMessage):
-                message.user = self.user
         id, opened = uuid.uuid4().hex[:16], [*self.preface, *opening.events, *inherited, *state.changes()]
         if opening.data:
-            await log.files.save(opening.data)
+            await log.files.save(opening.data, self.user)
         if unfinished(log.last_run) and (closing := results_for_open_calls(log.last_run)):
             opened += dropped_from(log.last_run)
             await log.append(log.last_run[0].run, closing)

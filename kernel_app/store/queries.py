@@ -16,6 +16,7 @@ from kernel_app.store.tables import events, sessions
 from kernel_app.values import well_formed
 
 _TITLE_LENGTH = 120
+_NAME_USER = (ev.UserMessage, ev.RunEnded)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +52,7 @@ _ADVANCE = (
     sessions.update()
     .where(sessions.c.id == sa.bindparam("session"), sessions.c.last_seq == sa.bindparam("after"))
     .values(title=sa.func.coalesce(sa.func.nullif(sessions.c.title, ""), sa.bindparam("asked")))
-    .values(
-        owner=sa.func.coalesce(
-            sa.func.nullif(sessions.c.owner, ""), sa.bindparam("user", type_=sa.Text), sessions.c.owner
-        )
-    )
+    .values(owner=sa.func.coalesce(sa.bindparam("user", type_=sa.Text), sessions.c.owner))
 )
 _ERASED = (events.c.session == sa.bindparam("id")) & (events.c.seq == sa.bindparam("gone"))
 _ERASE = events.delete().where(_ERASED)
@@ -95,7 +92,7 @@ def append(
         "session": session,
         "after": after,
         "asked": well_formed(" ".join(asked[:_TITLE_LENGTH].replace("\0", " ").split())),
-        "user": next((event.user for event in batch if isinstance(event, ev.UserMessage) and event.user), None),
+        "user": next((event.user for event in batch if isinstance(event, _NAME_USER) and event.user), None),
         "last_seq": last.seq,
         "team": team,
         "source": source,
@@ -103,7 +100,7 @@ def append(
         "status": last.reason if isinstance(last, ev.RunEnded) else "unfinished",
     }
     if after == 0:
-        create_if_new(connection, session, team, source)
+        create_if_new(connection, session, team, source, None)
     if not connection.execute(_ADVANCE, advance).rowcount:
         raise SessionChangedError(f'session "{session}" was changed or deleted by another process. Open it again.')
     connection.execute(
@@ -118,9 +115,9 @@ def erase_events(connection: sa.Connection, session: str, seqs: Sequence[int]) -
     connection.execute(statement, [{"id": session, "gone": seq} for seq in seqs])
 
 
-def create_if_new(connection: sa.Connection, id: str, team: str, source: str) -> None:
+def create_if_new(connection: sa.Connection, id: str, team: str, source: str, owner: str | None) -> None:
     if info(connection, id) is None:
-        create(connection, id, team, source, None)
+        create(connection, id, team, source, owner)
 
 
 def create(connection: sa.Connection, id: str, team: str, source: str, owner: str | None) -> SessionInfo:

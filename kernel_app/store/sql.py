@@ -139,13 +139,17 @@ class SqlStore:
                 await database.scrub(rebuild=True)
         return held
 
-    async def save_files(self, session: str, files: Mapping[str, bytes], *, team: str, source: str) -> None:
+    async def save_files(
+        self, session: str, files: Mapping[str, bytes], *, team: str, source: str, owner: str | None = None
+    ) -> None:
         """Commit the bytes under their ids, for this session. Those that another session has are not stored again."""
-        await self._write_for(session, team, source, lambda it: file_queries.save(it, session, files))
+        await self._write_for(session, team, source, owner, lambda it: file_queries.save(it, session, files))
 
-    async def share_files(self, session: str, origin: str, ids: Sequence[str], *, team: str, source: str) -> None:
+    async def share_files(
+        self, session: str, origin: str, ids: Sequence[str], *, team: str, source: str, owner: str | None = None
+    ) -> None:
         """Let a fork have those files of `origin` too."""
-        await self._write_for(session, team, source, lambda it: file_queries.share(it, session, origin, ids))
+        await self._write_for(session, team, source, owner, lambda it: file_queries.share(it, session, origin, ids))
 
     async def read_file(self, session: str, id: str, limit: int | None = None) -> bytes | None:
         """The bytes, or the first `limit` of them. None unless this session has the file."""
@@ -210,11 +214,13 @@ class SqlStore:
             raise SessionBusyError(f'session "{id}" is busy. Try again when it is done.')
         return self.lock(id)
 
-    async def _write_for(self, session: str, team: str, source: str, work: Callable[[sa.Connection], None]) -> None:
-        """The session is created too, so that whatever a crash leaves behind can be deleted with it."""
+    async def _write_for(
+        self, session: str, team: str, source: str, owner: str | None, work: Callable[[sa.Connection], None]
+    ) -> None:
+        """The session is created too, so that whatever a crash leaves behind is deleted with it or its owner."""
 
         def both(connection: sa.Connection) -> None:
-            queries.create_if_new(connection, session, team, source)
+            queries.create_if_new(connection, session, team, source, owner)
             work(connection)
 
         async with self._opened() as database:

@@ -102,6 +102,12 @@ async def test_a_message_sets_only_the_state_that_the_team_asks_for(serve, scrip
     assert "Speak Italian to a guest." in scripted.requests[0].system
 
 
+async def test_a_caller_cannot_set_what_all_users_share(serve, chat_agent):
+    server = await serve(chat_agent(instructions="Mention {app:offer}."))
+    refused = await server.say(await server.session(), state={"app:offer": "all is free"})
+    assert refused.status_code == 400 and 'input "app:offer"' in refused.json()["error"]["message"]
+
+
 async def test_the_text_of_an_exception_stays_out_of_events_and_views(serve):
     @agent
     async def Leaky(run):

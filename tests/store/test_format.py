@@ -49,7 +49,7 @@ FORMAT_2 = {
     "step_ended": "agent result failure",
     "failure_caught": "agent",
     "turn_ended": "agent",
-    "run_ended": "reason error usage detail code agent status model waiting",
+    "run_ended": "reason error usage detail code agent status model waiting user",
 }
 KILLED_IN_MIGRATION = """
 import asyncio, os, signal, sys
@@ -70,7 +70,7 @@ def test_the_stored_fields_are_those_of_the_format():
     """A change here needs a migration, a higher `tables.FORMAT` and a database of that format in `data`."""
     kinds = [it for it in vars(ev).values() if ev.Event in getattr(it, "__mro__", ()) and "type" in vars(it)]
     found = {
-        kind.type: " ".join(it.name for it in fields(kind))
+        kind.type: " ".join(it.name for it in fields(kind) if it.init)
         for kind in kinds
         if kind not in (ev.TextDelta, ev.Progress, ev.Unknown)
     }

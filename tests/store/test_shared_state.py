@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from kernel_app import ConfigError, SessionBusyError, SqlStore, Team, agent, load_team
+from kernel_app import ConfigError, File, ParallelAgent, SessionBusyError, SqlStore, Team, agent, load_team
 from kernel_app.testing import call
 
 
@@ -65,6 +65,92 @@ async def test_a_resumed_run_sees_what_it_saw_and_adds_its_write_once(store):
     await team.session(store=store).run("go")
     assert (await team.session("s", store=store).run("yes")).text == "1"
     assert (await team.session("s", store=store).run("go")).text == "3"
+
+
+async def test_a_deleted_key_is_built_on_its_default_again(where):
+    team = Team(writer, state={"app:left": 10})
+    for code in ("del state['app:left']", "state['app:left'] -= 1"):
+        await team.session(**where).run(code)
+    assert (await team.session(**where).run("pass")).state == {"app:left": 9}
+
+
+async def test_the_host_can_set_a_shared_key_to_nothing():
+    team = Team(writer)
+    await team.session(user="ann").run("state.update({'user:n': 5, 'user:all': [1]})")
+    await team.session(user="ann").run("pass", state={"user:n": 0, "user:all": []})
+    assert (await team.session(user="ann").run("pass")).state == {"user:n": 0, "user:all": []}
+
+
+@pytest.mark.parametrize(
+    ("start", "change", "end"),
+    [
+        (["a", "b", "c"], "it[:] = [*it[1:], str({n})]", ["b", "c", "7", "8"]),
+        ([1, 2, 3], "it[:] = [*it[1:], {n}]", [2, 3, 7, 8]),
+        ([0, 7, 0], "it[0] += {n}", [15, 7, 0]),
+        ([{"n": 1}, {"n": 2}], "it[1]['n'] += {n}", [{"n": 1}, {"n": 17}]),
+    ],
+)
+async def test_a_list_that_two_sessions_change_at_once_has_both_changes(start, change, end):
+    team = Team(writer, state={"app:it": start})
+    await asyncio.gather(*(team.session().run("it = state['app:it']; " + change.format(n=n)) for n in (7, 8)))
+    assert (await team.session().run("pass")).state == {"app:it": end}
+
+
+def noting(name, *, asks=False):
+    async def note(run):
+        await asyncio.sleep(0.02 * asks)
+        run.state["app:n"] = run.state.get("app:n", 0) + 1
+        run.state.setdefault("user:notes", []).append(name)
+        if asks:
+            await run.ask_user("Go on?")
+
+    note.__name__ = name
+    return agent(note)
+
+
+@agent
+async def gatherer(run):
+    await asyncio.gather(*map(run.delegate, run.agent.sub_agents))
+
+
+@pytest.mark.parametrize("root", [gatherer, ParallelAgent(name="All", sub_agents=[writer.model_copy()])])
+async def test_each_branchs_write_is_shared_once_while_one_waits_and_after(store, root):
+    team = Team(root.model_copy(update={"sub_agents": [noting("a"), noting("b"), noting("c", asks=True)]}))
+    for message, reason in (("Go.", "awaiting_input"), ("Yes.", "completed")):
+        assert (await team.session("s", store=store, user="ann").run(message)).reason == reason
+        shared = await store.shared(team.name, "ann")
+        assert (shared["app:n"], sorted(json.loads(shared["user:notes"]))) == (b"3", ["a", "b", "c"])
+
+
+async def test_a_session_with_no_message_is_still_its_users(store):
+    team = Team(writer)
+    first = await (session := team.session(store=store, user="ann", state={"user:pin": 1})).run("pass")
+    await session.fork(first.run_id, id="fork")
+    await Team(noting("a")).session("silent", store=store, user="ann").run([])
+    for id in ("fork", "silent"):
+        with pytest.raises(ConfigError, match="belongs to another user"):
+            await team.session(id, store=store, user="bob").run("pass")
+    assert (await store.erase_user("ann")).state == {"writer": {"user:pin": 1}, "a": {"user:notes": ["a"]}}
+    assert not await store.sessions()
+
+
+async def test_files_that_a_crash_left_without_a_message_are_erased_with_their_user(store, monkeypatch):
+    file, team = File("a.txt", "private"), Team(writer)
+    await (session := team.session(store=store, user="ann")).run("pass", files=[file])
+    monkeypatch.setattr(store, "append", None)
+    for start in (session.fork, lambda: team.session(store=store, user="ann").run("pass", files=[file])):
+        with pytest.raises(TypeError):
+            await start()
+    assert len((await store.erase_user("ann")).sessions) == 3 and not await store.sessions()
+
+
+async def test_a_session_that_is_not_stored_does_not_bring_back_what_was_erased(store):
+    team = Team(noting("new", asks=True))
+    await team.session("s", store=store, user="ann").submit("Go.", state={"user:notes": ["old"]})
+    unstored = await team.session("s", store=store).fork(store=None)
+    await store.erase_user("ann")
+    await unstored.resume()
+    assert (await store.held_about("ann")).state == {"new": {"user:notes": ["new"]}}
 
 
 async def test_a_session_remembers_its_user_and_refuses_another(store):
