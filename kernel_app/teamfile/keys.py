@@ -51,6 +51,7 @@ def _check_values(spec: AgentSpec, given: dict[str, Any]) -> None:
 
 
 def as_retry(given: Any) -> Any:
+    given = int(given) if isinstance(given, str) and given.isdecimal() else given
     if not isinstance(given, int | dict) or isinstance(given, bool):
         raise ConfigError("retry is a number, or {times: 2, backoff: 0.5}")
     _refuse_others(given, list(Retry.model_fields))

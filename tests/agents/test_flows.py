@@ -364,3 +364,7 @@ async def test_instructions_can_be_a_function_of_the_run(scripted, chat_agent, t
     for team in (in_file, Team(chat_agent(instructions=lambda run: f"Serve {run.state['who']}."))):
         await team.run("go", state={"who": "{not_a_key}"})
     assert [it.system for it in scripted.requests] == ["Serve {not_a_key}."] * 2
+
+
+def test_a_number_of_retries_may_be_quoted(team_file):
+    assert load_team(team_file('agents: {A: {retry: "2"}}')).root.retry == 2
