@@ -23,7 +23,7 @@ _Period = tuple[date, date]
 def held_to_days(request: ModelRequest) -> tuple[Sequence[ToolSpec], int]:
     """The functions, with each marked parameter held to the days of the user's latest request, and how many are due.
 
-    All are due at the start of the turn, and then each day that the model has passed over while looking days up.
+    All are due at the start of the turn, and then each day that no call has named yet.
     After that the dates in this turn's results are allowed too, for a chain of calls.
     """
     messages, marked = request.messages, {tool.name: tool for tool in request.tools if tool.days}
@@ -31,8 +31,10 @@ def held_to_days(request: ModelRequest) -> tuple[Sequence[ToolSpec], int]:
     if not (marked and turn and (named := _days_named(turn[0].text))):
         return request.tools, 0
     calls = [call for message in turn for call in message.calls]
-    if calls and all(call.name in marked for call in calls):
+    if calls:
         seen = [period for call in calls for period in _periods_in(call)]
+        if any(call.name not in marked for call in calls):  # Such as the clock, which takes no day and means today.
+            seen.append((date.today(), date.today()))
         if left := [it for it, (first, last) in named.items() if not any(a <= last and first <= b for a, b in seen)]:
             return [_held(tool, left) for tool in marked.values()], len({named[it] for it in left})
     days = [*named, *(day for it in turn if it.answers for day in _ISO_DAY.findall(it.text))]

@@ -121,6 +121,14 @@ async def test_a_day_that_was_passed_over_is_looked_up_next(ask, scripted, text,
     assert (got.forced, '"Monday"' in got.grammar, '"Friday"' in got.grammar) == (due, due, not due)
 
 
+@pytest.mark.parametrize(("text", "due"), [("Was there rain on 1 May 2020?", True), ("What is the date today?", False)])
+async def test_reading_the_clock_stands_for_no_day_but_today(ask, scripted, text, due):
+    made = Call("1", "Now", "{}")
+    scripted.play(written("1 May 2020") if due else "Monday.")
+    clock = [Message("assistant", "", calls=(made,)), Message("tool", "Monday", answers=made)]
+    assert (await ask([Message("user", text), *clock], [MARKED])).forced == due
+
+
 @pytest.mark.parametrize(("tool", "count"), [(MARKED, 1), (WEATHER, 2)])
 async def test_only_a_held_call_is_not_repeated_within_a_reply(ask, scripted, tool, count):
     scripted.play(written("Friday") + "\n" + written("Friday"))
