@@ -9,6 +9,8 @@ from kernel_app_plugins.local.labels import Unlabelled
 from kernel_app_plugins.local.written_calls import ProseOnly, as_text_only, defused, with_calls_read
 
 _CALL_TOKENS = 1024
+_MOST_CALLS = 8
+"""In one reply, since a model may repeat a call without end. It can make more in its next one."""
 _NO_LOOPS = {"frequency_penalty": 0.4}
 """At temperature 0 a small model can repeat one clause until `max_tokens`."""
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
@@ -33,7 +35,7 @@ class ConstrainedModel:
         if tools and not sent.tools:
             held, due = held_to_days(request)
             required = due > 0 or request.tool_choice == "required"
-            settings["grammar"] = grammars.calls_to(held, required=required, days=due)
+            settings["grammar"] = grammars.calls_to(held, required=required, most=due or _MOST_CALLS)
             if required:  # The agent's limit and stop words are meant for its answer.
                 settings |= {"max_tokens": _CALL_TOKENS, "stop": []}
         elif not tools and request.choices:

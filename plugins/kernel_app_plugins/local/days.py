@@ -16,6 +16,8 @@ from kernel_app_plugins.dates.spans import resolve_days
 
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]+")
+_PRESENT = re.compile(r"time is it|current time|現在|现在|[今ま]何時", re.IGNORECASE)
+"""It counts as today. Otherwise a model takes the time of day from an event that it has seen."""
 _MAX_WORDS, _LONGEST = 100, 7
 _Period = tuple[date, date]
 
@@ -73,11 +75,12 @@ def _days_named(text: str) -> dict[str, _Period]:
     days = {span: day for span in spans if (day := _period(phrase(*span)))}
     # "tomorrow" within "the day after tomorrow" is another day, but "Friday" within "on Friday" is the same,
     # and within "Monday to Friday" it is one end of the period.
-    return {
+    named = {
         phrase(a, b): day
         for (a, b), day in days.items()
         if all(day == it or it[0] < it[1] for (c, d), it in days.items() if c <= a <= b <= d)
     }
+    return {"today": (date.today(), date.today())} if not named and _PRESENT.search(text) else named
 
 
 def _period(phrase: str) -> _Period | None:

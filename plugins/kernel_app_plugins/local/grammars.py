@@ -18,24 +18,17 @@ def fitting(schema: Mapping[str, Any]) -> str:
     return _grammar(f"start: {_json(schema)}")
 
 
-def calls_to(tools: Sequence[ToolSpec], *, required: bool, days: int = 0) -> str:
-    """One or more calls, and nothing after them. Unless `required`, prose may come first, or alone.
-
-    Given a number of `days`, no more calls than that go to functions that take one: a model may repeat them for ever.
-    """
+def calls_to(tools: Sequence[ToolSpec], *, required: bool, most: int) -> str:
+    """From one call to `most`, and nothing after them. Unless `required`, prose may come first, or alone."""
     opening, closing = _literal(f"{OPENINGS[0]}\n"), _literal(f"\n{CLOSING}")
+    more = f' ("\\n" {opening} call {closing}){{0,{most - 1}}}' if most > 1 else ""
     rules = [
-        f"start: {opening} calls{days}" if required else f'start: TEXT | prose "\\n" calls{days}',
+        f"start: {opening} calls" if required else 'start: TEXT | prose "\\n" calls',
+        f"calls: call {closing}{more}",
+        f"call: {' | '.join(f'tool{index}' for index in range(len(tools)))}",
         f"prose[lazy]: TEXT ({' | '.join(map(_literal, OPENINGS))})",
         "TEXT: /(.|\\n)*/",
     ]
-    costs = [int(bool(days and tool.days)) for tool in tools]
-    for left in range(min(costs), days + 1):
-        after = {
-            cost: f' ("\\n" {opening} calls{left - cost})?' if left - cost >= min(costs) else "" for cost in (0, 1)
-        }
-        options = (f"tool{index} {closing}{after[cost]}" for index, cost in enumerate(costs) if cost <= left)
-        rules.append(f"calls{left}: {' | '.join(options)}")
     for index, tool in enumerate(tools):
         head = _literal(f'{{"name": {_literal(tool.name)}, "arguments": ')
         arguments = _json({"additionalProperties": False, "properties": {}, **tool.parameters, "type": "object"})

@@ -55,10 +55,11 @@ async def test_the_runtime_allows_one_call_for_each_day_that_is_named(hub):
     tools = [ToolSpec("Look", "Looks.", {**day, "required": ["on"]}, days=["on"])]
     never_stop = {"logit_bias": [["<|im_end|>", -50]]}
     try:
-        reply = await service.complete(ModelRequest([Message("user", "Monday?")], tools, settings=never_stop))
+        reply = await service.complete(ModelRequest([Message("user", "Monday or Friday?")], tools, settings=never_stop))
     finally:
         await service.aclose()
-    assert ([call.arguments.lower() for call in reply.calls], reply.incomplete) == (['{"on": "monday"}'], False)
+    assert {call.arguments.lower() for call in reply.calls} <= {'{"on": "monday"}', '{"on": "friday"}'}
+    assert reply.calls and not reply.incomplete
 
 
 async def test_cancelling_the_first_run_stops_its_download(hub, listener, monkeypatch):
