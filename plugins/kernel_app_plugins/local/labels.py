@@ -6,11 +6,15 @@ from dataclasses import replace
 from kernel_app import Message, ModelReply, OnText
 
 
+def label_of(message: Message) -> str:
+    return f"[{message.name}] said: "
+
+
 class Unlabelled:
     """Passes a streamed reply on without such a label. What may be the start of one is held back."""
 
     def __init__(self, messages: Sequence[Message], on_text: OnText | None) -> None:
-        self._labels = {f"[{it.name}] said: " for it in messages if it.role == "user" and it.name}
+        self._labels = {label_of(it) for it in messages if it.role == "user" and it.name}
         self._on_text, self._text, self._passed = on_text, "", 0
 
     async def __call__(self, text: str) -> None:

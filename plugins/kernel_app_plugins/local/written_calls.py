@@ -9,6 +9,7 @@ from itertools import zip_longest
 from typing import Any
 
 from kernel_app import Call, Message, ModelError, ModelReply, OnText, ToolSpec
+from kernel_app_plugins.local.labels import label_of
 from kernel_app_plugins.local.results import readable
 
 OPENINGS = ("<tool_call>", "<tools>")
@@ -100,12 +101,16 @@ def _defuse(text: str) -> str:
 
 def _conversation(messages: Sequence[Message]) -> Iterator[Message]:
     instructions, request = next((it.text for it in messages if it.role == "system"), ""), ""
-    for message, following in zip_longest(messages, messages[1:]):
+    latest = max((at for at, it in enumerate(messages) if it.from_user), default=0)
+    for at, (message, following) in enumerate(zip_longest(messages, messages[1:])):
         request = message.text if message.from_user else request
         if message.answers:
             reminder = [] if following and following.answers else _reminder(request, instructions)
             result = _defuse(readable(message.text))
             yield Message("user", "\n".join(["<tool_response>", result, "</tool_response>", *reminder]))
+        elif at < latest and message.role == "user" and message.text.startswith(label := label_of(message)):
+            # On the user's side, another agent's earlier answer runs into the new request, and the model recites it.
+            yield Message("assistant", message.text.removeprefix(label), message.name)
         elif message.role != "system":
             yield _with_calls_written(message)
 

@@ -173,6 +173,15 @@ async def test_repeating_is_discouraged_only_where_there_is_no_result_to_repeat(
     assert ("frequency_penalty" in scripted.requests[0].body) == penalised
 
 
+async def test_another_agents_earlier_answer_is_kept_apart_from_the_new_request(ask, scripted):
+    scripted.play("Rain.")
+    earlier, now = (Message("user", f"[Writer] said: {it}", "Writer") for it in ("Buy it.", "Ask the clerk."))
+    await ask([Message("user", "A slogan?"), earlier, QUESTION, now])
+    _, answer, latest = scripted.requests[0].messages
+    assert answer == {"role": "assistant", "content": "Buy it."}
+    assert QUESTION.text in latest["content"] and now.text in latest["content"]
+
+
 async def test_a_reply_does_not_start_with_another_agents_label(ask, scripted):
     scripted.play("[Critic] said: It rains.")
     got = await ask([Message("user", "[Critic] said: Hm.", "Critic"), QUESTION])
