@@ -39,6 +39,10 @@ _SIGNATURES = {
 }
 _UNSAFE = re.compile(r'[<>:"|?*]|^[.~-]|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))', re.IGNORECASE)
 _NAME_BYTES = 200
+_LATIN = ("Windows-1252", "Windows-1250", "Windows-1254", "Windows-1257")
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff][\x80-\xff]")
+_ACCENT = re.compile(rb"[\x80-\xff](?:[A-Za-z]|(?<=[A-Za-z].))")
+"""Text with neither has only signs, such as the one in £5."""
 
 
 class File:
@@ -61,7 +65,7 @@ class File:
         self.media_type = _media_type(self.name, self.data, media_type)
         self.name = self.name or default_name(self.id, self.media_type)
         if encoding:
-            vars(self)["encoding"] = _known(encoding)
+            vars(self).update(encoding=_known(encoding), encoding_is_guess=False)
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], *, encoding: str | None = None) -> Self:
@@ -94,12 +98,12 @@ class File:
     @cached_property
     def encoding(self) -> str | None:
         """None if it is not text."""
-        import chardet
+        return None if self.media_type in _SIGNATURES else _likeliest_encoding(self.data)
 
-        if self.media_type in _SIGNATURES:
-            return None
-        data, era = self.data.replace(b"\x1b[", b""), chardet.EncodingEra.MODERN_WEB  # A log's colours look binary.
-        return chardet.detect(data, encoding_era=era, max_bytes=len(data) or 1, prefer_superset=True)["encoding"]
+    @cached_property
+    def encoding_is_guess(self) -> bool:
+        """True for text that is neither ASCII nor Unicode, unless its encoding was given. A symbol may be misread."""
+        return not ((self.encoding or "utf").lower().startswith("utf") or self.data.isascii())
 
     @cached_property
     def text(self) -> str:
@@ -181,12 +185,15 @@ class FileInfo:
     form: Form = "data"
     encoding: str | None = None
     text_size: int = 0
+    encoding_is_guess: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} ({self.media_type}, {size_in_words(self.size)})"
 
     def with_data(self, data: bytes) -> File:
-        return File(self.name, data, self.media_type, encoding=self.encoding)
+        file = File(self.name, data, self.media_type, encoding=self.encoding)
+        file.encoding_is_guess = self.encoding_is_guess
+        return file
 
 
 def info_of(file: File) -> FileInfo:
@@ -199,7 +206,9 @@ def info_of(file: File) -> FileInfo:
             return FileInfo(*about)
     if file.media_type in IMAGES:
         return FileInfo(*about, "image" if 0 < len(file.data) <= MAX_NATIVE_BYTES else "data")
-    return FileInfo(*about, "text", file.encoding, len(file.data)) if file.encoding else FileInfo(*about)
+    if not file.encoding:
+        return FileInfo(*about)
+    return FileInfo(*about, "text", file.encoding, len(file.data), file.encoding_is_guess)
 
 
 def check_size(name: str, size: int) -> None:
@@ -254,6 +263,17 @@ def _media_type(name: str, data: bytes, given: str) -> str:
     if given != UNKNOWN and re.fullmatch(r"[a-z0-9.+-]{1,40}/[a-z0-9.+-]{1,100}", given):
         return given
     return _types().types_map[True].get(_split(name)[1].lower(), UNKNOWN)
+
+
+def _likeliest_encoding(data: bytes) -> str | None:
+    """A few bytes give chardet too little to go by, so the commonest code page wins a near tie."""
+    import chardet
+
+    data, era = data.replace(b"\x1b[", b""), chardet.EncodingEra.MODERN_WEB  # A log's colours look binary.
+    found = chardet.detect_all(data, True, encoding_era=era, max_bytes=len(data) or 1, prefer_superset=True)
+    if len(found) > 1 and not _OTHER_SCRIPT.search(data):
+        found = [it for it in found if it["encoding"] in (_LATIN if _ACCENT.search(data) else _LATIN[:1])] or found
+    return max(found, key=lambda it: it["confidence"] + 0.01 * (it["encoding"] == _LATIN[0]))["encoding"]
 
 
 def _known(encoding: str) -> str:

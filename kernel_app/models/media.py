@@ -28,9 +28,8 @@ def as_text(info: FileInfo, text: str, limit: int, *, whole: bool = True) -> str
         start = start[: start.rfind("\n", len(start) // 2) + 1] or start  # Half a row would pass for a whole one.
         end = f"[Only the start of {info.name} is shown. A function that takes a file gets the whole, by its name.]"
     lines = start.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd").removesuffix("\n")
-    certain = (info.encoding or "utf").lower().startswith("utf") or start.isascii()
-    remark = "" if certain else f"It is not Unicode. It was read as {info.encoding}, so a symbol may be wrong."
-    return f"{heading(info, remark)}\n{unlabelled(lines)}\n{end}"
+    remark = f"It is not Unicode. It was read as {info.encoding}, so a symbol may be wrong."
+    return f"{heading(info, remark if info.encoding_is_guess else '')}\n{unlabelled(lines)}\n{end}"
 
 
 def with_notes(message: Message, notes: Sequence[str], media: Sequence[Part]) -> Message:

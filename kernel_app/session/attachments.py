@@ -70,7 +70,7 @@ async def _guarded(guardrail: Guardrail, file: File, info: FileInfo) -> File:
     text = await asyncio.to_thread(lambda: file.text) if info.form in ("text", "pdf") else ""
     if (passed := await guarded(guardrail, text)) != text:
         return File(f"{name}.txt", passed) if info.form == "pdf" else File(name, passed, file.media_type)
-    return file if name == file.name else File(name, file.data, file.media_type, encoding=info.encoding)
+    return file if name == file.name else replace(info, name=name).with_data(file.data)
 
 
 def _problem(file: File, info: FileInfo, read: Sequence[str]) -> str:

@@ -31,6 +31,36 @@ async def test_a_coloured_log_is_text_and_a_guessed_encoding_is_said_to_be_one(s
     assert "failed" in log and "may be wrong" not in log and "may be wrong" in table
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("item,price\ntea,£5\n", "cp1252"),
+        ("item,price\n" + "tea,£5\n" * 500, "cp1252"),
+        ("A1;3,50 €\nB2;à venir\n", "cp1252"),
+        ("Café Nero,£2.80\n", "cp1252"),
+        ("1,Peña\n2,Nuñez\n", "cp1252"),
+        ("name,city\nŁukasz,Łódź\n", "cp1250"),
+        ("id,name\n1,Иван\n", "cp1251"),
+        ("名前,都市\n田中,東京\n", "cp932"),
+    ],
+    ids=lambda it: str(len(it)),
+)
+def test_a_short_table_in_a_code_page_is_read_as_it_was_written(text, encoding):
+    assert File("a.csv", text.encode(encoding)).text == text
+
+
+@pytest.mark.parametrize("given", [None, "cp1252"])
+async def test_the_model_and_a_function_know_a_guess_from_a_given_encoding(scripted, chat_agent, given):
+    def doubt(table: File):
+        return table.encoding_is_guess
+
+    scripted.play(call("doubt", table="a.csv"), "Read.")
+    table = File("a.csv", b"tea,5\n" * 40_000 + b"cake,\xa35\n", encoding=given)
+    await Team(chat_agent(tools=[doubt])).run("Look.", files=[table])
+    told = "may be wrong" in scripted.requests[0].last, scripted.requests[1].last.lower() == "true"
+    assert told == (not given, not given)
+
+
 async def test_every_way_to_send_a_message_takes_files(scripted, chat_agent):
     scripted.respond(lambda request: "Read.")
     team, files = Team(chat_agent()), [File("a.txt", "needle")]
