@@ -20,6 +20,11 @@ T = TypeVar("T")
 _KEY = "hashtextextended(concat('kernel_app:', current_schema(), '/', CAST(:name AS text)), 0)"
 _TRY_LOCK = sa.text(f"SELECT pg_try_advisory_lock({_KEY})")
 _UNLOCK = sa.text(f"SELECT pg_advisory_unlock({_KEY})")
+_IS_LOCKED = sa.text(
+    "SELECT EXISTS (SELECT FROM pg_locks JOIN pg_database ON pg_database.oid = database"
+    " WHERE datname = current_database() AND locktype = 'advisory' AND objsubid = 1 AND granted"
+    f" AND (CAST(classid AS bigint) << 32) | CAST(objid AS bigint) = {_KEY})"
+)
 _MIGRATION_LOCK = sa.text(f"SELECT pg_advisory_xact_lock({_KEY})").bindparams(name="")
 # By default the server would keep the locks of a machine that lost power for over two hours.
 _NOTICE_DEATH = sa.text(
@@ -67,6 +72,10 @@ class Postgres:
 
     async def scrub(self, *, rebuild: bool) -> None:
         """The server's own vacuum reclaims deleted rows."""
+
+    async def is_locked(self, session: str) -> bool:
+        """It does not try the lock, since a run that another replica began in that moment would be refused."""
+        return await self.read(lambda it: bool(it.scalar(_IS_LOCKED, {"name": session})))
 
     @asynccontextmanager
     async def try_lock(self, session: str) -> AsyncIterator[bool]:

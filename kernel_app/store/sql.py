@@ -53,11 +53,14 @@ class SqlStore:
             yield
 
     async def is_busy(self, session: str) -> bool:
-        """True while any process runs the session. Finding out takes its lock for an instant."""
+        """True while any process runs the session."""
         key = self._database.identity, session
         async with exclusive(("is_busy", key)):  # Two who ask must not take each other for a run.
             if is_taken(key):
                 return True
+            if not isinstance(database := self._database, Sqlite):
+                async with self._opened():
+                    return await database.is_locked(session)
             try:
                 async with self.lock(session):
                     return False
