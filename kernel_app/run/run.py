@@ -127,10 +127,10 @@ class Run:
         """The service with that id, or the default one."""
         return self.place.scope.team.model(name, (kernel, *self.kernels) if kernel else self.kernels)
 
-    def say(self, text: Any) -> Coroutine[Any, Any, None]:
-        """Reply as this agent. Anything but text is said as JSON."""
+    def say(self, text: Any, *, guarded: bool = False) -> Coroutine[Any, Any, None]:
+        """Reply as this agent. Anything but text is said as JSON. Text that is `guarded` skips `on_output`."""
         words = well_formed(as_text(text))
-        return self._say(self.place.begin("say", "", digest(words)), words, self.transcript.reserve())
+        return self._say(self.place.begin("say", "", digest(words)), words, self.transcript.reserve(), guarded)
 
     async def show(self, text: str) -> None:
         """Stream a piece of a reply that is still being written. A function has no reply, so there it is progress."""
@@ -156,7 +156,9 @@ class Run:
         return ModelCall(self.place, step, question, partial(ModelCallContext, run=self), on_text).make()
 
     @overload
-    def ask_user(self, question: str, *, choices: Sequence[str] = ()) -> Coroutine[Any, Any, str]: ...
+    def ask_user(
+        self, question: str, *, choices: Sequence[str] = (), guarded: bool = False
+    ) -> Coroutine[Any, Any, str]: ...
     @overload
     def ask_user(self, question: str, *, schema: type[T]) -> Coroutine[Any, Any, T]: ...
     @overload
@@ -166,15 +168,21 @@ class Run:
         self, question: str, *, choices: Sequence[str] = (), schema: Any = None, may_decline: bool
     ) -> Coroutine[Any, Any, Any]: ...
     def ask_user(
-        self, question: str, *, choices: Sequence[str] = (), schema: Any = None, may_decline: bool = False
+        self,
+        question: str,
+        *,
+        choices: Sequence[str] = (),
+        schema: Any = None,
+        may_decline: bool = False,
+        guarded: bool = False,
     ) -> Coroutine[Any, Any, Any]:
         """Pause the run until a person answers: with any text, one of `choices`, or data that fits `schema`.
 
         `schema` is a pydantic class, a type such as `int`, or a JSON Schema. A wrong answer is asked for again.
-        With `may_decline`, the answer "decline" gives None.
+        With `may_decline`, the answer "decline" gives None. `guarded` is as for `say`.
         The code starts again when the answer comes, so put a side effect ahead of the question in `once`.
         """
-        return ask_user(self.place, question, Form(choices or (), schema, may_decline))
+        return ask_user(self.place, question, Form(choices or (), schema, may_decline), guard=not guarded)
 
     def delegate(self, agent: Speaker, input: Any = None) -> Coroutine[Any, Any, Turn]:
         """Let another agent speak, and return what it said. It sees the state as it is now.
@@ -258,11 +266,11 @@ class Run:
                 event.step = step.key
                 await self.place.commit(event)
 
-    async def _say(self, step: Step, text: str, position: int) -> None:
+    async def _say(self, step: Step, text: str, position: int, guarded: bool) -> None:
         place = self.place
         async with place.steps.taking(step):
             if not (said := step.outcome):
-                if guardrail := place.on_output:
+                if not guarded and (guardrail := place.on_output):
                     text = await (self._lines or Lines(guardrail)).finish(text)
                 await place.commit(said := ev.AgentMessage(self.agent.name, text, step=step.key))
             self._lines = None

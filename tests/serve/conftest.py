@@ -126,6 +126,22 @@ def payer(chat_agent, payments):
 
 
 @pytest.fixture
+def two_questions():
+    @agent
+    async def A(run):
+        return f"{await run.ask_user('Keep the backup?')}, {await run.ask_user('Delete the account?')}"
+
+    return A
+
+
+@pytest.fixture
+def linguist(chat_agent, scripted):
+    """Its one input is `language`, and it answers with its instructions."""
+    scripted.respond(lambda request: request.system)
+    return chat_agent(instructions="Speak {language}.")
+
+
+@pytest.fixture
 def flaky():
     """An agent that reports progress, and fails on its first try with a secret in the error."""
     tries = []

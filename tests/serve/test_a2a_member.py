@@ -275,3 +275,20 @@ def test_mistakes_and_a_missing_extra_show_when_the_team_is_loaded(team_file, mo
     monkeypatch.setitem(sys.modules, "a2a", None)
     with pytest.raises(ConfigError, match=r'^[^\n]*pip install "kernel-app\[a2a\]"$'):
         load_team(team_file("agents:\n  Far: {type: a2a, url: 'http://127.0.0.1:1'}"))
+
+
+async def test_on_output_passes_over_its_words_once(remote, two_questions):
+    session = Team(await remote(two_questions), on_output=lambda text: f"<{text}>").session()
+    assert (await session.run("Go")).questions[0].question == "<Keep the backup?>"
+    await session.run("yes")
+    assert (await session.run("no")).text == "<yes, no>"
+
+
+async def test_an_answer_is_not_sent_once_the_task_asks_something_else(serve, two_questions):
+    served = await serve(two_questions)
+    session = A2AAgent(name="Far", url=f"{served.url}/a2a/A").session()
+    await session.run("Go")
+    (there,) = (await served.http.get("/v1/sessions")).json()
+    await served.say(f"/v1/sessions/{there['id']}", "yes")
+    assert [it.question for it in (await session.run("yes")).questions] == ["Delete the account?"]
+    assert (await session.run("no")).text == "yes, no"

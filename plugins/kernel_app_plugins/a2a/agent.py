@@ -59,6 +59,8 @@ class _Turn:
         self._news, self._now = news(run, name, self._before)
         self._said: dict[str, str] = {}
         """What has been passed on of each artifact, since a task that goes on still holds those."""
+        self._asked = ""
+        """The id of the remote message that the user is asked to answer."""
 
     async def take(self) -> None:
         run, answer = self._run, None
@@ -72,7 +74,9 @@ class _Turn:
             outcome = sent.get("outcome") or await run.once(self.follow)
             if outcome["state"] == "input-required":
                 await self._pass_on(outcome["artifacts"])
-                answer = await run.ask_user(outcome["remark"] or f"{self._name} needs more input to go on.")
+                self._asked = outcome["remark_id"]
+                question = outcome["remark"] or f"{self._name} needs more input to go on."
+                answer = await run.ask_user(question, guarded=True)
             elif outcome["state"] == "completed":
                 await run.emit(replace(self._now, task=""))
                 return await self._pass_on(outcome["artifacts"], outcome["remark"], final=True)
@@ -89,7 +93,7 @@ class _Turn:
         run, peer, context = self._run, self._peer, self._now.context
         if answer is not None:
             given = run.transcript.view(self._name)[-1]
-            await peer.answer(await parts_of([replace(given, text=answer)], run), context, self._now.task)
+            await peer.answer(await parts_of([replace(given, text=answer)], run), context, self._now.task, self._asked)
         else:
             if self._before.task:  # Its question was left, so this message must not be taken for the answer.
                 await peer.cancel(self._before.task)
@@ -115,4 +119,4 @@ class _Turn:
         self._said.update(artifacts)
         text = "\n\n".join(filter(None, [*new, "" if remark in self._said.values() else remark]))
         if text or final:
-            await self._run.say(text)
+            await self._run.say(text, guarded=True)

@@ -1,5 +1,6 @@
 """Our messages as A2A parts, and what a peer sends as plain text and files."""
 
+import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby
@@ -43,6 +44,7 @@ class Outcome:
     state: str
     artifacts: list[tuple[str, str]]
     remark: str
+    remark_id: str
 
 
 @dataclass(slots=True)
@@ -62,6 +64,11 @@ class RemoteTask:
     @property
     def is_waiting(self) -> bool:
         return self.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
+
+    @property
+    def remark_id(self) -> str:
+        """A digest, since it is stored and the sender chose it."""
+        return hashlib.sha256(self.status.message.message_id.encode()).hexdigest()[:16]
 
     def hear(self, update: a2a.StreamResponse) -> None:
         about = getattr(update, update.WhichOneof("payload") or "task")
@@ -91,4 +98,5 @@ class RemoteTask:
         if sum(isinstance(it, File) for it in chain(remark, *made.values())) > MAX_FILES:
             raise AgentError(f"the remote agent sent more than the limit of {MAX_FILES} files", code="remote_failed")
         state = TaskState.Name(self.status.state).removeprefix("TASK_STATE_").lower().replace("_", "-")
-        return Outcome(state, [(id, await text_of(it)) for id, it in made.items()], await text_of(remark))
+        artifacts = [(id, await text_of(it)) for id, it in made.items()]
+        return Outcome(state, artifacts, await text_of(remark), self.remark_id)

@@ -66,11 +66,11 @@ class Peer:
         if task and self._streams and first.HasField("task") and self.task.is_waiting:
             self.task.status = a2a.TaskStatus()  # A stream may open with the task as it was before the answer.
 
-    async def answer(self, parts: list[a2a.Part], context: str, task: str) -> None:
-        """Unless the task has gone on without it, as when somebody else has approved its call."""
+    async def answer(self, parts: list[a2a.Part], context: str, task: str, asked: str) -> None:
+        """Unless the task has gone on from what it `asked`, as when somebody else has approved its call."""
         async with self._reworded("cannot be reached", self._in(self._timeout)):
             await self._get(task)
-        if self.task.is_waiting:
+        if self.task.is_waiting and self.task.remark_id == asked:
             await self.send(parts, context, task)
 
     async def follow(self, task: str, on_progress: Callable[[str], Awaitable[None]]) -> None:
