@@ -1,12 +1,13 @@
 """Listing and answering the calls that wait: one's own and, where `may_approve` says so, other people's."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Response
 
 from kernel_app import events as ev
-from kernel_app.errors import ResumeError, ToolError
+from kernel_app.errors import ResumeError
 from kernel_app.run.pause import Decision
 from kernel_app.serve import session_views as views
 from kernel_app.serve.authentication import CurrentCaller
@@ -16,7 +17,6 @@ from kernel_app.serve.refusals import Refusal, busy, no_session
 from kernel_app.serve.service import WAITING, CurrentService
 from kernel_app.serve.sessions import Limit, Offset, Outcome, Starter, Wait
 from kernel_app.session.session import Session
-from kernel_app.session.waiting import refused_edit
 from kernel_app.store.sql import SessionInfo
 from kernel_app.values import well_formed
 
@@ -70,18 +70,13 @@ class ApprovalDesk:
     async def _check_approval(self, info: SessionInfo, call: ev.ApprovalNeeded, decision: Decision) -> None:
         if info.owner == self._caller.id and not await self._allowed(info, call):
             raise Refusal(403, "approval_not_allowed", "Somebody else must approve this call. It still waits.")
-        if not decision.arguments:
-            return
-        try:
-            edited = await self._service.teams[info.team].check_arguments(call, decision.arguments)
-        except ToolError as error:
-            raise refused_edit(call, str(error)) from None
-        if not await self._allowed(info, replace(call, arguments=edited)):
+        if decision.arguments and not await self._allowed(info, call, decision.arguments):
             message = "You may not approve the call with those arguments. It still waits."
             raise Refusal(403, "approval_not_allowed", message, "arguments")
 
-    async def _allowed(self, info: SessionInfo, call: ev.ApprovalNeeded) -> bool:
-        return await self._service.approvers.allow(self._caller, WaitingCall.of(call, info.team, info.owner))
+    async def _allowed(self, info: SessionInfo, call: ev.ApprovalNeeded, edit: Mapping[str, Any] | None = None) -> bool:
+        service = self._service
+        return await service.approvers.allow_in(service.teams[info.team], info.owner, self._caller, call, edit)
 
     async def _receipt(self, turn: LiveTurn, decided: ev.ApprovalDecided) -> views.Decided:
         if self._wait:

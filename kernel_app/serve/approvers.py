@@ -3,12 +3,16 @@
 import logging
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from kernel_app.agents.chat.agent import ChatCompletionAgent
 from kernel_app.concurrency import call_off_loop
+from kernel_app.errors import ToolError
+from kernel_app.events import ApprovalNeeded
 from kernel_app.serve.caller import Caller, MayApprove, ValuesFor, WaitingCall
 from kernel_app.serve.refusals import Refusal
+from kernel_app.session.waiting import refused_edit
 from kernel_app.store.sql import SessionInfo
 from kernel_app.team.team import Team
 
@@ -38,6 +42,16 @@ class Approvers:
         if verdict and verdict is not True:
             logger.error("may_approve must return True or False, not a %s", type(verdict).__name__)
         return verdict is True
+
+    async def allow_in(
+        self, team: Team, owner: str | None, caller: Caller, call: ApprovalNeeded, edit: Mapping[str, Any] | None = None
+    ) -> bool:
+        """`allow`, for a call of that owner's as it would run after the edit. Raises if the function refuses that."""
+        try:
+            edited = replace(call, arguments=await team.check_arguments(call, edit)) if edit else call
+        except ToolError as error:
+            raise refused_edit(call, str(error)) from None
+        return await self.allow(caller, WaitingCall.of(edited, team.name, owner))
 
     def remember(self, session: str, owner: Caller) -> None:
         if self.supervised and not self._values_for:

@@ -1,9 +1,10 @@
-"""Forking a session for a remote caller."""
+"""Sessions that are made for a remote caller: forks, and those that a refused request must not leave behind."""
 
 import uuid
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
-from kernel_app.errors import StoreError
+from kernel_app.errors import KernelAppError, StoreError
 from kernel_app.session.session import Session
 from kernel_app.store.sql import SqlStore
 
@@ -18,4 +19,17 @@ async def owned_fork(
     except Exception:
         with suppress(StoreError):
             await store.delete(info.id)
+        raise
+
+
+@asynccontextmanager
+async def removed_if_unused(session: Session, store: SqlStore, *, made: bool) -> AsyncIterator[None]:
+    """If the block fails before it has logged anything, a session that was `made` for it is deleted."""
+    before = len(session.events)
+    try:
+        yield
+    except Exception:
+        if made and len(session.events) == before:
+            with suppress(KernelAppError):
+                await store.delete(session.id)
         raise

@@ -75,7 +75,14 @@ def paragraphs(*texts: str) -> str:
 
 
 def stopped(end: ev.RunEnded | RunResult) -> str:
+    if end.reason == "cancelled":
+        return "[The run was cancelled.]"
     return f"[Stopped: {end.detail}.]" if end.reason == "budget" else ""
+
+
+def dropped_calls(events: Sequence[ev.Event]) -> str:
+    names = [it.function for it in events if isinstance(it, ev.ApprovalDropped)]
+    return paragraphs(*(f"[`{it}` was waiting for approval. This message dropped it: it has not run.]" for it in names))
 
 
 def waiting_questions(questions: Sequence[ev.InputNeeded]) -> str:

@@ -18,7 +18,7 @@ logger = logging.getLogger("kernel_app")
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
-_NO_RETRY = {"X-Should-Retry": "false"}
+NO_RETRY = {"X-Should-Retry": "false"}
 """OpenAI's clients repeat a failed request by themselves, which would repeat the tool calls that it had made."""
 
 
@@ -59,7 +59,7 @@ def no_session(id: str) -> Refusal:
 
 
 def stopping() -> Refusal:
-    return Refusal(503, "shutting_down", "The server is shutting down.", headers=_NO_RETRY)
+    return Refusal(503, "shutting_down", "The server is shutting down.", headers=NO_RETRY)
 
 
 def refusal_for(error: BaseException) -> Refusal:
@@ -78,18 +78,20 @@ def refusal_for(error: BaseException) -> Refusal:
             return Refusal(409, "not_resumable", str(error))
         case errors.ConfigError(code="invalid_arguments"):
             return Refusal(400, error.code, public_mistake(error), "arguments")
+        case errors.ConfigError(code="invalid_state"):
+            return Refusal(400, "invalid_value", public_mistake(error), "state")
         case errors.ConfigError(code="file_too_large" | "unsupported_file", result=None):
             return Refusal(413 if error.code == "file_too_large" else 400, error.code, public_mistake(error), "files")
         case errors.ConfigError(result=None):
             return Refusal(400, "invalid_value", public_mistake(error))
     log_failure(error)
     if isinstance(error, errors.StoreError):
-        return Refusal(503, "store_unavailable", f"The session store failed. {SEE_LOG}", headers=_NO_RETRY)
+        return Refusal(503, "store_unavailable", f"The session store failed. {SEE_LOG}", headers=NO_RETRY)
     if isinstance(error, errors.ModelError):
-        return Refusal(502, "model_failed", public_failure(error), headers=_NO_RETRY)
+        return Refusal(502, "model_failed", public_failure(error), headers=NO_RETRY)
     if isinstance(error, errors.KernelAppError):
-        return Refusal(500, "run_failed", public_failure(error), headers=_NO_RETRY)
-    return Refusal(500, "internal_error", f"The request failed. {SEE_LOG}", headers=_NO_RETRY)
+        return Refusal(500, "run_failed", public_failure(error), headers=NO_RETRY)
+    return Refusal(500, "internal_error", f"The request failed. {SEE_LOG}", headers=NO_RETRY)
 
 
 def log_failure(error: BaseException) -> None:

@@ -4,13 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Response
 
-from kernel_app.errors import unknown
-from kernel_app.log.state import APP
 from kernel_app.messages import Message
 from kernel_app.serve import session_views as views
 from kernel_app.serve.authentication import CurrentCaller
 from kernel_app.serve.feed import Feed
 from kernel_app.serve.forks import owned_fork
+from kernel_app.serve.inputs import checked_state, inputs_of
 from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.refusals import Refusal, busy
 from kernel_app.serve.service import CurrentService, Play
@@ -18,7 +17,6 @@ from kernel_app.serve.streams import EventStream
 from kernel_app.sk.contents import to_content
 from kernel_app.store.sql import SessionInfo
 from kernel_app.team.outline import outline
-from kernel_app.team.team import Team
 from kernel_app.values import well_formed
 
 router = APIRouter(tags=["Sessions"])
@@ -66,7 +64,7 @@ async def list_teams(service: CurrentService, caller: CurrentCaller) -> list[vie
             name=team.name,
             description=team.description,
             examples=[example for agent in team.agents.values() for example in agent.examples[:2]],
-            inputs=_inputs(team),
+            inputs=inputs_of(team),
             root=outline(team.root),
         )
         for team in service.teams.values()
@@ -115,13 +113,11 @@ async def delete_session(info: Found, service: CurrentService) -> None:
 @router.post("/sessions/{id}/messages", status_code=202)
 async def send_message(body: views.NewMessage, starter: Turns) -> Outcome:
     """Start a turn, or answer the first waiting question. 409 while a turn runs, here or on another replica."""
-    for key in body.state:
-        if key not in (inputs := _inputs(starter.team)):
-            raise Refusal(400, "invalid_value", f"The team has {unknown('input', key[:100], inputs)}", "state")
+    state = checked_state(starter.team, body.state)
     message = to_content(Message("user", well_formed(body.text), images=tuple(body.images)))
     by, files = starter.caller.id, [it.file() for it in body.files]
     return await starter.play(
-        lambda turn: turn.session.run(message, files=files, state=body.state, on_event=turn.hear, by=by)
+        lambda turn: turn.session.run(message, files=files, state=state, on_event=turn.hear, by=by)
     )
 
 
@@ -184,9 +180,3 @@ async def fork_session(
     if fork.pending:
         service.approvers.remember(fork.id, caller)
     return await views.view_of(service, await service.find(fork.id, caller), fork)
-
-
-def _inputs(team: Team) -> list[str]:
-    """Other keys are closed to callers, since instructions and loop conditions trust them. `app:` is everyone's."""
-    needed = [read.key for read in team.data_flow.unmet(team.state) if not read.key.startswith(APP)]
-    return list(dict.fromkeys([*team.inputs, *needed]))

@@ -306,6 +306,10 @@ class Session(Generic[Output]):
             await other._log.start_with(events)
         return other
 
+    def expect(self, seq: int) -> None:
+        """Have the next message or answer raise `SessionBusyError`, unless the log still ends at that `seq`."""
+        self._writer.expected = seq
+
     def cancel(self) -> None:
         """Stop the current run, which then ends with the reason `cancelled`."""
         self._writer.cancel()

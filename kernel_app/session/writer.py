@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from kernel_app import events as ev
-from kernel_app.errors import ConfigError, ResumeError
+from kernel_app.errors import ConfigError, ResumeError, SessionBusyError
 from kernel_app.log.runs import awaiting_input, unfinished, usage_of
 from kernel_app.log.session_log import SessionLog
 from kernel_app.log.shared import SharedStore
@@ -33,6 +33,7 @@ class Writer:
         self.log, self.store, self.shared, self.streams = self._new_log(), store, shared, Streams()
         self._initial, self._user = dict(state), user
         self.preface: Sequence[ev.Event] = ()
+        self.expected: int | None = None
         self._clock: Clock | None = None
 
     @property
@@ -47,6 +48,7 @@ class Writer:
             self._clock = Clock(team.limits.seconds)
             try:
                 await self.catch_up()
+                self._check_unchanged()
                 yield self._clock
             finally:
                 self._clock = None
@@ -109,6 +111,11 @@ class Writer:
     def cancel(self) -> None:
         if self._clock:
             self._clock.cancel()
+
+    def _check_unchanged(self) -> None:
+        expected, self.expected = self.expected, None
+        if expected not in (None, self.log.last_run[-1].seq if self.log.last_run else 0):
+            raise SessionBusyError(f'session "{self.log.session}" has gone on since it was read')
 
     def _state_with(self, given: Data | None) -> State:
         (state := State(Values())).update({**self._initial, **(given or {})})

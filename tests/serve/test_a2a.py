@@ -224,7 +224,7 @@ async def test_a_new_task_says_which_call_it_dropped(serve, payer, scripted, con
     scripted.play(call("pay", to="Bo", amount=5), "Hello.")
     client = await connect(await serve(payer))
     task = await send(client, "Pay")
-    assert "Not run" in remark(await send(client, "approve invoices", context_id=task.context_id))
+    assert "dropped it" in remark(await send(client, "approve invoices", context_id=task.context_id))
     assert state(await get(client, task)) == "CANCELED"
 
 
@@ -334,3 +334,36 @@ async def test_without_the_extra_the_rest_is_served(serve, chat_agent, scripted,
     assert (await served.complete()).status_code == 200
     card = await served.http.get(f"/a2a/A{CARD}")
     assert (card.status_code, 'pip install "kernel-app[a2a]"' in card.json()["error"]["message"]) == (404, True)
+
+
+@pytest.mark.parametrize("config", [{}, {"streaming": False}])
+async def test_a_message_that_is_sent_again_does_nothing_twice(serve, two_questions, connect, config):
+    server = await serve(two_questions, tokens=[ANN, BOB])
+    ann, bob = [await connect(server, token=it, **config) for it in (ANN, BOB)]
+    opening = request("Tidy up")
+    first, again, bobs = [await gathered(it.send_message(opening)) for it in (ann, ann, bob)]
+    assert first.id == again.id != bobs.id
+    answer = request("yes", task_id=first.id)
+    assert [remark(await gathered(ann.send_message(answer))) for _ in range(2)] == ["Delete the account?"] * 2
+    answer.message.parts[0].text = "no"
+    assert [replies(await gathered(ann.send_message(answer))) for _ in range(2)] == [[("A", "yes, no")]] * 2
+
+
+async def test_a_message_that_is_sent_again_waits_for_its_running_task(serve, slow, gate, connect, eventually):
+    server = await serve(slow)
+    client, asked = await connect(server, streaming=False), request("Go")
+    asked.configuration.return_immediately = True
+    first = await gathered(client.send_message(asked))
+    asked.configuration.return_immediately = False
+    again = asyncio.create_task(gathered(client.send_message(asked)))
+    await eventually(lambda: server.app.state.service.followers)
+    gate.set()
+    assert ((await again).id, replies(await again)) == (first.id, [("A", "Worked.")])
+
+
+async def test_metadata_sets_the_teams_inputs_and_no_other_key(serve, linguist, connect):
+    client = await connect(await serve(linguist))
+    assert "Speak Thai." in replies(await send(client, "Hi", metadata={"state": {"language": "Thai"}}))[0][1]
+    for wrong, named in [({"role": "boss"}, 'input "role"'), ("Thai", "an object")]:
+        with pytest.raises(errors.InvalidParamsError, match=named):
+            await send(client, "Hi", metadata={"state": wrong})

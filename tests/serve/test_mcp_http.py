@@ -130,3 +130,25 @@ async def test_its_runs_count_toward_the_limit_and_can_be_cancelled(serve, scrip
         assert "limit of 1 runs" in (await client.call_tool("A", {"message": "Hi"})).content[0].text
         await server.post(f"/v1/sessions/{session['id']}", "cancel")
         assert (await first).structuredContent["reason"] == "cancelled"
+
+
+async def test_a_run_that_is_cancelled_elsewhere_is_an_error(serve, scripted, chat_agent, eventually):
+    scripted.play(Reply("Late.", delay=600))
+    server = await serve(chat_agent())
+    async with connected(server) as client:
+        calling = asyncio.create_task(client.call_tool("A", {"message": "Hi"}))
+        await eventually(lambda: scripted.requests)
+        (session,) = (await server.http.get("/v1/sessions")).json()
+        await server.post(f"/v1/sessions/{session['id']}", "cancel")
+        result = await calling
+    assert (result.isError, result.content[0].text) == (True, "[The run was cancelled.]")
+
+
+async def test_state_sets_the_teams_inputs_and_a_refused_call_leaves_no_session(serve, linguist):
+    server = await serve(linguist)
+    async with connected(server) as client:
+        for state in ({}, {"language": "Thai", "role": "boss"}):
+            assert (await client.call_tool("A", {"message": "Hi", "state": state})).isError
+        assert (await server.http.get("/v1/sessions")).json() == []
+        result = await client.call_tool("A", {"message": "Hi", "state": {"language": "Thai"}})
+    assert "Speak Thai." in result.content[0].text

@@ -26,6 +26,7 @@ def connect(store_url):
     return connected
 
 
+@pytest.mark.slow
 async def test_the_command_speaks_mcp_over_stdio_without_the_serve_extra(scripted, team_file, store_url, tmp_path):
     (tmp_path / "noisy.py").write_text(
         "from semantic_kernel.functions import kernel_function\n"

@@ -133,7 +133,8 @@ async def test_a_retry_keeps_its_exception_from_the_caller(serve, flaky, caplog)
 @pytest.mark.parametrize("kind", [it for it in get_args(ev.AnyEvent) if it is not ev.ToolResult])
 def test_no_kind_of_event_passes_on_an_error_or_opaque_data(kind):
     """A function's error is left as it is, since it was written for the model and holds no exception's text."""
-    event = kind(**{it.name: "secret" if it.name in ("error", "failure", "parts") else "" for it in fields(kind)})
+    names = [it.name for it in fields(kind) if it.init]
+    event = kind(**{name: "secret" if name in ("error", "failure", "parts") else "" for name in names})
     assert "secret" not in repr(public_event(event))
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+from contextlib import asynccontextmanager
 
 import openai
 import pytest
@@ -259,3 +260,62 @@ async def test_a_message_approves_nothing_and_says_what_it_dropped(serve, script
     waits = await api.create(model="A", input="Pay")
     then = await api.create(model="A", input="yes", previous_response_id=waits.id)
     assert ("dropped it" in then.output_text, then.kernel_app["dropped"], payments) == (True, ["pay"], [])
+
+
+async def test_deleting_a_response_keeps_a_turn_that_was_added_in_its_session(responses):
+    one, alone = await responses.ask("one"), await responses.ask("alone")
+    session, http = one.kernel_app["session"], responses.server.http
+    await responses.server.say(f"/v1/sessions/{session}", "In the page")
+    left = [(await http.delete(f"/v1/responses/{it.id}")).json()["kernel_app"]["session"] for it in (one, alone)]
+    assert (left, await sessions(responses.server)) == ([session, None], [session])
+
+
+async def test_an_answer_does_not_go_to_a_question_that_its_sender_never_saw(serve, two_questions):
+    server = await serve(two_questions)
+    api = server.openai().responses
+    first = await api.create(model="A", input="Tidy up")
+    await server.say(f"/v1/sessions/{first.kernel_app['session']}", "yes")
+    for named in ({}, {"question": first.kernel_app["questions"][0]}):
+        with pytest.raises(openai.ConflictError, match="has gone on"):
+            await api.create(model="A", input="yes", previous_response_id=first.id, extra_body=named)
+    now = await api.retrieve(first.id)
+    (question,) = now.kernel_app["questions"]
+    assert f'"question": "{question}"' in now.output_text
+    done = await api.create(model="A", input="no", previous_response_id=first.id, extra_body={"question": question})
+    assert done.output_text == "yes, no"
+
+
+@pytest.mark.parametrize(("reply", "kind"), [("Paid.", "refusal"), ("{}", "refusal"), ('{"ok": 1}', "output_text")])
+async def test_a_reply_after_an_approval_is_checked_against_the_format(serve, scripted, payer, reply, kind):
+    scripted.play(call("pay", to="Bob", amount=5), reply)
+    server = await serve(payer)
+    api, schema = server.openai().responses, {"type": "object", "required": ["ok"]}
+    text = {"format": {"type": "json_schema", "name": "receipt", "schema": schema}}
+    waits = await api.create(model="A", input="Pay", text=text)
+    await server.post(f"/v1/sessions/{waits.kernel_app['session']}", "approve", call=waits.kernel_app["pending"][0])
+    assert (await api.retrieve(waits.id)).output[0].content[0].type == kind
+
+
+async def test_a_turn_that_another_replica_slips_in_is_not_mixed_into_a_branch(responses, scripted, monkeypatch):
+    one, service = await responses.ask("one"), responses.server.app.state.service
+    team, lock = service.teams["A"], service.store.lock
+
+    @asynccontextmanager
+    async def overtaken(id):
+        if id in service.turns:
+            monkeypatch.setattr(service.store, "lock", lock)
+            await team.session(id, store=service.store).run("other")
+        async with lock(id):
+            yield
+
+    monkeypatch.setattr(service.store, "lock", overtaken)
+    await responses.ask("two", one)  # The client tries a 409 again.
+    assert [said(it) for it in scripted.requests[1:]] == [["one", "ONE", "other"], ["one", "ONE", "two"]]
+
+
+async def test_state_sets_the_teams_inputs_and_no_other_key(serve, linguist):
+    server = await serve(linguist)
+    response = await server.openai().responses.create(model="A", input="Hi", extra_body={"state": {"language": "Thai"}})
+    assert "Speak Thai." in response.output_text
+    assert "Speak Urdu." in (await server.complete(state={"language": "Urdu"})).text
+    assert (await server.complete(state={"language": "Urdu", "role": "boss"})).json()["error"]["param"] == "state"

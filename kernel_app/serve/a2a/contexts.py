@@ -36,13 +36,14 @@ class Contexts:
                 return info
         return None
 
-    async def create(self, context: str) -> SessionInfo:
+    async def create(self, context: str, fresh: str) -> SessionInfo:
+        """With no `context`, its id is `fresh`."""
         if len(quote(context, safe="")) > MAX_ID_CHARS:
             raise InvalidParamsError(f"A contextId is at most {MAX_ID_CHARS} characters, once it is escaped for a URL.")
-        id = self._session_for(context) if context else None
+        id = self._session_for(context) if context else fresh
         with suppress(SessionChangedError):  # Another request may have just made it.
             return await self.service.create(self.team, self.caller, id)
-        return await self.service.find(id or "", self.caller)
+        return await self.service.find(id, self.caller)
 
     def id_of(self, info: SessionInfo) -> str:
         return unquote(info.id.removeprefix(self._prefix)) if info.id.startswith(self._prefix) else info.id
@@ -63,13 +64,8 @@ class Contexts:
         ]
 
     async def task(self, id: str) -> Task:
-        """Another caller's task is answered like one that does not exist."""
-        run, _, context = id.partition(".")
-        info = await self.find(context)
-        for task in await self.tasks(info) if info else ():
-            if task.run == run:
-                return task
-        raise TaskNotFoundError(f'There is no task "{id[:200]}".')
+        info = await self.find(id.partition(".")[2])
+        return task_among(await self.tasks(info) if info else (), id)
 
     def _session_for(self, context: str) -> str:
         return self._prefix + quote(context, safe="")
@@ -77,6 +73,14 @@ class Contexts:
     @property
     def _prefix(self) -> str:
         return f"a2a-{hashlib.sha256(repr((self.caller.id, self.team.name)).encode()).hexdigest()[:20]}-"
+
+
+def task_among(tasks: Sequence[Task], id: str) -> Task:
+    """Another caller's task is answered like one that does not exist."""
+    for task in tasks:
+        if task.run == id.partition(".")[0]:
+            return task
+    raise TaskNotFoundError(f'There is no task "{id[:200]}".')
 
 
 def _has_ended(events: Sequence[ev.Event], after: int) -> bool:

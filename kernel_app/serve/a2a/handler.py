@@ -51,6 +51,10 @@ class Handler(RequestHandler):
             if turn and not params.configuration.return_immediately:
                 await turn.ended.wait()
                 task = replace(task, events=[it for it in turn.session.events if it.run == task.run], running=False)
+            elif task.state == WORKING and not params.configuration.return_immediately:  # It was sent before.
+                async for _ in self._follow(task):
+                    pass
+                task = await self._contexts.task(task.id)
             return apply_history_length(await task.whole(), params.configuration)
 
     async def on_message_send_stream(

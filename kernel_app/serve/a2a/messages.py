@@ -1,7 +1,9 @@
 """What a caller's message does: it begins a task, answers a question, or decides on a call."""
 
+import hashlib
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from a2a import types as a2a
 from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
@@ -13,12 +15,14 @@ from kernel_app.a2a_parts import data_in, read_a2a_part
 from kernel_app.errors import ConfigError
 from kernel_app.files import File
 from kernel_app.run.pause import Decision
-from kernel_app.serve.a2a.contexts import Contexts
+from kernel_app.serve.a2a.contexts import Contexts, task_among
 from kernel_app.serve.a2a.tasks import WAITING, WORKING, Task
 from kernel_app.serve.approvals import ApprovalDesk
+from kernel_app.serve.inputs import checked_state
 from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.refusals import Refusal, busy, refusal_for
 from kernel_app.serve.session_views import Approval
+from kernel_app.session.result import RunResult
 from kernel_app.store.sql import SessionInfo
 
 _DECISION = re.compile(r"(?is)\s*(approve|deny)\s+(\S+)\s*(.*)")
@@ -29,27 +33,46 @@ class _Answer(Approval):
     reason: str = ""
 
 
+@dataclass(slots=True)
+class Received(ev.Event):
+    """Is logged with a caller's message, so that one which is sent again is known."""
+
+    type: ClassVar[str] = "a2a.received"
+    key: str
+
+
 async def deliver(message: a2a.Message, contexts: Contexts) -> tuple[SessionInfo, LiveTurn] | Task:
-    """The turn that the message began, or the task that waits as it did before."""
-    text, files = _read(message)
-    task = await _named_task(message, contexts)
-    if task is None and (found := await contexts.find(message.context_id)):
-        task = next(reversed(await contexts.tasks(found)), None)
-    if task and (decision := _decision_in(message, text, task)):
-        return await _decide(task, *decision, contexts)
-    questions = task.session.questions if task else []
-    if task and message.task_id and not questions:
-        return replace(task, note="That answer names no call, so nothing has run.")
-    service, caller = contexts.service, contexts.caller
-    info = task.info if task else await contexts.find(message.context_id) or await contexts.create(message.context_id)
-    if questions:
-        id = questions[0].id
-        return info, await service.start(
-            info, caller, lambda it: it.session.answer(id, text, files=files, by=caller.id, on_event=it.hear)
-        )
-    return info, await service.start(
-        info, caller, lambda it: it.session.run(text, files=files, by=caller.id, on_event=it.hear)
-    )
+    """The turn that the message began, or the task that it left as it was."""
+    (text, files), key, caller = _read(message), _key(message, contexts), contexts.caller
+    state = checked_state(contexts.team, _state_in(message))
+    info = await contexts.find(message.task_id.partition(".")[2] or message.context_id or key)
+    tasks = await contexts.tasks(info) if info else []
+    for task in tasks:
+        if any(isinstance(it, Received) and it.key == key for it in task.events):
+            return task
+    if last := _named_task(message, tasks) or next(reversed(tasks), None):
+        if decision := _decision_in(message, text, last):
+            return await _decide(last, *decision, contexts)
+        if message.task_id and not last.session.questions:
+            return replace(last, note="That answer names no call, so nothing has run.")
+
+    async def play(turn: LiveTurn) -> RunResult:
+        turn.session.preface = [Received(key)]
+        turn.session.expect((last.events[-1].seq or 0) if last else 0)
+        return await turn.session.run(text, files=files, state=state, by=caller.id, on_event=turn.hear)
+
+    info = info or await contexts.create(message.context_id, key)
+    return info, await contexts.service.start(info, caller, play)
+
+
+def _key(message: a2a.Message, contexts: Contexts) -> str:
+    """The content counts too, so a client that uses one `messageId` for everything gets no stale answer."""
+    sender = repr((contexts.caller.id, contexts.team.name)).encode()
+    return hashlib.sha256(sender + message.SerializeToString(deterministic=True)).hexdigest()[:16]
+
+
+def _state_in(message: a2a.Message) -> object:
+    return data_in(a2a.Part(data=message.metadata.fields["state"])) if "state" in message.metadata else None
 
 
 def _read(message: a2a.Message) -> tuple[str, list[File]]:
@@ -62,10 +85,10 @@ def _read(message: a2a.Message) -> tuple[str, list[File]]:
     return text, files
 
 
-async def _named_task(message: a2a.Message, contexts: Contexts) -> Task | None:
+def _named_task(message: a2a.Message, tasks: list[Task]) -> Task | None:
     if not message.task_id:
         return None
-    task = await contexts.task(message.task_id)
+    task = task_among(tasks, message.task_id)
     if message.context_id not in ("", task.context):
         raise InvalidParamsError("The task is not in that context.")
     if task.state == WORKING:

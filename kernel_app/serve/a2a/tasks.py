@@ -14,7 +14,7 @@ from kernel_app.files import FileInfo
 from kernel_app.log.paths import effective_events, in_call
 from kernel_app.log.runs import awaiting_approval, awaiting_input, is_reply
 from kernel_app.log.session_files import files_in
-from kernel_app.serve.outcomes import paragraphs, public_failure, stopped, waiting_calls
+from kernel_app.serve.outcomes import dropped_calls, paragraphs, public_failure, stopped, waiting_calls
 from kernel_app.session.session import Session
 from kernel_app.store.sql import SessionInfo
 from kernel_app.values import digest
@@ -64,7 +64,7 @@ class Task:
     def status(self) -> a2a.TaskStatus:
         when = datetime.fromtimestamp(self.events[-1].time, UTC) if self.events else datetime.now(UTC)
         parts = self._request() if self.state == WAITING else [a2a.Part(text=it) for it in [self._remark()] if it]
-        message = self.message(f"status-{len(self.events)}", parts) if parts else None
+        message = self.message(f"status-{self.events[-1].seq if self.events else 0}", parts) if parts else None
         return a2a.TaskStatus(state=self.state, message=message, timestamp=when)
 
     async def whole(self, *, with_artifacts: bool = True) -> a2a.Task:
@@ -86,18 +86,18 @@ class Task:
 
     def _history(self) -> Iterator[a2a.Message]:
         """The request, and each question with its answer. The replies are artifacts."""
-        for number, event in enumerate(self.events):
+        for event in self.events:
             if isinstance(event, ev.UserMessage | ev.InputGiven):
                 text = event.text or ", ".join(it.name for it in event.files or ())
-                yield self.message(str(number), [a2a.Part(text=text)], a2a.Role.ROLE_USER)
+                yield self.message(str(event.seq), [a2a.Part(text=text)], a2a.Role.ROLE_USER)
             elif isinstance(event, ev.InputNeeded) and event not in awaiting_input(self.events):
-                yield self.message(str(number), [a2a.Part(text=event.prompt)])
+                yield self.message(str(event.seq), [a2a.Part(text=event.prompt)])
 
     def _request(self) -> list[a2a.Part]:
         """What the task waits for, in words and as data. Questions come one at a time."""
         asked, calls = awaiting_input(self.events)[:1], awaiting_approval(self.events)
         shown = [f'{waiting_calls([it])}\n\nAnswer "approve {it.id}" or "deny {it.id}".' for it in calls]
-        parts = [a2a.Part(text=paragraphs(self.note, self._dropped(), *(it.prompt for it in asked), *shown))]
+        parts = [a2a.Part(text=paragraphs(self.note, dropped_calls(self.events), *(it.prompt for it in asked), *shown))]
         data = {
             "calls": [{"call": it.id} | _fields(it, "agent", "function", "arguments", "preview") for it in calls],
             "questions": [_fields(it, "agent", "question", "choices", "schema") for it in asked],
@@ -113,11 +113,7 @@ class Task:
         if self.state == TaskState.TASK_STATE_CANCELED and end.reason != "cancelled":
             return "A new message came while the task waited."
         limit = f"[Stopped: {end.detail}.]" if end.reason == "max_iterations" and end.detail else stopped(end)
-        return paragraphs(self._dropped(), public_failure(end) if end.reason == "error" else limit)
-
-    def _dropped(self) -> str:
-        names = [it.function for it in self.events if isinstance(it, ev.ApprovalDropped)]
-        return f"[Not run, since this message came in place of an approval: {', '.join(names)}.]" if names else ""
+        return paragraphs(dropped_calls(self.events), public_failure(end) if end.reason == "error" else limit)
 
 
 def _fields(event: ev.Event, *names: str) -> dict[str, object]:

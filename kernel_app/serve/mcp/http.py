@@ -1,8 +1,8 @@
 """Each team's MCP server over streamable HTTP, for the server's own callers."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from typing import Any
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
@@ -10,10 +10,10 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kernel_app import events as ev
-from kernel_app.errors import ConfigError, ToolError
+from kernel_app.errors import ConfigError
 from kernel_app.run.pause import Decision
 from kernel_app.run.scope import OnEvent
-from kernel_app.serve.caller import Caller, WaitingCall
+from kernel_app.serve.caller import Caller
 from kernel_app.serve.mcp.elicitation import Person
 from kernel_app.serve.mcp.tool import TeamTool, Work
 from kernel_app.serve.refusals import Refusal
@@ -64,13 +64,8 @@ class ServedTool(TeamTool):
         if not await self._allowed(call):
             return None
         decision = await person.decide(call, problem)
-        if decision and decision.arguments:
-            try:
-                edited = await self._team.check_arguments(call, decision.arguments)
-            except ToolError as error:
-                raise refused_edit(call, str(error)) from None
-            if not await self._allowed(replace(call, arguments=edited)):
-                raise refused_edit(call, "you may not approve that")
+        if decision and decision.arguments and not await self._allowed(call, decision.arguments):
+            raise refused_edit(call, "you may not approve that")
         return decision
 
     def _how_to_fetch(self, session: Session) -> str:
@@ -81,8 +76,8 @@ class ServedTool(TeamTool):
             return f"The user can approve or deny it at <{server_url(self._request_scope)}/#{session.id}>."
         return "Somebody else must approve it."
 
-    async def _allowed(self, call: ev.ApprovalNeeded) -> bool:
-        return await self._service.approvers.allow(self._caller, WaitingCall.of(call, self._team.name, self._caller.id))
+    async def _allowed(self, call: ev.ApprovalNeeded, edit: Mapping[str, Any] | None = None) -> bool:
+        return await self._service.approvers.allow_in(self._team, self._caller.id, self._caller, call, edit)
 
 
 @asynccontextmanager

@@ -5,7 +5,7 @@ import re
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from importlib.metadata import version
@@ -22,10 +22,12 @@ from kernel_app.errors import ConfigError, ResumeError, SessionBusyError
 from kernel_app.run.pause import Decision
 from kernel_app.run.scope import OnEvent
 from kernel_app.serve.caller import MCP_OWNER, Caller
-from kernel_app.serve.forks import owned_fork
+from kernel_app.serve.forks import owned_fork, removed_if_unused
+from kernel_app.serve.inputs import checked_state, inputs_of
 from kernel_app.serve.mcp.elicitation import Person
 from kernel_app.serve.mcp.files import file_blocks
 from kernel_app.serve.outcomes import (
+    dropped_calls,
     log_retry,
     paragraphs,
     public_failure,
@@ -98,16 +100,22 @@ class TeamTool:
 
     async def _list(self) -> list[types.Tool]:
         about = self._team.description or f"Ask the team of agents named {self._team.name}."
+        schema: dict[str, Any] = _INPUT
+        if inputs := inputs_of(self._team):
+            state = {"type": "object", "description": f"Values for the team's inputs: {', '.join(inputs)}."}
+            schema = schema | {"properties": schema["properties"] | {"state": state}}
         return [
-            types.Tool(name=self._name, description=about, inputSchema=_INPUT, outputSchema=_Answer.model_json_schema())
+            types.Tool(name=self._name, description=about, inputSchema=schema, outputSchema=_Answer.model_json_schema())
         ]
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         if name != self._name:
             return _failure(f'There is no tool "{name}". Call "{self._name}".')
         try:
+            state = checked_state(self._team, arguments.get("state"))
             session = await self._session(arguments)
-            result = await self._run(session, arguments["message"], arguments.get("question"))
+            async with removed_if_unused(session, self._store, made=session.id != arguments.get("session")):
+                result = await self._run(session, arguments["message"], arguments.get("question"), state)
         except Exception as error:
             if isinstance(error, ConfigError | ResumeError | SessionBusyError) and error.result is None:
                 return _failure(public_mistake(error))
@@ -124,6 +132,8 @@ class TeamTool:
             raise ConfigError("the message is empty")
         if len(options) > bool(id):
             raise ConfigError("give at most one of question, dismiss and fork_before, and a session with it")
+        if "question" in options and arguments.get("state"):
+            raise ConfigError("state cannot be given together with question")
         if not id:
             session = opened()
             await self._store.create(session.id, team=team.name, source=team.source, owner=caller.id)
@@ -139,7 +149,7 @@ class TeamTool:
             return await owned_fork(session, arguments["fork_before"], self._store, caller.id)
         return session
 
-    async def _run(self, session: Session, message: str, question: str | None) -> RunResult:
+    async def _run(self, session: Session, message: str, question: str | None, state: Mapping[str, Any]) -> RunResult:
         context, steps = self.server.request_context, count(1)
         token = context.meta.progressToken if context.meta else None
 
@@ -147,7 +157,7 @@ class TeamTool:
             if token is not None and (step := _step(event)):
                 await context.session.send_progress_notification(token, next(steps), message=step)
 
-        send = partial(session.answer, question) if question else session.run
+        send = partial(session.answer, question) if question else partial(session.run, state=state)
         result = await self._play(session, partial(send, message, by=self._caller.id), report)
         return await self._attend(session, result, report)
 
@@ -179,10 +189,9 @@ class TeamTool:
         return result
 
     async def _answer(self, session: Session, result: RunResult) -> types.CallToolResult:
-        dropped = [call.function for call in result.dropped]
         declined = bool(result.questions) and not session.questions
         text = paragraphs(
-            *(f"[`{name}` was waiting for approval. The new message dropped it: it has not run.]" for name in dropped),
+            dropped_calls(result.events),
             self._speakers.join(result),
             stopped(result),
             f"[The user declined to answer: {result.text}]" if declined else "",
@@ -194,7 +203,7 @@ class TeamTool:
             run=result.run_id,
             reason="cancelled" if declined else result.reason,
             questions=[_Question.model_validate(it, from_attributes=True) for it in session.questions],
-            dropped=dropped,
+            dropped=[call.function for call in result.dropped],
             files=[it.name for it in result.files],
             exhausted=result.exhausted,
         )
@@ -206,7 +215,7 @@ class TeamTool:
                 *file_blocks(result.files, session.id, self._how_to_fetch(session)),
             ],
             structuredContent=answer.model_dump(),
-            isError=result.reason == "budget",
+            isError=result.reason in ("budget", "cancelled"),
         )
 
     async def _waiting(self, session: Session) -> str:

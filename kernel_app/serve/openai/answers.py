@@ -3,16 +3,18 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from kernel_app import events as ev
+from kernel_app.errors import ToolError
 from kernel_app.log.paths import effective_events
 from kernel_app.log.runs import awaiting_approval, awaiting_input, is_reply, usage_of
 from kernel_app.log.session_files import files_in
 from kernel_app.schemas.arguments import json_in
-from kernel_app.serve.caller import Caller, WaitingCall
-from kernel_app.serve.outcomes import exhausted_in, paragraphs, stopped, waiting_calls, waiting_questions
+from kernel_app.serve.caller import Caller
+from kernel_app.serve.openai.reply_format import callers_shape
+from kernel_app.serve.outcomes import dropped_calls, exhausted_in, paragraphs, stopped, waiting_calls, waiting_questions
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.service import WAITING, Service
 from kernel_app.session.session import Session
@@ -33,10 +35,11 @@ class Requested(ev.Event):
 
 
 @dataclass(slots=True)
-class Answering(ev.Event):
-    """Ends the part that asked a question, which would otherwise run on if the next `Requested` were deleted."""
+class Boundary(ev.Event):
+    """Comes ahead of each `Requested`, and outlasts its deletion: the part before must not run on into this one."""
 
-    type: ClassVar[str] = "openai.answering"
+    type: ClassVar[str] = "openai.boundary"
+    id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +56,7 @@ class Part:
         log: Sequence[ev.Event] = session.events
         for start, request in reversed([*enumerate(log)]):
             if isinstance(request, Requested) and request.id == id:
-                later = (
-                    at for at in range(start, len(log)) if log[at].run != request.run or type(log[at]) is Answering
-                )
+                later = (at for at in range(start, len(log)) if log[at].run != request.run or type(log[at]) is Boundary)
                 if (stop := next(later, None)) is None:
                     return cls(session, request, log[start:], is_last=True)
                 ends = [at for at in range(start, stop) if isinstance(log[at], ev.RunEnded)]
@@ -84,10 +85,34 @@ class Part:
         return [it for it in self.session.events if it.run == last.run and (it.seq or 0) <= (last.seq or 0)]
 
     @property
+    def went_on(self) -> bool:
+        """True if its run has gone on elsewhere since the request was answered."""
+        return sum(isinstance(it, ev.RunEnded) for it in self.events) > 1
+
+    @property
+    def question(self) -> str | None:
+        """The id of the question that a message after it would answer."""
+        return next((it.id for it in awaiting_input(self.run)), None)
+
+    @property
+    def question_shown(self) -> str | None:
+        """`question`, as it was when the request was answered."""
+        end = next((at for at, it in enumerate(self.events) if isinstance(it, ev.RunEnded)), len(self.events))
+        return replace(self, events=self.events[: end + 1]).question
+
+    @property
     def still_asks(self) -> bool:
         """True while the very question that it ended with waits."""
-        untouched = sum(isinstance(it, ev.RunEnded) for it in self.events) == 1
-        return self.is_last and untouched and bool(self.end and self.session.questions)
+        return self.is_last and not self.went_on and bool(self.end and self.session.questions)
+
+
+def is_spent(log: Sequence[ev.Event], session: str) -> bool:
+    """True if all that was added to the session are requests, and no response among them is left."""
+    own = [it for it in log if isinstance(it, Boundary | Requested) and it.id.startswith(session)]
+    if not own or any(isinstance(it, Requested) and it.echo for it in own):
+        return False
+    requested = {it.run for it in own}
+    return all(it.run in requested for it in log[log.index(own[0]) :] if isinstance(it, ev.UserMessage))
 
 
 def reference_in(answer: str) -> str | None:
@@ -130,18 +155,22 @@ async def answer_of(part: Part, service: Service, caller: Caller, url: str, *, s
         extra |= {"pending": [it.id for it in calls], "questions": [it.id for it in questions]}
     cut = end.reason == "budget" or any(reply.incomplete for reply in replies[-1:])
     if part.request.shaped:
-        return Answer("" if note else _json_of(run), note, bool(note), cut, usage, extra)
-    notes = (f"[`{name}` was waiting for approval. This message dropped it: it has not run.]" for name in dropped)
+        data, note = ("", note) if note else _json_of(part)
+        return Answer(data, note, bool(note), cut, usage, extra)
     said = service.speakers[session.team.name].join_replies(replies)
-    return Answer(said, paragraphs(*notes, note), False, cut, usage, extra)
+    return Answer(said, paragraphs(dropped_calls(part.events), note), False, cut, usage, extra)
 
 
-def _json_of(run: Sequence[ev.Event]) -> str:
-    said = [it.text for it in effective_events(run) if isinstance(it, ev.AgentMessage) and is_reply(it)]
+def _json_of(part: Part) -> tuple[str, str]:
+    """The last reply as JSON, or else why there is none. A run that went on elsewhere was not held to the format."""
+    said = [it.text for it in effective_events(part.run) if isinstance(it, ev.AgentMessage) and is_reply(it)]
     try:
-        return as_text(data) if not isinstance(data := json_in(said[-1]), str) else json.dumps(data)
-    except (ValueError, IndexError):  # The run was finished in the page, where no format is asked for.
-        return "".join(said[-1:])
+        data = json_in(said[-1])
+        if part.went_on and part.request.echo:
+            callers_shape(part.request.echo["text"]["format"].get("schema") or {"type": "object"}, "text").check(data)
+    except (ValueError, IndexError, ToolError):
+        return "", paragraphs("The run went on after its pause, and its reply does not fit the format:", *said[-1:])
+    return json.dumps(data) if isinstance(data, str) else as_text(data), ""
 
 
 async def _waiting(
@@ -155,7 +184,7 @@ async def _waiting(
     """What waits, and how to go on with it."""
     session, notes = part.session, []
     for call in calls:
-        own = await service.approvers.allow(caller, WaitingCall.of(call, session.team.name, caller.id))
+        own = await service.approvers.allow_in(service.teams[session.team.name], caller.id, caller, call)
         request = f"`{json.dumps({'call': call.id})}` with `POST {url}/v1/sessions/{session.id}/approve`"
         how = f"To approve or deny, open the link below, or send {request} (or to `/deny`). A message approves nothing."
         notes += [waiting_calls([call]), how if own else "Somebody else must approve it."]
@@ -164,4 +193,6 @@ async def _waiting(
         return paragraphs(*notes, f"The run goes on at {link}")
     which = "the first question" if len(questions) > 1 else "it"
     how = f"Your next message answers {which}. The run is also at {link} (reference {part.request.id})"
+    if part.question != part.question_shown:
+        how = f'To answer {which}, add `"question": "{part.question}"` to your next request, or open {link}'
     return paragraphs(*notes, waiting_questions(questions), how)

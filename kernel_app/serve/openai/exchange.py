@@ -3,20 +3,20 @@
 import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from kernel_app import events as ev
-from kernel_app.errors import KernelAppError
 from kernel_app.messages import Message
 from kernel_app.run.scope import OnEvent
 from kernel_app.serve.caller import Caller
-from kernel_app.serve.forks import owned_fork
-from kernel_app.serve.openai.answers import Answer, Answering, Part, Requested, answer_of, reference_in
+from kernel_app.serve.forks import owned_fork, removed_if_unused
+from kernel_app.serve.inputs import checked_state
+from kernel_app.serve.openai.answers import Answer, Boundary, Part, Requested, answer_of, reference_in
 from kernel_app.serve.openai.reply_format import CallersFormat
 from kernel_app.serve.openai.request import TeamRequest
-from kernel_app.serve.refusals import Refusal, busy, stopping
+from kernel_app.serve.refusals import NO_RETRY, Refusal, busy, stopping
 from kernel_app.serve.service import WAITING, Service
 from kernel_app.serve.speakers import Narrator
 from kernel_app.session.session import Session
@@ -42,6 +42,8 @@ class Exchange:
     instructions: str = ""
     """For this run alone."""
     echo: dict[str, Any] | None = None
+    question: str | None = None
+    """The one that the caller means to answer. By default, the one that `previous` was answered with."""
     id: str = field(init=False, default="")
     created: int = field(init=False, default_factory=lambda: int(time.time()))
     answer: Answer = field(init=False)
@@ -49,7 +51,7 @@ class Exchange:
 
     async def whole(self) -> Answer:
         async with self._running() as (session, hear):
-            await session.run(self._input(session), on_event=hear, by=self.caller.id)
+            await session.run(self._input(session), state=self.body.state, on_event=hear, by=self.caller.id)
         return self.answer
 
     async def pieces(self) -> AsyncGenerator[str, None]:
@@ -57,7 +59,7 @@ class Exchange:
         narrator, begun = Narrator(self.service.speakers[self.team.name]), False
         async with (
             self._running() as (session, hear),
-            aclosing(session.stream(self._input(session), by=self.caller.id)) as events,
+            aclosing(session.stream(self._input(session), state=self.body.state, by=self.caller.id)) as events,
         ):
             async for event in events:
                 if hear:
@@ -78,27 +80,27 @@ class Exchange:
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[tuple[Session, OnEvent | None]]:
         service, shape = self.service, self.body.shape()
+        checked_state(self.team, self.body.state)
         await service.prepare(self.team)
         session = await self._session()
         self.id = f"{session.id}_{uuid.uuid4().hex[:12]}"
         session.settings = self.body.settings()
         session.reply_format = CallersFormat(self.team, shape) if shape else None
-        try:
+        made = self.store and not (self.previous and self.previous.session is session)
+        async with removed_if_unused(session, service.store, made=made):
             if self.store:
                 with service.attending(session, self.caller) as turn:
                     yield session, turn.hear
             else:
                 with service.admitted(session):
                     yield session, None
-        except Exception:
-            await self._remove_if_unused(session)
-            raise
         await self._finish(session)
 
     async def _session(self) -> Session:
         """The stored one if nothing has followed `previous` in it, and otherwise a fork or a new one."""
         service, caller, named = self.service, self.caller, self.previous
         previous = self.previous = named or await self._question_answered()
+        self._check_question(previous)
         if previous is None:
             if self.store:
                 return service.session(await service.create(self.team, caller), caller)
@@ -111,12 +113,22 @@ class Exchange:
         unchanged = idle and session.events[-1].seq == through and session.id not in service.turns
         if unchanged and (self.store or previous.end.reason in WAITING):
             self.store = True
+            session.expect(through or 0)
             return session
         if not named:
             raise busy()
         if self.store:
             return await owned_fork(session, None, service.store, caller.id, through=through)
         return await session.fork(through=through, store=None)
+
+    def _check_question(self, previous: Part | None) -> None:
+        """The run may have gone on elsewhere, and an answer must not go to a question that its sender never saw."""
+        waits = previous.question if previous else None
+        meant = self.question or (previous.question_shown if previous and waits else None)
+        if meant != waits:
+            message = 'The run has gone on. Retrieve the previous response, and name the question as "question".'
+            message = message if waits else "No question waits after the previous response."
+            raise Refusal(409, "question_changed", message, "question", NO_RETRY)
 
     async def _question_answered(self) -> Part | None:
         """A question that no longer waits is only history, so sending an answer twice does not resume it twice."""
@@ -137,7 +149,7 @@ class Exchange:
         wanted = [ev.Instruction(self.instructions, once=True)] if self.instructions else []
         wanted += [ev.Instruction(it.text) for it in self.messages if it.role == "system"]
         session.preface = [
-            *([Answering()] if answers else []),
+            Boundary(self.id),
             Requested(self.id, self.created, session.reply_format is not None, self.echo),
             *(it for it in wanted if it.text not in known),
         ]
@@ -157,13 +169,6 @@ class Exchange:
                 service.approvers.remember(session.id, self.caller)
         self.answer = await answer_of(part, service, self.caller, self.url, stored=self.store)
 
-    async def _remove_if_unused(self, session: Session) -> None:
-        """A request that is refused leaves no session behind."""
-        made = self.store and not (self.previous and self.previous.session is session)
-        if made and Part.of(session, self.id) is None:
-            with suppress(KernelAppError):
-                await self.service.store.delete(session.id)
-
 
 def cancelled() -> Refusal:
-    return Refusal(409, "cancelled", "The run was cancelled.", headers={"X-Should-Retry": "false"})
+    return Refusal(409, "cancelled", "The run was cancelled.", headers=NO_RETRY)

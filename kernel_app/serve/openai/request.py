@@ -74,6 +74,7 @@ class TeamRequest(Settings):
 
     model: str = Field(description="A team's name.")
     stream: bool | None = None
+    state: dict[str, Any] | None = Field(None, description="Values for the team's `inputs`.")
 
     def check(self) -> None:
         for name, value in (self.model_extra or {}).items():

@@ -76,6 +76,7 @@ class ResponseRequest(TeamRequest):
     input: Annotated[list[Item], BeforeValidator(_as_items, json_schema_input_type=str | list[Item])]
     instructions: str | None = None
     previous_response_id: str | None = None
+    question: str | None = Field(None, description="The id of the question that the input answers.")
     store: bool | None = None
     metadata: dict[str, str] | None = None
     max_output_tokens: int | None = Field(None, ge=1, lt=2**31)

@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 
 from kernel_app.serve.authentication import CurrentCaller
 from kernel_app.serve.caller import Caller
-from kernel_app.serve.openai.answers import Answer, Part, Requested, answer_of
+from kernel_app.serve.openai.answers import Answer, Part, answer_of, is_spent
 from kernel_app.serve.openai.chat_request import check_count, history_of
 from kernel_app.serve.openai.exchange import Exchange
 from kernel_app.serve.openai.response_request import ResponseRequest
@@ -41,6 +41,7 @@ async def create_response(
     )
     exchange = Exchange(service, caller, url, team, body, messages, previous, store=body.store is not False)
     exchange.instructions, exchange.echo = well_formed(body.instructions or ""), body.echo()
+    exchange.question = body.question
     if body.stream:
         return EventStream(_Stream(exchange).events())
 
@@ -69,17 +70,17 @@ async def get_response(id: str, request: Request, service: CurrentService, calle
 
 @router.delete("/responses/{id}")
 async def delete_response(id: str, service: CurrentService, caller: CurrentCaller) -> dict[str, Any]:
-    """Its words stay in its session for the other responses there. The session is removed with the last of them."""
+    """Its words stay while its session has other responses or turns. `kernel_app.session` then names that."""
     part = await _found(id, service, caller)
     session = part.session
     await service.check_idle(session.id)
     async with service.store.lock(session.id):
         await service.store.erase(session.id, part.request.seq or 0)
         log = await service.store.load(session.id)
-    if not any(isinstance(it, Requested) and it.echo and it.id.startswith(session.id) for it in log):
+    if spent := is_spent(log, session.id):
         await service.store.delete(session.id)
         service.approvers.forget(session.id)
-    return {"id": id, "object": "response", "deleted": True}
+    return {"id": id, "object": "response", "deleted": True, "kernel_app": {"session": None if spent else session.id}}
 
 
 async def _found(id: str, service: Service, caller: Caller, param: str | None = None) -> Part:
