@@ -39,7 +39,9 @@ _SIGNATURES = {
 }
 _UNSAFE = re.compile(r'[<>:"|?*]|^[.~-]|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))', re.IGNORECASE)
 _NAME_BYTES = 200
-_LATIN = ("Windows-1252", "Windows-1250", "Windows-1254", "Windows-1257")
+_WESTERN = "Windows-1252"
+_AMID_ASCII = (_WESTERN, "Windows-1250", "Windows-1254", "Windows-1257", "CP932", "Big5")
+"""The encodings in which a word's other bytes can stand singly between those of ASCII letters."""
 _OTHER_SCRIPT = re.compile(rb"[\x80-\xff][\x80-\xff]")
 _ACCENT = re.compile(rb"[\x80-\xff](?:[A-Za-z]|(?<=[A-Za-z].))")
 """Text with neither has only signs, such as the one in £5."""
@@ -272,8 +274,9 @@ def _likeliest_encoding(data: bytes) -> str | None:
     data, era = data.replace(b"\x1b[", b""), chardet.EncodingEra.MODERN_WEB  # A log's colours look binary.
     found = chardet.detect_all(data, True, encoding_era=era, max_bytes=len(data) or 1, prefer_superset=True)
     if len(found) > 1 and not _OTHER_SCRIPT.search(data):
-        found = [it for it in found if it["encoding"] in (_LATIN if _ACCENT.search(data) else _LATIN[:1])] or found
-    return max(found, key=lambda it: it["confidence"] + 0.01 * (it["encoding"] == _LATIN[0]))["encoding"]
+        likely = _AMID_ASCII if _ACCENT.search(data) else (_WESTERN,)
+        found = [it for it in found if it["encoding"] in likely] or found
+    return max(found, key=lambda it: it["confidence"] + 0.01 * (it["encoding"] == _WESTERN))["encoding"]
 
 
 def _known(encoding: str) -> str:

@@ -41,6 +41,7 @@ async def test_a_coloured_log_is_text_and_a_guessed_encoding_is_said_to_be_one(s
         ("1,Peña\n2,Nuñez\n", "cp1252"),
         ("name,city\nŁukasz,Łódź\n", "cp1250"),
         ("id,name\n1,Иван\n", "cp1251"),
+        ("1,テスト\n2,アイス\n3,データ\n", "cp932"),
         ("名前,都市\n田中,東京\n", "cp932"),
     ],
     ids=lambda it: str(len(it)),
