@@ -1,7 +1,7 @@
 """Listing and answering the calls that wait: one's own and, where `may_approve` says so, other people's."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Response
@@ -11,10 +11,10 @@ from kernel_app.errors import ResumeError
 from kernel_app.run.pause import Decision
 from kernel_app.serve import session_views as views
 from kernel_app.serve.authentication import CurrentCaller
-from kernel_app.serve.caller import WaitingCall
+from kernel_app.serve.caller import Caller, WaitingCall
 from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.refusals import Refusal, busy, no_session
-from kernel_app.serve.service import WAITING, CurrentService
+from kernel_app.serve.service import WAITING, CurrentService, Service
 from kernel_app.serve.sessions import Limit, Offset, Outcome, Starter, Wait
 from kernel_app.session.session import Session
 from kernel_app.store.sql import SessionInfo
@@ -23,19 +23,13 @@ from kernel_app.values import well_formed
 router = APIRouter(tags=["Approvals"])
 
 
+@dataclass(frozen=True, slots=True)
 class ApprovalDesk:
-    """Where one caller answers one call."""
+    """Where one caller answers a call in the session with that id, by whichever protocol."""
 
-    def __init__(
-        self, id: str, service: CurrentService, caller: CurrentCaller, response: Response, wait: Wait = False
-    ) -> None:
-        self._id, self._service, self._caller, self._response, self._wait = id, service, caller, response, wait
-
-    async def answer(self, id: str | None, decision: Decision) -> Outcome | views.Decided:
-        info, turn = await self.begin(id, decision)
-        if info.owner != self._caller.id:
-            return await self._receipt(turn, await turn.decision_on(id or ""))
-        return await Starter(info, self._service, self._caller, self._response, self._wait).outcome(turn)
+    _id: str
+    _service: Service
+    _caller: Caller
 
     async def begin(self, id: str | None, decision: Decision) -> tuple[SessionInfo, LiveTurn]:
         """Let the run go on with that answer, or raise why it may not."""
@@ -78,22 +72,35 @@ class ApprovalDesk:
         service = self._service
         return await service.approvers.allow_in(service.teams[info.team], info.owner, self._caller, call, edit)
 
-    async def _receipt(self, turn: LiveTurn, decided: ev.ApprovalDecided) -> views.Decided:
+
+class _Route:
+    """The owner is answered as after a message. Anybody else learns only what was decided."""
+
+    def __init__(
+        self, id: str, service: CurrentService, caller: CurrentCaller, response: Response, wait: Wait = False
+    ) -> None:
+        self._id, self._service, self._caller, self._response, self._wait = id, service, caller, response, wait
+
+    async def answer(self, call: str | None, decision: Decision) -> Outcome | views.Decided:
+        service, caller = self._service, self._caller
+        info, turn = await ApprovalDesk(self._id, service, caller).begin(call, decision)
+        if info.owner == caller.id:
+            return await Starter(info, service, caller, self._response, self._wait).outcome(turn)
+        decided = await turn.decision_on(call or "")
         if self._wait:
             await turn.ended.wait()
             self._response.status_code = 200
-        info = await self._service.find(self._id, self._caller, anyones=True)
         return views.Decided(
             session=info.id,
             call=decided.id,
             approved=decided.approved,
             arguments=decided.arguments,
             by=decided.by,
-            status=await views.status_of(self._service, info),
+            status=await views.status_of(service, await service.find(info.id, caller, anyones=True)),
         )
 
 
-Desk = Annotated[ApprovalDesk, Depends()]
+Desk = Annotated[_Route, Depends()]
 
 
 def _request_for(id: str, session: Session) -> ev.ApprovalNeeded | None:

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from kernel_app.errors import KernelAppError, StoreError
+from kernel_app.errors import KernelAppError, SessionBusyError, StoreError
 from kernel_app.session.session import Session
 from kernel_app.store.sql import SqlStore
 
@@ -28,8 +28,8 @@ async def removed_if_unused(session: Session, store: SqlStore, *, made: bool) ->
     before = len(session.events)
     try:
         yield
-    except Exception:
-        if made and len(session.events) == before:
+    except Exception as error:
+        if made and not isinstance(error, SessionBusyError) and len(session.events) == before:
             with suppress(KernelAppError):
                 await store.delete(session.id)
         raise

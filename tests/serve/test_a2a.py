@@ -362,7 +362,10 @@ async def test_a_message_that_is_sent_again_waits_for_its_running_task(serve, sl
 
 
 async def test_metadata_sets_the_teams_inputs_and_no_other_key(serve, linguist, connect):
-    client = await connect(await serve(linguist))
+    client = await connect(server := await serve(linguist))
+    with pytest.raises(errors.InvalidParamsError, match="language"):
+        await send(client, "Hi")
+    assert (await server.http.get("/v1/sessions")).json() == []
     assert "Speak Thai." in replies(await send(client, "Hi", metadata={"state": {"language": "Thai"}}))[0][1]
     for wrong, named in [({"role": "boss"}, 'input "role"'), ("Thai", "an object")]:
         with pytest.raises(errors.InvalidParamsError, match=named):

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import json
 from contextlib import asynccontextmanager
 
 import openai
@@ -319,3 +320,11 @@ async def test_state_sets_the_teams_inputs_and_no_other_key(serve, linguist):
     assert "Speak Thai." in response.output_text
     assert "Speak Urdu." in (await server.complete(state={"language": "Urdu"})).text
     assert (await server.complete(state={"language": "Urdu", "role": "boss"})).json()["error"]["param"] == "state"
+
+
+async def test_half_a_surrogate_pair_in_an_earlier_call_does_not_fail_the_run(responses):
+    asked = {"type": "function_call", "call_id": "c\ud800", "name": "look", "arguments": '{"a": "\ud800"}'}
+    given = {"type": "function_call_output", "call_id": "c\ud800", "output": "seen"}
+    body = {"model": "A", "input": [{"role": "user", "content": "one"}, asked, given, {"role": "user", "content": "2"}]}
+    headers = {"content-type": "application/json"}
+    assert (await responses.server.http.post("/v1/responses", content=json.dumps(body), headers=headers)).is_success

@@ -7,7 +7,6 @@ from typing import ClassVar
 
 from a2a import types as a2a
 from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
-from fastapi import Response
 from pydantic import StrictBool, ValidationError
 
 from kernel_app import events as ev
@@ -18,6 +17,7 @@ from kernel_app.run.pause import Decision
 from kernel_app.serve.a2a.contexts import Contexts, task_among
 from kernel_app.serve.a2a.tasks import WAITING, WORKING, Task
 from kernel_app.serve.approvals import ApprovalDesk
+from kernel_app.serve.forks import removed_if_unused
 from kernel_app.serve.inputs import checked_state
 from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.refusals import Refusal, busy, refusal_for
@@ -56,10 +56,13 @@ async def deliver(message: a2a.Message, contexts: Contexts) -> tuple[SessionInfo
         if message.task_id and not last.session.questions:
             return replace(last, note="That answer names no call, so nothing has run.")
 
+    made = info is None
+
     async def play(turn: LiveTurn) -> RunResult:
         turn.session.preface = [Received(key)]
         turn.session.expect((last.events[-1].seq or 0) if last else 0)
-        return await turn.session.run(text, files=files, state=state, by=caller.id, on_event=turn.hear)
+        async with removed_if_unused(turn.session, contexts.service.store, made=made):
+            return await turn.session.run(text, files=files, state=state, by=caller.id, on_event=turn.hear)
 
     info = info or await contexts.create(message.context_id, key)
     return info, await contexts.service.start(info, caller, play)
@@ -118,7 +121,7 @@ def _decision_in(message: a2a.Message, text: str, task: Task) -> tuple[str | Non
 async def _decide(
     task: Task, call: str | None, decision: Decision, contexts: Contexts
 ) -> tuple[SessionInfo, LiveTurn] | Task:
-    desk = ApprovalDesk(task.info.id, contexts.service, contexts.caller, Response())
+    desk = ApprovalDesk(task.info.id, contexts.service, contexts.caller)
     try:
         info, turn = await desk.begin(call, decision)
         await turn.decision_on(call or "")  # Until then, the log would show the task as still waiting.

@@ -63,13 +63,16 @@ class Part(BaseModel):
     file: Attachment | None = None
 
 
+_Text = Annotated[str, AfterValidator(well_formed)]
+
+
 class Function(BaseModel):
-    name: str
-    arguments: str = "{}"
+    name: _Text
+    arguments: _Text = "{}"
 
 
 class ToolCall(BaseModel):
-    id: str
+    id: _Text
     function: Function
 
 
@@ -78,7 +81,7 @@ class ChatMessage(BaseModel):
     content: Annotated[list[Part], BeforeValidator(_as_parts, json_schema_input_type=str | list[Part] | None)] = []
     refusal: str | None = None
     tool_calls: list[ToolCall] | None = None
-    tool_call_id: str | None = None
+    tool_call_id: _Text | None = None
 
 
 class StreamOptions(BaseModel):
