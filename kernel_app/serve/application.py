@@ -4,29 +4,22 @@ import re
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from pathlib import Path
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
-from fastapi.responses import FileResponse
 from starlette.routing import Route
 
 from kernel_app.errors import ConfigError
-from kernel_app.serve import approvals, files, sessions
+from kernel_app.serve import approvals, files, page_api, page_files, sessions
 from kernel_app.serve.a2a import routes as a2a_routes
 from kernel_app.serve.authentication import Authenticate
 from kernel_app.serve.guard import Guard
 from kernel_app.serve.mcp.endpoint import McpEndpoint
 from kernel_app.serve.openai import completions, responses
-from kernel_app.serve.refusals import ErrorBody, Refusal, answer_errors
+from kernel_app.serve.refusals import ErrorBody, answer_errors
 from kernel_app.serve.service import CurrentService, Service
 from kernel_app.store.sql import SqlStore
 from kernel_app.team.team import Team
-
-_PAGE = Path(__file__).parent / "page"
-# Stated here because Windows takes them from its registry, where a script is often plain text.
-_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-_FILES = {path.name: path for path in _PAGE.iterdir() if path.suffix in _TYPES}
 
 
 class TeamApp(FastAPI):
@@ -54,9 +47,8 @@ class TeamApp(FastAPI):
             self.router.routes.append(Route(path, self._mcp))
         self.include_router(a2a_routes.router)
         self.get("/healthz", tags=["Server"], summary="Check health")(_health)
-        self.get("/", include_in_schema=False)(_index)
-        self.get("/docs", include_in_schema=False)(_docs)
-        self.get("/page/{name}", include_in_schema=False)(_file)
+        self.include_router(page_api.router, prefix="/v1")
+        self.include_router(page_files.router)
         answer_errors(self)
         self.add_middleware(Guard, authenticate, hosts, origins, service.limits.body_bytes)
         if origins:
@@ -96,17 +88,3 @@ async def _health(service: CurrentService) -> dict[str, str]:
     service.check_open()
     await service.store.info("")
     return {"status": "ok"}
-
-
-async def _file(name: str) -> Response:
-    if name not in _FILES:
-        raise Refusal(404, "not_found", "Not Found")
-    return FileResponse(_FILES[name], media_type=_TYPES[_FILES[name].suffix])
-
-
-async def _index() -> Response:
-    return await _file("index.html")
-
-
-async def _docs() -> Response:
-    return await _file("api.html")

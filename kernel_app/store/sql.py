@@ -19,6 +19,7 @@ from kernel_app.log.store import check_session_id, check_user
 from kernel_app.store import file_queries, queries, shared_state
 from kernel_app.store.queries import SessionInfo as SessionInfo
 from kernel_app.store.queries import UserData
+from kernel_app.store.search import search
 from kernel_app.store.sqlite import Sqlite
 
 if TYPE_CHECKING:
@@ -173,6 +174,11 @@ class SqlStore:
         """The sessions, the last used first. Without `owner`, they are everybody's; without `status`, in any."""
         async with self._opened() as database:
             return await database.read(lambda it: queries.latest(it, owner, team, limit, offset, status))
+
+    async def search(self, text: str, owner: str, team: str, limit: int = 100) -> list[tuple[SessionInfo, str]]:
+        """The sessions in which one message has all the words of `text`, the last used first, each with an excerpt."""
+        async with self._opened() as database:
+            return await database.read(lambda it: search(it, text, owner, team, limit))
 
     async def info(self, id: str) -> SessionInfo | None:
         """That session, or None."""

@@ -1,203 +1,124 @@
-// The conversation: what was said, by whom, and the questions and calls that wait.
+// The conversation.
 
-import { h } from "./dom.js";
-import { STATUS, inCall, isControl, json, parse, verdictOf, visible, waits } from "./format.js";
-import { markdown } from "./markdown.js";
+import { copy, edit, resume, runAgain, say } from "./actions.js";
+import { callCard, outcomeOf, questionCard, submitted } from "./cards.js";
+import { sendsOnEnter } from "./composer.js";
+import { each, h } from "./dom.js";
+import { filesView } from "./files.js";
+import { STATUS, resumable } from "./format.js";
+import { state } from "./state.js";
 
-const keyOf = (event) => event.run + event.path.join("/");
+/** After this many seconds with no event, the page says that it waits. */
+const QUIET = 5;
+const VIEWS = { user: userView, reply: replyView, call: callView, question: questionCard, dropped: droppedView, notice: noticeView };
 
-export class Chat {
-  #drafts = new Map();
-  #interrupted = new Map();
-  #approvals = new Map();
-  #questions = new Map();
-  /** Where a human member is about to say the answer that is already on the screen. */
-  #echoes = new Set();
-  #notice = null;
-
-  /** `decide(verb, body)` answers a waiting call. */
-  constructor(element, tree, decide) {
-    Object.assign(this, { element, tree, decide });
-    element.replaceChildren();
-  }
-
-  apply(event) {
-    if (this.#notice?.dataset.run === event.run) this.#notice.remove(); // The run has been resumed.
-    const spoken = !inCall(event.path);
-    if (event.type === "user_message") this.#questions.clear();
-    if (event.type === "user_message") this.#user(event);
-    else if (event.type === "text_delta" && spoken) this.#write(event);
-    else if (event.type === "message" && spoken) this.#finish(event);
-    else if (event.type === "approval_needed") this.#ask(event);
-    else if (event.type === "approval_decided") this.#decided(event);
-    else if (event.type === "approval_dropped") this.#dropped(event);
-    else if (event.type === "input_needed") this.#question(event);
-    else if (event.type === "input_given") this.#answered(event);
-    else if (event.type === "input_accepted" && event.audience === "none") this.#echoes.add(keyOf(event));
-    else if (event.type === "tool_result") this.#settle(event.id, "Not run");
-    else if (event.type === "run_ended") this.#end(event);
-    else if (event.type === "tool_call" && spoken && !isControl(event)) {
-      this.element.append(h("p.aside", { "data-call": event.id }, `${event.agent} calls `, h("code", event.function)));
-    }
-  }
-
-  /** A new connection sends each unfinished reply again from its start. */
-  dropDrafts() {
-    for (const draft of this.#drafts.values()) draft.article.remove();
-    this.#drafts.clear();
-  }
-
-  setRunning(running) {
-    this.element.classList.toggle("running", running);
-    for (const card of this.#approvals.values()) card.querySelector("fieldset").disabled = running;
-  }
-
-  #user(event) {
-    const images = (event.images ?? []).map((url) =>
-      url.startsWith("data:image/") ? h("img", { src: url, alt: "An image you sent" }) : h("code", url),
-    );
-    const files = (event.files ?? []).map((file) => h("code", file.name));
-    this.element.append(h("article.user", { dir: "auto", "aria-label": "You" }, event.text, images, files));
-  }
-
-  #draft(event) {
-    const key = keyOf(event);
-    if (!this.#drafts.has(key)) {
-      const name = event.agent || "Assistant";
-      const body = h("div.markdown");
-      const header = h("header", h("span.avatar", { "aria-hidden": "true" }, [...name][0]), h("b", name));
-      const article = h(`article.reply.${this.tree.colour(name)}`, { "aria-busy": "true" }, header, body);
-      this.#interrupted.get(key)?.remove();
-      this.element.append(article);
-      this.#drafts.set(key, { key, article, header, body, text: "", frame: 0 });
-    }
-    return this.#drafts.get(key);
-  }
-
-  #write(event) {
-    const draft = this.#draft(event);
-    draft.text += event.text;
-    draft.frame ||= requestAnimationFrame(() => {
-      draft.frame = 0;
-      draft.body.replaceChildren(h("div", markdown(draft.text)));
-    });
-  }
-
-  #finish(event) {
-    const { key, article, header, body, frame } = this.#draft(event);
-    cancelAnimationFrame(frame);
-    body.replaceChildren(h("div", rendered(event.text)));
-    article.removeAttribute("aria-busy");
-    if (event.incomplete) header.append(h("span.tag", "cut off"));
-    if (event.interrupted) this.#interrupted.set(key, article);
-    if (!event.text || this.#echoes.delete(key)) article.remove();
-    this.#drafts.delete(key);
-  }
-
-  #ask(call) {
-    const reason = h("input", { placeholder: "Reason to deny (optional)", "aria-label": "Reason to deny" });
-    const rows = rowsOf(call);
-    const card = h(
-      "article.approval.waiting",
-      h(
-        "header",
-        h("span", h("b", call.agent), " asks to run ", h("code", call.function)),
-        h("span.tag", "Needs approval"),
-      ),
-      call.preview ? h("p.preview", visible(call.preview)) : "",
-      rows.length ? h("dl", rows) : h("p", "It takes no arguments."),
-      call.problem && h("p", `An edit was refused: ${call.problem}`),
-      h(
-        "fieldset",
-        reason,
-        h("button", { onclick: () => this.decide("deny", { call: call.id, reason: reason.value }) }, "Deny"),
-        h("button.primary", { onclick: () => this.decide("approve", { call: call.id }) }, "Approve"),
-      ),
-    );
-    this.element.querySelector(`[data-call="${CSS.escape(call.id)}"]`)?.remove(); // It has not been called yet.
-    this.#approvals.get(call.id)?.remove();
-    this.#approvals.set(call.id, card);
-    this.element.append(card);
-  }
-
-  /** After an edit, the card shows what ran. Its preview was of something else. */
-  #decided(call) {
-    const card = this.#approvals.get(call.id);
-    if (card && call.edited) {
-      card.querySelectorAll("dl, p").forEach((node) => node.remove());
-      card.querySelector("header").after(h("dl", rowsOf(call)));
-    }
-    this.#settle(call.id, verdictOf(call), call.reason);
-  }
-
-  #dropped(call) {
-    const why = " was waiting for approval. Your new message dropped it, so it will not run.";
-    this.element.append(h("p.notice.dropped", h("code", call.function), why));
-  }
-
-  #question({ id, agent, question, choices, schema, problem }) {
-    const keys = Object.keys(schema?.properties ?? {});
-    const card = h(
-      "article.approval.question",
-      h("header", h("span", h("b", agent), " asks"), h("span.tag")),
-      problem && h("p", problem),
-      h("p.preview", { dir: "auto" }, question),
-      choices.length > 0 && h("p", `Answer with one of: ${choices.join(" / ")}`),
-      keys.length > 1 && h("p", `Answer as JSON, with the keys ${keys.join(", ")}.`),
-    );
-    this.#questions.set(id, card); // One that is asked again keeps its place in the order, as on the server.
-    this.element.append(card);
-  }
-
-  #answered(event) {
-    const card = this.#questions.get(event.id);
-    if (card) card.dataset.answered = "yes";
-    this.#markQuestions(true);
-    this.#user(event);
-  }
-
-  #markQuestions(waiting) {
-    const open = [...this.#questions.values()].filter((card) => !card.dataset.answered);
-    for (const card of this.#questions.values()) {
-      const unanswered = card === open[0] ? "Your next message answers this" : "Waits its turn";
-      card.classList.toggle("waiting", waiting && open.includes(card));
-      card.querySelector(".tag").textContent = card.dataset.answered ? "" : waiting ? unanswered : "Not answered";
-    }
-  }
-
-  #settle(id, verdict, reason) {
-    const card = this.#approvals.get(id);
-    if (!card) return;
-    card.classList.remove("waiting");
-    card.querySelector(".tag").textContent = verdict;
-    card.querySelector("fieldset").replaceWith(reason ? h("p", reason) : "");
-    this.#approvals.delete(id);
-  }
-
-  #end(event) {
-    this.dropDrafts();
-    this.#markQuestions(event.reason === "awaiting_input");
-    if (waits(event.reason) || (event.reason === "completed" && ["", "forked"].includes(event.detail))) return;
-    const detail = event.error ?? event.detail;
-    this.#notice = h(
-      `p.notice.${event.reason}`,
-      { "data-run": event.run },
-      h("b", STATUS[event.reason] ?? "Completed"),
-      detail && ` · ${detail}`,
-    );
-    this.element.append(this.#notice);
-  }
+export function chatView(talk) {
+  const { items, ending } = talk.transcript;
+  const stopped = resumable(talk.status) && (ending ?? { key: "stopped", tone: talk.status, title: STATUS[talk.status] });
+  const button = h("button", { onclick: resume, disabled: state.busy }, "Resume");
+  return h(
+    "div#chat",
+    { role: "log" },
+    each(items, (item) => item !== ending && VIEWS[item.kind](item, talk)),
+    talk.running ? waitingView(talk) : stopped ? [...noticeView(stopped), button] : ending && noticeView(ending),
+  );
 }
 
-const rowsOf = (call) =>
-  Object.entries(call.arguments).map(([name, value]) => [h("dt", json(name).slice(1, -1)), h("dd", json(value, 2))]);
+export function welcomeView({ name, description, examples }) {
+  const example = (text) => h("button", { onclick: () => say(text) }, text);
+  return h("div#welcome", h("h2", name), h("p", description), h("div.examples", each(examples.slice(0, 4), example)));
+}
 
-/** A reply that is a JSON object, as from an agent with an output schema, reads best as code. */
-function rendered(text) {
-  try {
-    if (text.startsWith("{")) return h("pre.wrapped", json(parse(text), 2));
-  } catch {
-    // It only began like JSON.
+function userView(message, talk) {
+  const { key, text, images = [], request } = message;
+  if (state.editing === key) {
+    return h(
+      "form.editing",
+      { key, onsubmit: submitted((form) => runAgain(message, form.elements.text.value.trim())) },
+      h("textarea", { name: "text", dir: "auto", "aria-label": "Edited message", required: Boolean(text), onkeydown: sendsOnEnter }, text),
+      h(
+        "div.controls",
+        h("small", "It runs in a copy of this session. Calls that have run are not undone."),
+        h("button", { type: "button", onclick: () => edit(null) }, "Cancel"),
+        h("button.primary", { disabled: state.busy }, "Run again"),
+      ),
+    );
   }
-  return markdown(text);
+  const image = (url) => (url.startsWith("data:image/") ? h("img", { src: url, alt: "An image you sent" }) : h("code", url));
+  return h(
+    "div.mine",
+    { key },
+    request && !talk.running && h("button.quiet.action", { onclick: () => edit(key), "aria-label": "Edit message" }, "Edit"),
+    h("article.user", { dir: "auto", "aria-label": "You" }, text, each(images, image), filesView(message)),
+  );
+}
+
+function copyButton(key, label, text) {
+  const attributes = { onclick: () => copy(key, text()), "aria-label": label, "data-label": state.copied === key ? "Copied" : "Copy" };
+  return h("button.quiet.action.copy", attributes);
+}
+
+function replyView({ key, agent, prose, writing, cutOff }, { activity }) {
+  const blocks = prose.blocks.map((block, index) => blockView(block, `${key}/${index}`));
+  return h(
+    `article.reply.${activity.colour(agent)}`,
+    { key, "aria-busy": writing },
+    h(
+      "header",
+      h("span.avatar", { "aria-hidden": "true" }, [...agent][0]),
+      h("b", agent),
+      cutOff && h("span.tag", "cut off"),
+      prose.text.trim() && copyButton(key, "Copy reply", () => prose.text),
+    ),
+    h("div.markdown", writing || prose.text.trim() ? each(blocks) : h("p.empty", "The reply was empty.")),
+  );
+}
+
+const dressed = new WeakMap();
+
+/** A block that has not changed gives the same node again, which is then not drawn again. */
+function blockView(block, key) {
+  const dress = (node, at) => {
+    if (typeof node === "string") return node;
+    const [tag, attributes, ...children] = node;
+    if (tag === "table") return h("div.table", { tabindex: 0 }, [tag, attributes, ...children.map((child) => dress(child, at))]);
+    if (tag === "th" || tag === "td") return [tag, attributes, h("span", ...children)]; // A cell's own width cannot be bounded.
+    if (tag === "pre") return h("div.block", [tag, { ...attributes, tabindex: 0 }, ...children], copyButton(at, "Copy block", () => children[0][2]));
+    return [tag, attributes, ...children.map((child, index) => dress(child, `${at}/${index}`))];
+  };
+  if (typeof block === "string" || state.copied?.startsWith(`${key}/`)) return dress(block, `${key}/`);
+  if (!dressed.has(block)) dressed.set(block, dress(block, `${key}/`));
+  return dressed.get(block);
+}
+
+function callView(call, talk) {
+  if (call.asked) return callCard(call, talk);
+  if (call.quiet) return null;
+  const [tone, outcome] = outcomeOf(call, talk);
+  const trouble = ["warn", "bad"].includes(tone) && h(`span.${tone}`, { title: call.outcome?.error }, ` · ${outcome}`);
+  return h("div.aside", { key: call.key }, `${call.agent} calls `, h("code", call.function), trouble, call.outcome && filesView(call.outcome));
+}
+
+function droppedView(call) {
+  const why = " was waiting for approval. Your new message dropped it, so it will not run.";
+  return h("p.notice.dropped", { key: call.key }, h("code", call.function), why);
+}
+
+function noticeView({ key, tone, title, text }) {
+  return h("p.notice", { key, class: tone }, h("span", h("b", title), text && ` · ${text}`));
+}
+
+function waitingView({ transcript, activity, heard }) {
+  const seconds = Math.floor((Date.now() - heard) / 1000);
+  const names = [...new Set(activity.working.map((chain) => chain.at(-1)))].join(", ") || "the team";
+  const note = ({ agent, text, fraction }) =>
+    h("p", h("b", agent), ` ${text}`, fraction != null && h("progress", { value: fraction, "aria-label": text }));
+  const writing = transcript.items.some((item) => item.writing);
+  return h(
+    "div.pending",
+    each(transcript.notes.values(), note),
+    seconds >= QUIET
+      ? h("p", `Waiting for ${names}`, h("span", { "aria-hidden": "true" }, ` · ${seconds} s`))
+      : !writing && h("p.dots", { "aria-hidden": "true" }, "•••"),
+  );
 }

@@ -1,107 +1,121 @@
-// One session on the screen: following its events, and acting on it.
+// One session: following its events, and what they come to.
 
-import { Refused, events, request } from "./api.js";
-import { Chat } from "./chat.js";
-import { $ } from "./dom.js";
-import { Timeline } from "./timeline.js";
-import { Tree } from "./tree.js";
+import { Activity } from "./activity.js";
+import { events, explain, get } from "./api.js";
+import { allowTimeToRead, update } from "./state.js";
+import { mayStream, wantStream } from "./tabs.js";
+import { Transcript } from "./transcript.js";
 
-const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+const POLL = { shown: 1000, hidden: 15_000 };
 
 export class Conversation {
   id = null;
   title = "";
   status = "new";
-  /** What has gone wrong, if anything. */
+  /** The waiting calls that only somebody else may approve. */
+  reserved = [];
+  /** Why the session cannot be followed, if it cannot. */
   problem = "";
-  #closed = new AbortController();
+  /** When anything last happened, by this machine's clock. */
+  heard = Date.now();
+  /** The stored events of each run. */
+  runs = new Map();
+  transcript = new Transcript();
   #seq = 0;
-  /** The status takes in every event up to this one. */
-  #known = 0;
+  #updated = 0;
+  #closed = false;
+  #round = new AbortController();
 
-  /** `changed()` is called when the id, the title, the status or the problem has. */
-  constructor(team, changed) {
-    this.team = team;
-    this.changed = () => this.#closed.signal.aborted || changed();
-    this.tree = new Tree($("tree"), team.root);
-    this.chat = new Chat($("chat"), this.tree, (verb, body) => this.act(verb, body));
-    this.timeline = new Timeline($("timeline"), this.tree);
+  constructor(team) {
+    this.activity = new Activity(team.root);
   }
 
-  open(session) {
-    this.id = session.id;
-    this.#adopt(session);
+  get running() {
+    return this.status === "running";
+  }
+
+  open(id) {
+    this.id = id;
     this.#follow();
   }
 
   close() {
-    this.#closed.abort();
+    this.#closed = true;
+    wantStream(false);
+    this.sync();
   }
 
-  /** Post `messages`, `approve`, `deny`, `resume` or `cancel`. True if the server took it. */
-  async act(verb, body) {
-    const before = this.status;
-    this.#set({ status: "running", problem: "" });
-    try {
-      if (!this.id) {
-        const session = await request("POST", "sessions", { team: this.team.name });
-        this.open({ ...session, status: "running" });
-      }
-      const answer = await request("POST", `sessions/${this.id}/${verb}`, body);
-      if (answer.status) this.#set({ status: answer.status });
-      return true;
-    } catch (error) {
-      this.#set({
-        status: before,
-        problem: error instanceof Refused ? error.message : "The server cannot be reached.",
-      });
-      return false;
-    }
+  /** Ask the server again at once. */
+  sync() {
+    this.#round.abort();
   }
 
-  #set(fields) {
-    Object.assign(this, fields);
-    this.#show();
-    this.changed();
-  }
-
-  #show() {
-    if (this.#closed.signal.aborted) return;
-    this.tree.light(this.status === "running");
-    this.chat.setRunning(this.status === "running");
-  }
-
-  #adopt({ status, title, last_event: known = 0 }) {
-    this.#known = known;
-    this.#set({ status, title });
-  }
-
-  #apply(event) {
-    this.#seq = event.seq ?? this.#seq;
-    for (const view of [this.tree, this.chat, this.timeline]) view.apply(event);
-    const status = event.type === "run_ended" ? event.reason : "running";
-    const title = this.title || (event.type === "user_message" ? event.text.slice(0, 120) : "");
-    const fresh = (event.seq ?? Infinity) > this.#known;
-    if (fresh && (status !== this.status || title !== this.title)) this.#set({ status, title });
-    else this.#show();
+  /** The server has begun a turn for this page. */
+  started() {
+    Object.assign(this, { status: "running", heard: Date.now() });
+    this.sync();
   }
 
   async #follow() {
-    const { signal } = this.#closed;
-    for (let again = false, lost = false; !signal.aborted; again = true) {
+    while (!this.#closed) {
+      const round = (this.#round = new AbortController());
+      let again = false;
       try {
-        if (again) this.#adopt(await request("GET", `sessions/${this.id}`));
-        if (lost) this.#set({ problem: "" });
-        lost = false;
-        if (again && !signal.aborted) this.chat.dropDrafts();
-        for await (const event of events(this.id, this.#seq, signal)) if (!signal.aborted) this.#apply(event);
+        again = await this.#catchUp(round.signal);
       } catch (error) {
-        if (error.status === 404) return this.#set({ problem: error.message });
-        lost = true;
-        this.#set({ problem: `${error instanceof Refused ? error.message : "The connection is lost."} Trying again…` });
+        if (error.status === 404) this.#closed = true;
+        if (!round.signal.aborted) this.problem = explain(error) + (this.#closed ? "" : " Trying again…");
       }
-      await sleep(lost ? 1500 : 200);
-      while (document.hidden && !signal.aborted) await sleep(300); // A browser has few connections for all its tabs.
+      update();
+      if (!again) await pause(document.hidden ? POLL.hidden : POLL.shown, round.signal);
+      round.abort();
     }
   }
+
+  /** Reads the status, and then the events. True if those may have changed the status. */
+  async #catchUp(signal) {
+    const { status, title, reserved, updated } = await get(`page/sessions/${this.id}`, signal);
+    signal.throwIfAborted();
+    const running = status === "running";
+    wantStream(running && !document.hidden);
+    const live = running && !document.hidden && mayStream();
+    const before = this.#seq;
+    if (running && !this.running) this.heard = Date.now();
+    if (running) Object.assign(this, { status, title, problem: "" });
+    update();
+    if (running || updated !== this.#updated) await this.#read(live, signal);
+    this.#updated = updated;
+    Object.assign(this, { status, title, reserved, problem: "" });
+    if (status === "interrupted") this.transcript.stopped();
+    return live || (this.#seq > before && !running);
+  }
+
+  async #read(live, signal) {
+    this.transcript.reconnected();
+    for await (const batch of events(this.id, this.#seq, live, signal)) {
+      signal.throwIfAborted();
+      for (const event of batch) this.#apply(event);
+      update();
+      if (live && batch.at(-1).type === "run_ended") return;
+    }
+  }
+
+  #apply(event) {
+    this.heard = Date.now();
+    this.transcript.apply(event);
+    this.activity.apply(event);
+    if (["approval_needed", "input_needed"].includes(event.type)) allowTimeToRead();
+    if (!event.seq) return;
+    this.#seq = event.seq;
+    if (!this.runs.has(event.run)) this.runs.set(event.run, []);
+    this.runs.get(event.run).push(event);
+  }
+}
+
+function pause(milliseconds, signal) {
+  if (signal.aborted) return;
+  return new Promise((resolve) => {
+    setTimeout(resolve, milliseconds);
+    signal.onabort = resolve;
+  });
 }

@@ -1,120 +1,65 @@
-// The page's controls. The address after "#" is the open session.
+// Starts the page, and listens to what concerns all of it.
 
-import { request } from "./api.js";
-import { Conversation } from "./conversation.js";
-import { $, h, stickToEnd } from "./dom.js";
-import { STATUS } from "./format.js";
-import { SessionList } from "./session-list.js";
-import { switchThemeWith } from "./theme.js";
+import { TEAM, attach, edit, route, stop } from "./actions.js";
+import { explain, get } from "./api.js";
+import { appView, titleOf } from "./app.js";
+import { composing } from "./composer.js";
+import { $, patch, stickToEnd } from "./dom.js";
+import { keepListsTrue } from "./lists.js";
+import { drawWith, hold, state, update } from "./state.js";
+import { onStreamTaken } from "./tabs.js";
 
-const box = $("message");
-const toEnd = [stickToEnd($("scroller"), $("chat")), stickToEnd($("steps"), $("timeline"))];
-const list = new SessionList($("sessions"), (id) => id === talk.id && startNew(), complain);
-let teams = new Map();
-let talk = null;
+drawWith(() => {
+  const before = $("root").firstChild;
+  document.documentElement.dataset.theme = state.theme;
+  document.title = [titleOf(state), "kernel-app"].filter(Boolean).join(" · ");
+  patch($("root"), [appView(state)]);
+  if ($("root").firstChild === before) return;
+  ($("token") ?? $("message"))?.focus();
+  if ($("chat")) stickToEnd($("scroller"), $("chat"));
+  if ($("timeline")) stickToEnd($("steps"), $("timeline"));
+});
 
-function complain(error) {
-  $("problem").textContent = error?.message ?? error;
-  $("problem").hidden = !error;
-}
+// The second click of a double click, and a key that is held down, would act on whatever has taken the button's place.
+const onButton = (event) => event.target.closest?.("button");
+const ignore = (event) => (event.preventDefault(), event.stopPropagation());
+addEventListener("click", (event) => event.detail > 1 && onButton(event) && onButton(event).id !== "theme" && ignore(event), true);
+addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && !event.shiftKey && ignore(event), true);
 
-function showView(view) {
-  document.body.dataset.view = view;
-  for (const button of $("views").children) button.setAttribute("aria-pressed", button.dataset.view === view);
-}
+addEventListener("pointerdown", (event) => hold(event.button === 0 && Boolean(event.target.closest("a, button, summary"))));
+for (const type of ["pointerup", "pointercancel", "contextmenu", "blur"]) addEventListener(type, () => hold(false));
 
-function refresh() {
-  const running = talk.status === "running";
-  if (talk.id && location.hash !== `#${talk.id}`) history.pushState(null, "", `#${talk.id}`);
-  document.title = `${talk.title || talk.team.name} · kernel-app`;
-  $("title").textContent = talk.title || talk.team.name;
-  $("status").textContent = STATUS[talk.status] ?? "";
-  $("status").className = talk.status;
-  $("welcome").hidden = talk.status !== "new";
-  $("stop").hidden = !running;
-  $("send").hidden = running;
-  $("resume").hidden = !["cancelled", "error", "interrupted"].includes(talk.status);
-  complain(talk.problem);
-  list.show(talk.team.name, talk.id);
-}
+addEventListener("keydown", (event) => {
+  if (event.key !== "Escape" || composing(event) || event.target.id === "search") return;
+  if (state.editing) edit(null);
+  else if (state.talk?.running) stop();
+});
 
-function begin(team) {
-  talk?.close();
-  talk = new Conversation(team, refresh);
-  $("team").value = team.name;
-  box.placeholder = `Message ${team.name}`;
-  const examples = team.examples.slice(0, 4).map((text) => h("button", { onclick: () => send(text) }, text));
-  $("welcome").replaceChildren(h("h2", team.name), h("p", team.description), h("div.examples", examples));
-  $("inputs").replaceChildren(...team.inputs.map((key) => h("label", key, h("input", { name: key }))));
-  for (const stick of toEnd) stick();
-}
+const bringsFiles = (event) => state.talk && event.dataTransfer.types.includes("Files");
+addEventListener("dragover", (event) => bringsFiles(event) && (event.preventDefault(), update({ dragging: true })));
+addEventListener("dragleave", (event) => event.relatedTarget || update({ dragging: false }));
+addEventListener("drop", (event) => {
+  if (!bringsFiles(event)) return;
+  event.preventDefault();
+  update({ dragging: false, view: "chat" });
+  attach(event.dataTransfer.files);
+});
 
-function startNew() {
-  if (location.hash) history.pushState(null, "", location.pathname);
-  begin(teams.get($("team").value));
-  refresh();
-}
+// A page that Back brings out of the browser's memory may be that of a user who has signed out since.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+document.addEventListener("visibilitychange", () => state.talk?.sync());
+onStreamTaken(() => state.talk?.sync());
+setInterval(() => state.talk?.running && update(), 1000);
 
-async function route() {
-  const id = location.hash.slice(1);
-  if (!id) return startNew();
+while (!state.teams.length) {
   try {
-    const session = await request("GET", `sessions/${encodeURIComponent(id)}`);
-    if (location.hash !== `#${id}`) return;
-    begin(teams.get(session.team));
-    talk.open(session);
+    state.teams = await get("teams");
   } catch (error) {
-    history.replaceState(null, "", location.pathname);
-    startNew();
-    complain(error);
+    update({ problem: `${explain(error)} Trying again…` });
+    await new Promise((resolve) => setTimeout(resolve, 2000));
   }
 }
-
-/** True if the server took the message. */
-function send(text) {
-  const filled = [...$("inputs").querySelectorAll("input")].filter((input) => input.value);
-  for (const stick of toEnd) stick();
-  return talk.act("messages", { text, state: Object.fromEntries(filled.map((input) => [input.name, input.value])) });
-}
-
-$("composer").onsubmit = async (event) => {
-  event.preventDefault();
-  const text = box.value.trim();
-  if (!text || !talk || talk.status === "running") return;
-  box.value = "";
-  box.focus();
-  if (!(await send(text))) box.value ||= text;
-};
-
-box.onkeydown = (event) => {
-  // Safari ends a composition before its Enter arrives, which leaves only the key code 229 to tell by.
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === 229) return;
-  event.preventDefault();
-  $("composer").requestSubmit();
-};
-
-document.onkeydown = (event) => {
-  const composing = event.isComposing || event.keyCode === 229;
-  if (event.key === "Escape" && !composing && talk?.id && talk.status === "running") talk.act("cancel");
-};
-
-$("stop").onclick = () => talk.id && talk.act("cancel").then(() => box.focus());
-$("resume").onclick = () => talk.act("resume").then(() => box.focus());
-$("team").onchange = startNew;
-$("new").onclick = () => {
-  startNew();
-  showView("chat");
-  box.focus();
-};
-$("sessions").onclick = (event) => event.target.closest("a") && showView("chat");
-$("views").onclick = (event) => event.target.dataset.view && showView(event.target.dataset.view);
-switchThemeWith($("theme"));
-
-try {
-  teams = new Map((await request("GET", "teams")).map((team) => [team.name, team]));
-  $("team").replaceChildren(...[...teams.keys()].map((name) => h("option", { value: name }, name)));
-  window.onhashchange = route;
-  await route();
-} catch (error) {
-  complain(error);
-}
+state.team = state.teams.find((team) => team.name === sessionStorage.getItem(TEAM)) ?? state.teams[0];
+addEventListener("hashchange", route);
+await route();
+keepListsTrue();
