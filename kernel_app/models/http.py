@@ -17,12 +17,14 @@ from openai._models import FinalRequestOptions
 
 from kernel_app.concurrency import call_off_loop
 from kernel_app.errors import ConfigError, ModelAuthError, ModelConnectionError
+from kernel_app.models.request import on_retry
 from kernel_app.secrets import Secrets
 
 ApiKey: TypeAlias = str | Callable[[], str | Awaitable[str]]
 
 OPENAI = "https://api.openai.com/v1"
 _UNSENT = {"X-Stainless-Retry-Count": openai.omit, "X-Stainless-Read-Timeout": openai.omit}
+_RETRY_CAUSES = {"http": "answered with an error", "connection": "did not answer", "timeout": "did not answer"}
 _KEY_HEADERS = {"authorization", "api-key", "x-api-key"}
 _STARTS_A_TICK = 8
 """Requests begun in one pass of the event loop. A burst then neither stalls the loop nor needs a connection each."""
@@ -52,6 +54,13 @@ class _Client(openai.AsyncOpenAI):
         request.headers["Content-Length"] = str(len(body))
         request.read()
         return request
+
+    async def _sleep_for_retry(self, **retry: Any) -> None:
+        """The client's own `on_retry` would slow every request down."""
+        if report := on_retry.get():
+            cause, tries = _RETRY_CAUSES.get(retry["reason"], "failed"), retry["max_retries"] + 1
+            await report(f"The model server {cause}. Trying again ({retry['retries_taken'] + 2} of {tries})…")
+        await super()._sleep_for_retry(**retry)
 
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:

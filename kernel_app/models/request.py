@@ -1,6 +1,7 @@
 """What goes to a model and what comes back, whichever service carries it."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
@@ -11,6 +12,9 @@ from kernel_app.messages import Call, Content, Message, Part, with_parts
 JsonSchema: TypeAlias = Mapping[str, Any]
 ToolChoice: TypeAlias = Literal["auto", "required", "none"]
 OnText: TypeAlias = Callable[[str], Awaitable[None]]
+
+on_retry: ContextVar[OnText | None] = ContextVar("on_retry", default=None)
+"""Told, in a sentence, when a transport is about to send this task's request again."""
 
 
 @dataclass(frozen=True, slots=True)

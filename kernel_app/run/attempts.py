@@ -15,7 +15,7 @@ from kernel_app.models.failures import is_outage, too_long
 from kernel_app.models.fitting import cannot_fit, tokens_of
 from kernel_app.models.media import for_model, reads_in
 from kernel_app.models.prices import prefetch, tariff_of
-from kernel_app.models.request import Model, ModelReply, ModelRequest, OnText, Service
+from kernel_app.models.request import Model, ModelReply, ModelRequest, OnText, Service, on_retry
 from kernel_app.run.place import Place
 from kernel_app.run.scope import Scope
 
@@ -102,6 +102,9 @@ class Attempts:
         unsent |= optional
         return reply
 
+    async def _report(self, text: str) -> None:
+        await self.place.report_progress(text, None)
+
     async def _attempt(self, service: Service, model: Model, request: ModelRequest, streamed: bool) -> ModelReply:
         scope, heard = self.place.scope, list[str]()
 
@@ -122,6 +125,7 @@ class Attempts:
             scope.meter.start_call()
         self.latest = event = self.event_for(model.ai_model_id)
         event.usage, started = ev.Usage(1), time.perf_counter()
+        reporting = on_retry.set(self._report)
         try:
             if early is None:
                 reply = await model.complete(request, on_text)
@@ -133,6 +137,7 @@ class Attempts:
         except _Enough:
             reply = ModelReply("".join(heard), incomplete=True)
         finally:
+            on_retry.reset(reporting)
             event.seconds = time.perf_counter() - started
         event.outcome, event.usage = "discarded", await spend(scope, model, request, reply)
         return reply

@@ -25,7 +25,8 @@ _SENTENCES = {
     "unreachable": "The model server cannot be reached.",
     "context_length": "The message is too long for the model.",
     "filtered": "The model's provider withheld the reply.",
-    **dict.fromkeys(("model_failed", "connection_lost", "rate_limited", "refused"), "A model call failed."),
+    "connection_lost": "The model server dropped the connection or went silent.",
+    **dict.fromkeys(("model_failed", "rate_limited", "refused"), "A model call failed."),
 }
 
 
@@ -59,8 +60,8 @@ def public_event(event: ev.Event) -> ev.Event:
             return replace(event, parts=None)
         case ev.UserMessage():
             return replace(event, model=None)
-        case ev.ModelCalled():
-            return replace(event, failure=None, parts=None)
+        case ev.ModelCalled():  # An empty failure still says that the call is not tried again.
+            return replace(event, failure=ev.Failure((), ()) if event.failure else None, parts=None)
         case ev.StepEnded():
             return replace(event, failure=None, result=None)
     return event

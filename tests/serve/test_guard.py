@@ -115,6 +115,7 @@ async def test_the_page_is_served_under_a_strict_policy(serve, chat_agent):
     policy = (await server.http.get("/")).headers["Content-Security-Policy"]
     assert "default-src 'none'" in policy
     assert "unsafe" not in policy
+    assert (await server.http.get("/docs")).headers["Content-Security-Policy"] == policy
     assert (await server.http.get("/page/..%2Fapp.py")).json()["error"]["code"] == "not_found"
 
 

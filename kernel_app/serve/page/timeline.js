@@ -64,8 +64,8 @@ class Steps {
     if (event.type === "user_message") this.title = event.text || event.files?.[0]?.name || "(an image)";
     if (event.type === "model_call") this.usages.push(event.usage);
     const took = event.type === "model_call" ? event.seconds : 0;
-    // After a pause, a model call that is logged at its end tells when the run went on.
-    const closes = this.#last === null && event.type === "tool_result" && event.error?.startsWith("Not run");
+    // A new message closes the calls of a run that waited, which does not make that run go on.
+    const closes = this.#last === null && event.type === "tool_result" && event.error !== null;
     this.#clock = Math.max(took, this.#clock + (this.#last === null ? took : Math.max(0, event.time - this.#last)));
     if (!closes) this.#last = Math.max(event.time, this.#last ?? 0);
     const step = this.#stepFor(event);

@@ -1,0 +1,54 @@
+"""The web page in Chromium, which `.ci/clients` installs, or in the Firefox at `KERNEL_APP_TEST_FIREFOX`."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.store.fixtures import postgres_url
+
+__all__ = ["postgres_url"]
+
+
+@pytest.fixture
+def expect():
+    api = pytest.importorskip("playwright.async_api", reason="Playwright is not installed: source .ci/clients")
+    api.expect.set_options(timeout=20_000)
+    return api.expect
+
+
+@pytest.fixture
+async def browser(serve, expect):
+    """Its tabs share their connections. A script's error, a breach of the policy or a request elsewhere fails a test."""
+    from playwright.async_api import async_playwright
+
+    firefox = os.environ.get("KERNEL_APP_TEST_FIREFOX")
+    if not (program := firefox or os.environ.get("KERNEL_APP_TEST_CHROMIUM") or shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH: source .ci/clients")
+    async with async_playwright() as playwright:
+        if firefox:
+            launched = await playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+        else:
+            launched = await playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        context, faults = await launched.new_context(viewport={"width": 1360, "height": 820}), []
+        context.on("weberror", lambda it: faults.append(it.error))
+        context.on(
+            "console", lambda it: "Content Security Policy" in it.text.replace("-", " ") and faults.append(it.text)
+        )
+        context.on(
+            "request", lambda it: it.url.startswith(("http://127.0.0.1:", "data:", "blob:")) or faults.append(it.url)
+        )
+        yield context
+        await launched.close()
+    assert not faults
+
+
+@pytest.fixture
+async def page(browser):
+    return await browser.new_page()
+
+
+@pytest.fixture
+def chromium_only():
+    if os.environ.get("KERNEL_APP_TEST_FIREFOX"):
+        pytest.skip("Playwright can do this in Chromium alone")
