@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block.table import escapedSplit
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
@@ -42,6 +43,7 @@ def render(text: str, *, whole: bool) -> Rendered:
         plain: list[Node] = [["pre", {"class": "wrapped"}, ["code", {}, text]]] if text.strip() else []
         return Rendered(plain, [], "") if whole else Rendered([], plain, text)
     lines = _LINE.findall(text)
+    tokens = _without_ragged_tables(tokens, lines)
     if whole:
         return Rendered(_nodes(tokens), [], "")
     # Until its first line has ended, a block may yet turn out to belong to the one before.
@@ -56,6 +58,21 @@ def _is_json(text: str) -> bool:
         return isinstance(json.loads(text), dict | list)
     except (ValueError, RecursionError):
         return False
+
+
+def _without_ragged_tables(tokens: Sequence[Token], lines: Sequence[str]) -> list[Token]:
+    """The parser drops the cells of a row that is wider than the head, so such a table is shown as it was written."""
+    kept: list[Token] = []
+    start = 0
+    for token in tokens:
+        start = len(kept) if token.type == "table_open" else start
+        kept.append(token)
+        if token.type == "table_close" and (span := kept[start].map):
+            rows = lines[span[0] : span[1]]
+            widths = [len(escapedSplit(row.lstrip("> \t").strip().strip("|"))) for row in rows[1:]]
+            if max(widths) > widths[0]:
+                kept[start:] = [Token("fence", "code", 0, map=span, level=token.level, content="".join(rows))]
+    return kept
 
 
 def _nodes(tokens: Sequence[Token]) -> list[Node]:

@@ -13,7 +13,27 @@ __all__ = ["postgres_url", "sqlite_url", "url"]
 
 TAGS = {"p", "a", "span", "em", "strong", "s", "code", "pre", "br", "hr", "blockquote", "ul", "ol", "li"}
 TAGS |= {"h3", "h4", "h5", "h6", "table", "thead", "tbody", "tr", "th", "td"}
-PIECES = ["\n", "\n\n", "\r\n", "a", "字", " ", "    ", "\t", "- ", "1", ". ", "> ", "#", "```", "|", "-", "=", "*", "_"]
+PIECES = [
+    "\n",
+    "\n\n",
+    "\r\n",
+    "a",
+    "字",
+    " ",
+    "    ",
+    "\t",
+    "- ",
+    "1",
+    ". ",
+    "> ",
+    "#",
+    "```",
+    "|",
+    "-",
+    "=",
+    "*",
+    "_",
+]
 LINKS = ["[", "]", "(", ")", "![", ": ", "<", ">", "<b>", "http://a.example/", "javascript:a", "data:image/png;a"]
 
 

@@ -46,7 +46,11 @@ export async function route() {
   if (!id || id === state.talk.id) return update({ view: "chat" });
   try {
     const session = await get(`page/sessions/${encodeURIComponent(id)}`);
-    if (location.hash === `#${id}`) begin(state.teams.find((team) => team.name === session.team), session.id);
+    if (location.hash === `#${id}`)
+      begin(
+        state.teams.find((team) => team.name === session.team),
+        session.id,
+      );
   } catch (error) {
     if (location.hash !== `#${id}`) return;
     history.replaceState(null, "", location.pathname);
@@ -92,7 +96,11 @@ async function startTurn(talk, verb, body) {
 
 async function messageOf(text, files) {
   const inputs = Object.entries(state.draft.inputs).filter(([key, value]) => value && state.team.inputs.includes(key));
-  return { text, state: Object.fromEntries(inputs), ...(files.length && { files: await Promise.all(files.map(encoded)) }) };
+  return {
+    text,
+    state: Object.fromEntries(inputs),
+    ...(files.length && { files: await Promise.all(files.map(encoded)) }),
+  };
 }
 
 export function say(text, files = []) {
@@ -137,7 +145,8 @@ export async function decide(call, verb, fields) {
     if (talk.id === call.session) talk.started();
     const ran = receipt.arguments ?? { ...call.arguments, ...fields.arguments };
     const decision = { approved: verb === "approve", edited: Boolean(fields.arguments), reason: fields.reason };
-    if (listed) state.approvals.answered.unshift({ ...call, decision, arguments: ran, ...(decision.edited && { preview: "" }) });
+    if (listed)
+      state.approvals.answered.unshift({ ...call, decision, arguments: ran, ...(decision.edited && { preview: "" }) });
   };
   state.refusals.delete(key);
   if (await attempt(work, (error) => state.refusals.set(key, explain(error)))) {
@@ -145,7 +154,11 @@ export async function decide(call, verb, fields) {
     if (listed) $("approvals").focus();
     else refocus();
   }
-  if (listed) loadApprovals();
+  if (!listed) return;
+  await loadApprovals();
+  const { calls, answered } = state.approvals;
+  if (state.refusals.has(key) && !calls.map(keyOfCall).includes(key)) answered.unshift({ ...call, missed: true });
+  update();
 }
 
 export function edit(key) {
@@ -191,7 +204,10 @@ export function showOlder() {
 }
 
 export async function copy(key, text) {
-  await copyText(text).then(() => update({ copied: key }), (error) => update({ problem: error.message }));
+  await copyText(text).then(
+    () => update({ copied: key }),
+    (error) => update({ problem: error.message }),
+  );
   setTimeout(() => state.copied === key && update({ copied: null }), 1500);
 }
 

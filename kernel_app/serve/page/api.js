@@ -36,7 +36,8 @@ export async function send(path, options = {}) {
   const response = await fetch(`v1/${path}`, { cache: "no-store", ...options, headers });
   if (response.status === 401) {
     if (admitted) signOut();
-    else update({ login: token ? "That token was refused." : "It is kept in this tab until you sign out or close it." });
+    else
+      update({ login: token ? "That token was refused." : "It is kept in this tab until you sign out or close it." });
     return new Promise(() => {}); // Either way, the page is loaded again.
   }
   admitted = true;
@@ -59,7 +60,7 @@ export async function* events(id, after, follow, signal) {
   const response = await send(`sessions/${id}/events?after=${after}&follow=${follow}`, { signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let read; !(read = await reader.read()).done; ) {
+  for (let read; !(read = await reader.read()).done;) {
     const lines = read.value.split("\n");
     lines[0] = rest + lines[0];
     rest = lines.pop();

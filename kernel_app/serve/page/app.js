@@ -29,16 +29,30 @@ export function appView(state) {
     sidebarView(state),
     h(
       "main",
-      h("header", h("h1#title", titleOf(state)), h("span#status", { role: "status", class: talk.status }, STATUS[talk.status])),
+      h(
+        "header",
+        h("h1#title", titleOf(state)),
+        h("span#status", { role: "status", class: talk.status }, STATUS[talk.status]),
+      ),
       view === "approvals" && approvalsView(state.approvals),
-      h("div#scroller", { tabindex: 0, role: "region", "aria-label": "Conversation" }, !talk.id && welcomeView(state.team), chatView(talk)),
+      h(
+        "div#scroller",
+        { tabindex: 0, role: "region", "aria-label": "Conversation" },
+        !talk.id && welcomeView(state.team),
+        chatView(talk),
+      ),
       composerView(state),
     ),
     h(
       "aside#run",
       { "aria-label": "The team and the run" },
       h("section", { tabindex: 0 }, h("h2.caption", "Agents"), treeView(talk)),
-      h("section#steps", { tabindex: 0 }, h("header", h("h2.caption", "Timeline"), h("span#total.meta", totalOf(talk))), timelineView(talk)),
+      h(
+        "section#steps",
+        { tabindex: 0 },
+        h("header", h("h2.caption", "Timeline"), h("span#total.meta", totalOf(talk))),
+        timelineView(talk),
+      ),
     ),
   );
 }
@@ -66,7 +80,13 @@ function loginView(note) {
       { onsubmit: submitted((form) => signIn(form.elements.token.value)) },
       h("h2#login-title", "This server needs a token"),
       h("p", note),
-      h("input#token", { type: "password", "aria-label": "Token", autocomplete: "off", pattern: "\\s*[!-~]+\\s*", required: true }),
+      h("input#token", {
+        type: "password",
+        "aria-label": "Token",
+        autocomplete: "off",
+        pattern: "\\s*[!-~]+\\s*",
+        required: true,
+      }),
       h("button.primary", "Continue"),
     ),
   );

@@ -11,7 +11,12 @@ export const submitted = (handle) => (event) => (event.preventDefault(), handle(
 
 /** What came of a call that was let run, as a tone and words. */
 export function outcomeOf({ outcome }, { running, status }) {
-  if (outcome) return isUnknown(outcome) ? ["warn", "Outcome unknown"] : outcome.error === null ? ["good", "Done"] : ["bad", "Failed"];
+  if (outcome)
+    return isUnknown(outcome)
+      ? ["warn", "Outcome unknown"]
+      : outcome.error === null
+        ? ["good", "Done"]
+        : ["bad", "Failed"];
   if (running) return ["", "Running"];
   return status.startsWith("awaiting") ? ["warn", "Not finished"] : ["warn", "Outcome unknown"];
 }
@@ -19,17 +24,30 @@ export function outcomeOf({ outcome }, { running, status }) {
 /** A call of the open conversation. */
 export function callCard(call, talk) {
   const { decision, outcome } = call;
-  if (!decision && !outcome) return waitingCard(call, { reserved: talk.reserved.includes(call.id), locked: talk.running });
+  if (!decision && !outcome)
+    return waitingCard(call, { reserved: talk.reserved.includes(call.id), locked: talk.running });
   const ran = decision?.approved;
   const said = ran && outcome && (outcome.error ?? (outcome.result !== null && shown(outcome.result)));
   const tags = [["", decision ? verdictOf(decision) : "Not run"], ...(ran ? [outcomeOf(call, talk)] : [])];
-  return card(call, tags, false, argumentsView(call), decision?.reason && h("p", decision.reason),
-    said && h("pre.wrapped.result", { tabindex: 0, class: outcome.error !== null && "bad" }, said), outcome && filesView(outcome));
+  return card(
+    call,
+    tags,
+    false,
+    argumentsView(call),
+    decision?.reason && h("p", decision.reason),
+    said && h("pre.wrapped.result", { tabindex: 0, class: outcome.error !== null && "bad" }, said),
+    outcome && filesView(outcome),
+  );
 }
 
 /** A call in a supervisor's list. Its result is its owner's to see. */
 export function listedCard(call) {
-  const about = h("p.about", `${call.team} · asked by ${call.owner} · ${when(call.since)}`);
+  const about = h(
+    "p.about",
+    [call.team, call.owner && `asked by ${call.owner}`, when(call.since)].filter(Boolean).join(" · "),
+  );
+  if (call.missed)
+    return card(call, [["warn", "No longer waited, so your answer did not count"]], false, argumentsView(call), about);
   if (!call.decision) return waitingCard(call, { about });
   return card(call, [["", verdictOf(call.decision)]], false, argumentsView(call), about);
 }
@@ -41,7 +59,10 @@ function card(call, tags, waiting, ...content) {
     h(
       "header",
       h("span", h("b", call.agent), waiting ? " asks to run " : " asked to run ", h("code", call.function)),
-      h("span.tags", each(tags, ([tone, text]) => h("span.tag", { class: tone }, text))),
+      h(
+        "span.tags",
+        each(tags, ([tone, text]) => h("span.tag", { class: tone }, text)),
+      ),
     ),
     call.preview && h("p.preview", { dir: "auto" }, visible(call.preview)),
     ...content,
@@ -66,9 +87,15 @@ function waitingCard(call, { reserved, locked, about }) {
     h(
       "form.controls",
       { onsubmit: submitted(deny) },
-      h("input", { name: "reason", placeholder: "Reason to deny (optional)", "aria-label": "Reason to deny", autocomplete: "off" }),
+      h("input", {
+        name: "reason",
+        placeholder: "Reason to deny (optional)",
+        "aria-label": "Reason to deny",
+        autocomplete: "off",
+      }),
       button("Deny", { type: "submit", disabled: disabled || state.unread }),
-      !reserved && Object.keys(call.arguments).length > 0 &&
+      !reserved &&
+        Object.keys(call.arguments).length > 0 &&
         button(editing ? "Undo edits" : "Edit", { onclick: () => edit(editing ? null : key) }),
       !reserved && button("Approve", { class: "primary", disabled: disabled || state.unread, onclick: approve }),
     ),
@@ -80,7 +107,11 @@ const isPlain = (value) => typeof value === "string" && visible(value) === value
 
 function argumentsView(call, editing) {
   const field = (name, value) =>
-    h("textarea", { name, rows: 1, dir: "auto", spellcheck: "false", "aria-label": name }, isPlain(value) ? value : json(value, 2));
+    h(
+      "textarea",
+      { name, rows: 1, dir: "auto", spellcheck: "false", "aria-label": name },
+      isPlain(value) ? value : json(value, 2),
+    );
   const rows = Object.entries(call.arguments).flatMap(([name, value]) => [
     h("dt", json(name).slice(1, -1)),
     h("dd", editing ? field(name, value) : json(value, 2)),
@@ -121,7 +152,9 @@ export function questionCard(question, talk) {
 
 function answerForm(question, disabled, first) {
   const { schema, may_decline } = question;
-  const choices = question.choices.length ? question.choices : (schema?.enum ?? (schema?.type === "boolean" ? ["Yes", "No"] : []));
+  const choices = question.choices.length
+    ? question.choices
+    : (schema?.enum ?? (schema?.type === "boolean" ? ["Yes", "No"] : []));
   const fields = Object.entries(schema?.properties ?? {});
   const typed = !choices.length && (fields.length > 0 || !first);
   const button = (kind, text, onclick) => h(`button.${kind}`, { type: "button", disabled, onclick }, text);
@@ -133,7 +166,9 @@ function answerForm(question, disabled, first) {
     h(
       "div.controls",
       each(choices, (choice) => button("choice", shown(choice), () => answer(question, choice))),
-      typed && !fields.length && h("input", { name: "answer", required: true, "aria-label": "Answer", autocomplete: "off" }),
+      typed &&
+        !fields.length &&
+        h("input", { name: "answer", required: true, "aria-label": "Answer", autocomplete: "off" }),
       typed && h("button.primary", { disabled }, "Answer"),
       may_decline && !choices.includes("decline") && button("quiet", "Decline", () => answer(question, "decline")),
       first && button("quiet", "Dismiss", dismiss),
@@ -145,7 +180,12 @@ function fieldView(name, { title, description, type, enum: options }, required) 
   const choices = options ?? (type === "boolean" ? [true, false] : null);
   const label = (choice) => (typeof choice === "boolean" ? (choice ? "Yes" : "No") : shown(choice));
   const control = choices
-    ? h("select", { name, required }, h("option"), each(choices, (it) => h("option", { value: shown(it) }, label(it))))
+    ? h(
+        "select",
+        { name, required },
+        h("option"),
+        each(choices, (it) => h("option", { value: shown(it) }, label(it))),
+      )
     : h("input", { name, required, placeholder: description, autocomplete: "off" });
   return h("label", h("span", title ?? name), control);
 }
@@ -160,5 +200,7 @@ function filledIn(form, fields) {
     }
   };
   const given = new FormData(form);
-  return Object.fromEntries(fields.filter(([name]) => given.get(name)).map(([name, it]) => [name, read(given.get(name), it)]));
+  return Object.fromEntries(
+    fields.filter(([name]) => given.get(name)).map(([name, it]) => [name, read(given.get(name), it)]),
+  );
 }

@@ -10,11 +10,19 @@ import { state } from "./state.js";
 
 /** After this many seconds with no event, the page says that it waits. */
 const QUIET = 5;
-const VIEWS = { user: userView, reply: replyView, call: callView, question: questionCard, dropped: droppedView, notice: noticeView };
+const VIEWS = {
+  user: userView,
+  reply: replyView,
+  call: callView,
+  question: questionCard,
+  dropped: droppedView,
+  notice: noticeView,
+};
 
 export function chatView(talk) {
   const { items, ending } = talk.transcript;
-  const stopped = resumable(talk.status) && (ending ?? { key: "stopped", tone: talk.status, title: STATUS[talk.status] });
+  const stopped =
+    resumable(talk.status) && (ending ?? { key: "stopped", tone: talk.status, title: STATUS[talk.status] });
   const button = h("button", { onclick: resume, disabled: state.busy }, "Resume");
   return h(
     "div#chat",
@@ -35,7 +43,11 @@ function userView(message, talk) {
     return h(
       "form.editing",
       { key, onsubmit: submitted((form) => runAgain(message, form.elements.text.value.trim())) },
-      h("textarea", { name: "text", dir: "auto", "aria-label": "Edited message", required: Boolean(text), onkeydown: sendsOnEnter }, text),
+      h(
+        "textarea",
+        { name: "text", dir: "auto", "aria-label": "Edited message", required: Boolean(text), onkeydown: sendsOnEnter },
+        text,
+      ),
       h(
         "div.controls",
         h("small", "It runs in a copy of this session. Calls that have run are not undone."),
@@ -44,17 +56,24 @@ function userView(message, talk) {
       ),
     );
   }
-  const image = (url) => (url.startsWith("data:image/") ? h("img", { src: url, alt: "An image you sent" }) : h("code", url));
+  const image = (url) =>
+    url.startsWith("data:image/") ? h("img", { src: url, alt: "An image you sent" }) : h("code", url);
   return h(
     "div.mine",
     { key },
-    request && !talk.running && h("button.quiet.action", { onclick: () => edit(key), "aria-label": "Edit message" }, "Edit"),
+    request &&
+      !talk.running &&
+      h("button.quiet.action", { onclick: () => edit(key), "aria-label": "Edit message" }, "Edit"),
     h("article.user", { dir: "auto", "aria-label": "You" }, text, each(images, image), filesView(message)),
   );
 }
 
 function copyButton(key, label, text) {
-  const attributes = { onclick: () => copy(key, text()), "aria-label": label, "data-label": state.copied === key ? "Copied" : "Copy" };
+  const attributes = {
+    onclick: () => copy(key, text()),
+    "aria-label": label,
+    "data-label": state.copied === key ? "Copied" : "Copy",
+  };
   return h("button.quiet.action.copy", attributes);
 }
 
@@ -81,9 +100,13 @@ function blockView(block, key) {
   const dress = (node, at) => {
     if (typeof node === "string") return node;
     const [tag, attributes, ...children] = node;
-    if (tag === "table") return h("div.table", { tabindex: 0 }, [tag, attributes, ...children.map((child) => dress(child, at))]);
-    if (tag === "th" || tag === "td") return [tag, attributes, h("span", ...children)]; // A cell's own width cannot be bounded.
-    if (tag === "pre") return h("div.block", [tag, { ...attributes, tabindex: 0 }, ...children], copyButton(at, "Copy block", () => children[0][2]));
+    if (tag === "table") return h("div.table", { tabindex: 0 }, node);
+    if (tag === "pre")
+      return h(
+        "div.block",
+        [tag, { ...attributes, tabindex: 0 }, ...children],
+        copyButton(at, "Copy block", () => children[0][2]),
+      );
     return [tag, attributes, ...children.map((child, index) => dress(child, `${at}/${index}`))];
   };
   if (typeof block === "string" || state.copied?.startsWith(`${key}/`)) return dress(block, `${key}/`);
@@ -96,7 +119,14 @@ function callView(call, talk) {
   if (call.quiet) return null;
   const [tone, outcome] = outcomeOf(call, talk);
   const trouble = ["warn", "bad"].includes(tone) && h(`span.${tone}`, { title: call.outcome?.error }, ` · ${outcome}`);
-  return h("div.aside", { key: call.key }, `${call.agent} calls `, h("code", call.function), trouble, call.outcome && filesView(call.outcome));
+  return h(
+    "div.aside",
+    { key: call.key },
+    `${call.agent} calls `,
+    h("code", call.function),
+    trouble,
+    call.outcome && filesView(call.outcome),
+  );
 }
 
 function droppedView(call) {

@@ -42,7 +42,11 @@ export function composerView({ talk, team, draft, busy }) {
     h(
       "div.box",
       h("input#picker", { type: "file", multiple: true, hidden: true, onchange: picked }),
-      h("button#attach.quiet", { type: "button", title: "Attach files", "aria-label": "Attach files", onclick: () => $("picker").click() }, "+"),
+      h(
+        "button#attach.quiet",
+        { type: "button", title: "Attach files", "aria-label": "Attach files", onclick: () => $("picker").click() },
+        "+",
+      ),
       h("textarea#message", {
         rows: 1,
         dir: "auto",

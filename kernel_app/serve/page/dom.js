@@ -41,7 +41,8 @@ function redraw(element, node) {
   for (const name of Object.keys({ ...before?.[1], ...attributes })) {
     const value = attributes[name];
     if (name === "key" || (name !== "text" && value === before?.[1][name])) continue;
-    if (name === "text") element.value === value || (element.value = value); // What a field holds.
+    if (name === "text")
+      element.value === value || (element.value = value); // What a field holds.
     else if (name.startsWith("on")) element[name] = value;
     else if (value == null || value === false) element.removeAttribute(name);
     else element.setAttribute(name, value);

@@ -39,7 +39,9 @@ function pictureOf(session, file) {
   if (PICTURE.test(file.media_type) && !pictures.has(file)) {
     pictures.set(file, null);
     const show = (url) => (pictures.set(file, url), update());
-    contentOf(session, file).then((blob) => asUrl(new Blob([blob], { type: file.media_type }))).then(show, () => {});
+    contentOf(session, file)
+      .then((blob) => asUrl(new Blob([blob], { type: file.media_type })))
+      .then(show, () => {});
   }
   return pictures.get(file);
 }
@@ -49,7 +51,11 @@ export function filesView({ session, files }) {
     const [name, src] = [visible(file.name), pictureOf(session, file)];
     const onclick = () => download(session, file).catch((error) => update({ problem: explain(error) }));
     const label = [h("span", name), h("small", bytes(file.size))];
-    return h("li", src && h("img", { src, alt: name }), h("button.file", { onclick, "aria-label": `Download ${name}` }, ...label));
+    return h(
+      "li",
+      src && h("img", { src, alt: name }),
+      h("button.file", { onclick, "aria-label": `Download ${name}` }, ...label),
+    );
   };
   return files?.length > 0 && h("ul.files", each(files, view));
 }

@@ -11,7 +11,10 @@ export const keyOfCall = (call) => `${call.session}/${call.id}`;
 /** Gives the answer to `take`, unless the list has been asked for again since. */
 async function load(list, path, take) {
   const mine = ++asked[list];
-  const [answer, problem] = await get(path).then((it) => [it, ""], (error) => [null, explain(error)]);
+  const [answer, problem] = await get(path).then(
+    (it) => [it, ""],
+    (error) => [null, explain(error)],
+  );
   if (mine !== asked[list]) return;
   state[list].problem = problem;
   if (answer) take(answer);

@@ -23,10 +23,16 @@ drawWith(() => {
 // The second click of a double click, and a key that is held down, would act on whatever has taken the button's place.
 const onButton = (event) => event.target.closest?.("button");
 const ignore = (event) => (event.preventDefault(), event.stopPropagation());
-addEventListener("click", (event) => event.detail > 1 && onButton(event) && onButton(event).id !== "theme" && ignore(event), true);
+addEventListener(
+  "click",
+  (event) => event.detail > 1 && onButton(event) && onButton(event).id !== "theme" && ignore(event),
+  true,
+);
 addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && !event.shiftKey && ignore(event), true);
 
-addEventListener("pointerdown", (event) => hold(event.button === 0 && Boolean(event.target.closest("a, button, summary"))));
+addEventListener("pointerdown", (event) =>
+  hold(event.button === 0 && Boolean(event.target.closest("a, button, summary"))),
+);
 for (const type of ["pointerup", "pointercancel", "contextmenu", "blur"]) addEventListener(type, () => hold(false));
 
 addEventListener("keydown", (event) => {

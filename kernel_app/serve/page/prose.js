@@ -79,7 +79,10 @@ async function enqueue(prose) {
   while (waiting.size) {
     const batch = nextBatch();
     const asked = batch.map((it) => it.ask());
-    const answers = await post("page/markdown", asked.map((it) => it.source)).catch((error) => {
+    const answers = await post(
+      "page/markdown",
+      asked.map((it) => it.source),
+    ).catch((error) => {
       if (error.status !== 413) for (const it of batch) waiting.add(it);
     });
     asked.forEach((it, index) => it.take(answers?.[index]));

@@ -1,7 +1,20 @@
 // Each run step by step: who was chosen and why, calls and results, state, time, tokens and cost.
 
 import { each, h } from "./dom.js";
-import { causeOf, count, dollars, duration, endingOf, gaveUp, isControl, isUnknown, json, shown, verdictOf, waits } from "./format.js";
+import {
+  causeOf,
+  count,
+  dollars,
+  duration,
+  endingOf,
+  gaveUp,
+  isControl,
+  isUnknown,
+  json,
+  shown,
+  verdictOf,
+  waits,
+} from "./format.js";
 
 const PURPOSES = { selection: "asks who is next", termination: "asks if it is done", summary: "asks for a summary" };
 /** What each run's events have come to so far. */
@@ -16,7 +29,10 @@ function foldedOf({ runs, activity }) {
 
 export function timelineView(talk) {
   const runs = foldedOf(talk).filter((run) => run.title);
-  return h("div#timeline", each(runs, (run) => run.view(run === runs.at(-1))));
+  return h(
+    "div#timeline",
+    each(runs, (run) => run.view(run === runs.at(-1))),
+  );
 }
 
 export const totalOf = (talk) => spent(foldedOf(talk).flatMap((run) => run.usages));
@@ -132,13 +148,23 @@ class Steps {
       case "retried":
         return step("failed", [name(event.agent), " tries again"], [], event.error);
       case "state":
-        return step("state", [h("code", event.key), event.deleted ? " is deleted" : " is set"], [], !event.deleted && value("=", event.value));
+        return step(
+          "state",
+          [h("code", event.key), event.deleted ? " is deleted" : " is set"],
+          [],
+          !event.deleted && value("=", event.value),
+        );
       case "summary":
         return step("state", [`${count(event.covers, "message")} summarized`], [], value("=", event.summary));
       case "context_reduced":
         return step("state", ["context reduced"], [`to about ${count(event.tokens, "token")}`]);
       case "tools_offered":
-        return step("state", [`${count(event.functions.length, "function")} on offer`], [], value("=", event.functions));
+        return step(
+          "state",
+          [`${count(event.functions.length, "function")} on offer`],
+          [],
+          value("=", event.functions),
+        );
       case "run_ended":
         return !waits(event.reason) && endStep(event);
     }
@@ -156,13 +182,19 @@ class Steps {
       Object.assign(call, { step: null, runs: false });
     } else if (event.type === "approval_decided") {
       list.push(step(event.approved ? "done" : "failed", [verdictOf(event)], [], event.reason));
-      Object.assign(call, { arguments: event.arguments, since: this.#clock, runs: event.approved, denied: !event.approved });
+      Object.assign(call, {
+        arguments: event.arguments,
+        since: this.#clock,
+        runs: event.approved,
+        denied: !event.approved,
+      });
       if (event.approved) this.#callStep(event.id, list);
     } else if (event.type === "tool_call") this.#callStep(event.id, list);
     else if (call.runs === false) return !call.denied && step("wait", [functionName(call), " is not run"]);
     else {
       const kind = isUnknown(event) ? "tool.wait" : event.error === null ? "tool" : "tool.failed";
-      const outcome = event.error ?? value("out", event.result);
+      const outcome =
+        event.error ?? value("out", event.result || (event.files?.map((file) => file.name) ?? event.result));
       Object.assign(this.#callStep(event.id, list), { kind, outcome, meta: [duration(this.#clock - call.since)] });
     }
   }
@@ -172,11 +204,26 @@ class Steps {
       h(`div.lane.${this.activity.colour(agent)}`, { key: number }, h("h3", agent), this.#listView(list));
     const entry = ({ pass, lanes, kind, title, meta, detail, list, outcome, tip }, key) => {
       if (pass) return h("li.pass", { key }, pass);
-      if (lanes) return h("li.lanes", { key, "aria-label": "In parallel" }, each(lanes.toSorted((a, b) => a.number - b.number), lane));
+      if (lanes)
+        return h(
+          "li.lanes",
+          { key, "aria-label": "In parallel" },
+          each(
+            lanes.toSorted((a, b) => a.number - b.number),
+            lane,
+          ),
+        );
       return h(
         `li.step.${kind}`,
         { key, title: tip },
-        h("div.line", h("span", ...title), h("span.meta", each(meta, (text) => text && h("span", text)))),
+        h(
+          "div.line",
+          h("span", ...title),
+          h(
+            "span.meta",
+            each(meta, (text) => text && h("span", text)),
+          ),
+        ),
         detail && h("div.detail", detail),
         list?.length > 0 && this.#listView(list),
         outcome && h("div.detail", outcome),
@@ -202,7 +249,12 @@ function modelStep(event, name) {
 
 function endStep(event) {
   const title = endingOf(event);
-  return step(title === "Completed" ? "done" : event.error ? "failed" : "wait", [title], [], event.error ?? event.detail);
+  return step(
+    title === "Completed" ? "done" : event.error ? "failed" : "wait",
+    [title],
+    [],
+    event.error ?? event.detail,
+  );
 }
 
 /** One line, which opens to the whole value. */

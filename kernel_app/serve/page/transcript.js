@@ -72,7 +72,12 @@ export class Transcript {
     },
     approval_decided: (event) => {
       // After an edit, the preview is of something that did not run.
-      this.#change(event, { decision: event, arguments: event.arguments, problem: "", ...(event.edited && { preview: "" }) });
+      this.#change(event, {
+        decision: event,
+        arguments: event.arguments,
+        problem: "",
+        ...(event.edited && { preview: "" }),
+      });
     },
     approval_dropped: (event) => this.#add("dropped", event),
     tool_result: (event) => {
@@ -108,7 +113,10 @@ export class Transcript {
   #draft(event) {
     const place = placeOf(event);
     if (!this.#drafts.has(place)) {
-      this.#drafts.set(place, this.#add("reply", { agent: event.agent || "Assistant", prose: new Prose(), writing: true }));
+      this.#drafts.set(
+        place,
+        this.#add("reply", { agent: event.agent || "Assistant", prose: new Prose(), writing: true }),
+      );
     }
     return this.#drafts.get(place);
   }

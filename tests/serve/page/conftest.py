@@ -19,7 +19,7 @@ def expect():
 
 @pytest.fixture
 async def browser(serve, expect):
-    """Its tabs share their connections. A script's error, a breach of the policy or a request elsewhere fails a test."""
+    """The test fails on a script's error, a breach of the content policy, or a request to another site."""
     from playwright.async_api import async_playwright
 
     firefox = os.environ.get("KERNEL_APP_TEST_FIREFOX")

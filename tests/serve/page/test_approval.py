@@ -64,7 +64,8 @@ async def test_a_second_click_does_not_approve_the_next_call(page, expect, serve
     await button(page, "Approve").click()
     await page.evaluate(  # In the very frame in which the next card appears.
         """async () => {
-            while (!document.querySelector(".waiting")?.textContent.includes("Bob")) await new Promise(requestAnimationFrame);
+            const next = () => document.querySelector(".waiting")?.textContent.includes("Bob");
+            while (!next()) await new Promise(requestAnimationFrame);
             document.querySelector(".waiting .primary").click();
         }"""
     )
@@ -121,6 +122,9 @@ async def test_a_supervisor_approves_on_another_replica(
 ):
     team_file(
         f"""
+        from kernel_app import tool
+
+        @tool
         def pay(to: str, amount: int) -> str:
             "Send money."
             with open({str(tmp_path / "paid")!r}, "a") as ledger:
@@ -129,9 +133,7 @@ async def test_a_supervisor_approves_on_another_replica(
         """,
         "bank.py",
     )
-    team = team_file(
-        "agents: {A: {instructions: Pay., plugins: [Bank], approve: [Bank.pay]}}\nplugins: {Bank: bank.py}"
-    )
+    team = team_file("agents: {A: {instructions: Pay., plugins: [bank.py], approve: [pay]}}")
     tokens = {"KERNEL_APP_TOKENS": "c" * 16, "KERNEL_APP_APPROVER_TOKENS": "s" * 16}
     one, two = await asyncio.gather(*(serve_command(team, store=postgres_url, env=tokens) for _ in range(2)))
     scripted.respond(lambda request: "Paid." if request.after_result else call(request.tools[0], to="Me", amount=900))
@@ -168,3 +170,16 @@ async def test_an_approved_meeting_is_written_to_a_caldav_server(page, expect, s
         await button(page, "Approve").click()
         await expect(page.locator(".approval .tag")).to_have_text(["Approved", "Done"])
         assert [str(it.icalendar_component["summary"]) for it in calendar.events()] == ["產品會議"]
+
+
+async def test_a_supervisor_is_told_that_their_answer_came_too_late(page, expect, serve, scripted, payer, payments):
+    scripted.play(call("pay", to="Bob", amount=5), "Paid.")
+    server = await serve(payer, may_approve=lambda caller, call: True)
+    (waiting,) = (await server.say(session := await server.session())).json()["pending"]
+    await page.goto(f"{server.url}/#approvals")
+    await page.mouse.move(*await centre_of(button(page, "Deny")))
+    await page.mouse.down()
+    await server.post(session, "approve", call=waiting["id"])
+    await page.mouse.up()
+    await expect(page.locator(".approval .tag")).to_contain_text("your answer did not count")
+    assert payments == [("Bob", 5)]

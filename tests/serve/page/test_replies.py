@@ -119,7 +119,7 @@ async def test_a_wide_chinese_table_scrolls_on_a_phone(page, expect, serve, scri
     await page.goto((await serve(chat_agent())).url)
     await say(page, "Go")
     await expect(page.locator("td")).to_have_count(6)
-    assert (await page.locator("td").first.bounding_box())["height"] < 45
+    assert (await page.locator("td").first.bounding_box())["height"] < 65  # Two lines.
     assert await page.evaluate("[document.body, scroller].every(it => it.scrollWidth <= it.clientWidth)")
 
 
@@ -128,10 +128,13 @@ async def test_an_empty_reply_and_no_reply_are_said_to_be_so(page, expect, serve
     async def Silent(run):
         pass
 
+    @agent
+    async def Blank(run):
+        await run.say(" ")
+
     scripted.respond(lambda request: "")
-    await page.goto((await serve(chat_agent(), Silent)).url)
-    await say(page, "Go")
-    await expect(page.locator("#chat")).to_contain_text("The reply was empty.")
-    await page.get_by_label("Team", exact=True).select_option("Silent")
-    await say(page, "Go")
-    await expect(page.locator(".notice")).to_contain_text("No reply")
+    await page.goto((await serve(chat_agent(), Blank, Silent)).url)
+    for team, words in (("A", "gave no usable reply"), ("Blank", "The reply was empty."), ("Silent", "No reply")):
+        await page.get_by_label("Team", exact=True).select_option(team)
+        await say(page, "Go")
+        await expect(page.locator("#chat")).to_contain_text(words)

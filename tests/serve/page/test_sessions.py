@@ -55,6 +55,7 @@ async def test_nothing_of_one_user_is_left_for_the_next(page, expect, serve, scr
     await sign_in(page, "bob")
     await leave_traces()
     users["Bearer bob"] = "cy"  # As when a host's cookie is another's.
+    await sign_in(page, "bob")
     await leave_traces()
     users = {"Bearer di": "di"}  # The token is withdrawn.
     await sign_in(page, "di")
