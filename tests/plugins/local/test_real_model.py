@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,11 @@ def titles(*results):
 
 def test_the_office_answers_follow_ups_from_the_calendar_and_the_clock(run):
     requests = "Any meetings for me on Monday?", "Thanks!", "What time is it?", "What about Tuesday and Wednesday?"
-    (monday, thanks, time, later), (first, now, *days) = run("office", *requests)
+    replies, (first, now, *days) = run("office", *requests)
+    # The judge sometimes asks for more after a full answer, so a request's replies are read together.
+    monday, thanks, time, later = (
+        {"text": " ".join(it["text"] for it in said)} for _, said in groupby(replies, lambda it: it["run"])
+    )
     assert [it["arguments"]["date"].lower() for it in (first, *days)] == ["monday", "tuesday", "wednesday"]
     for reply, expected in ((monday, titles(first)), (thanks, set()), (later, titles(*days))):
         assert {title for title in titles(first, *days) if title in reply["text"].lower()} == expected
