@@ -314,3 +314,17 @@ async def test_mistakes_are_named(articles, search, team_file, monkeypatch):
     articles.rename(articles.with_name("gone"))
     with pytest.raises(ToolError, match='"articles" cannot be read'):
         await search("tea")
+
+
+@pytest.mark.parametrize(
+    ("page", "text"),
+    [
+        ("<table><tr><td>Basic</td> <td></td> <td>9</td></table>", "Basic | | 9"),
+        ("<table><tr><td><td><tr><th><th>Basic<tr><td colspan=2>All<td>9</table>", "| Basic\nAll | | 9"),
+        ("<table><tr><td rowspan=2>Basic<td>7<tr><td>8<tr><td>Plus<td>9</table>", "Basic | 7\n | 8\nPlus | 9"),
+        ("<p>Basic is <del>$10</del> $8 for 10<sup>3</sup> calls", "Basic is ~~$10~~ $8 for 10^3 calls"),
+    ],
+)
+async def test_a_value_in_html_keeps_its_column_and_its_meaning(articles, search, page, text):
+    (articles / "plans.html").write_text(page)
+    assert await search("basic") == f"[1] plans.html\n{text}"

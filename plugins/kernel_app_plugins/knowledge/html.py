@@ -2,6 +2,7 @@
 
 import re
 from html.parser import HTMLParser
+from itertools import count
 
 from kernel_app_plugins.knowledge.sections import Section
 
@@ -10,6 +11,8 @@ _UNSEEN = {"script", "style", "template", "nav", "svg", "select"}
 _NAVIGATION = {("role", "navigation"), ("class", "toc"), ("id", "toc")}
 _PARAGRAPHS = {"p", "pre", "table", "ul", "ol", "dl", "blockquote", "section", "article", "details", "figure", "hr"}
 _LINES = {"br", "div", "li", "tr", "dt", "dd", "summary", "caption", "header", "footer", "main", "aside", "body"}
+_STRUCK = {"del", "s", "strike"}
+_MOST_COLUMNS = 50
 
 
 def html_sections(text: str) -> list[Section]:
@@ -31,6 +34,10 @@ class _Page(HTMLParser):
         self._preformatted = self._in_cell = False
         self._gap = ""
         """What goes ahead of the next words."""
+        self._column = 0
+        """Where the row's latest cell began."""
+        self._covered: dict[int, int] = {}
+        """For each column that a cell has reached, the rows that it fills from this one on."""
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag in _UNSEEN or tag in self._unseen[-1:] or (tag == "div" and not _NAVIGATION.isdisjoint(attrs)):
@@ -39,8 +46,13 @@ class _Page(HTMLParser):
             self.end_section()
             self._level, self._in_heading = _LEVELS[tag], True
         elif tag in ("td", "th"):
-            self._gap, self._in_cell = self._gap if "\n" in self._gap else " | ", True
+            self._begin_cell(dict(attrs))
+        elif tag in _STRUCK or tag == "sup":  # Or an old price would pass for today's, and 10 cubed for 103.
+            self.handle_data("^" if tag == "sup" else "~~")
         else:
+            if tag in ("tr", "table"):
+                self._column = 0
+                self._covered = {at: rows - 1 for at, rows in self._covered.items() if rows > 1 and tag == "tr"}
             self._in_heading = self._in_heading and tag not in _PARAGRAPHS  # A heading that was never closed
             self._preformatted = self._preformatted or tag == "pre"
             self._separate(tag)
@@ -51,6 +63,8 @@ class _Page(HTMLParser):
                 pass
         elif tag in _LEVELS:
             self._in_heading = False
+        elif tag in _STRUCK:
+            self.handle_data("~~")
         else:
             self._preformatted = self._preformatted and tag != "pre"
             self._separate(tag)
@@ -74,10 +88,25 @@ class _Page(HTMLParser):
             self.sections.append(Section("".join(self._text), "".join(self._heading).strip(), self._level))
         self._text, self._heading = [], []
 
+    def _begin_cell(self, attrs: dict[str, str | None]) -> None:
+        """Empty and merged cells keep their bars, so that each value stays under its heading."""
+        column = next(at for at in count(self._column) if at not in self._covered)
+        if (bars := " |" * (column - self._column)) and len(self._gap) < 2 * _MOST_COLUMNS:
+            self._gap = f"{self._gap.rstrip(' ')}{bars} "
+        self._column, self._in_cell = column, True
+        spans = attrs if column < _MOST_COLUMNS else {}
+        columns = range(column, column + min(_span(spans.get("colspan")), _MOST_COLUMNS))
+        self._covered |= dict.fromkeys(columns, _span(spans.get("rowspan")))
+
     def _separate(self, tag: str) -> None:
         """A table's row stays on one line."""
-        self._in_cell = self._in_cell and tag not in ("tr", "table")
+        if tag in ("tr", "table"):
+            self._gap, self._in_cell = self._gap.rstrip(" |"), False
         if tag in _PARAGRAPHS or tag in _LINES:
             gap = " " if self._in_cell else "\n\n" if tag in _PARAGRAPHS else "\n"
             self._gap = max(self._gap, gap, key=lambda it: (it.count("\n"), len(it)))
             self._heading += " " * self._in_heading
+
+
+def _span(given: str | None) -> int:
+    return int(number[1]) if (number := re.match(r"\s*([1-9]\d{0,4})", given or "")) else 1

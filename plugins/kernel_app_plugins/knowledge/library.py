@@ -15,7 +15,7 @@ from kernel_app_plugins.knowledge.folder import Listing
 
 logger = logging.getLogger("kernel_app")
 
-_FORMAT = 1
+_FORMAT = 2
 """Raise this when files are read or cut in another way, and each index is made again."""
 _ALWAYS_LISTED = 1_000
 """A folder of up to this many files is listed for every search."""
