@@ -1,4 +1,7 @@
-"""The web page in Chromium, which `.ci/clients` installs, or in the Firefox at `KERNEL_APP_TEST_FIREFOX`."""
+"""The web page in Chromium, which `.ci/clients` installs.
+
+To use a stock Firefox, set `KERNEL_APP_TEST_FIREFOX` to its path. Playwright 1.60 can drive Firefox 153; 1.66 cannot.
+"""
 
 import os
 import shutil

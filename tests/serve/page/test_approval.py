@@ -57,6 +57,7 @@ async def test_a_dropped_call_and_an_edited_one_are_shown_as_they_ended(page, ex
     await expect(page.locator("#timeline .tool").last).not_to_contain_text("600")
 
 
+@pytest.mark.usefixtures("chromium_only")
 async def test_a_second_click_does_not_approve_the_next_call(page, expect, serve, scripted, payer, payments):
     scripted.play(*(call("pay", to=to, amount=1) for to in ("Ann", "Bob", "Eve")))
     await page.goto((await serve(payer)).url)

@@ -38,6 +38,7 @@ async def test_files_are_picked_pasted_and_dropped_and_kept_by_an_edit(page, exp
     ] * 2
 
 
+@pytest.mark.usefixtures("chromium_only")
 async def test_returned_files_are_shown_and_downloaded_with_a_token(page, expect, serve, scripted, chat_agent):
     @tool
     def draw() -> list[File]:
