@@ -5,12 +5,24 @@ description: Answers questions about the Pagewell e-reader from its help article
 plugins:
   Help: {type: knowledge, path: helpdesk/, passages: 2, description: Search the help articles.}
 agents:
+  Desk:
+    type: group_chat
+    members: [Helper, Notetaker]
+    selection: {type: prompt, fallback: Helper}
+    termination: answered
   Helper:
+    description: Answers questions and problems about the e-reader.
+    examples: [How do I add a book?, It will not charge]
     instructions: |
-      You are the help desk for the Pagewell e-reader.
-      When the user tells you about themselves, such as their model or a preference, call Remember with that fact.
-      When the user asks a question, call Search. Answer in one or two sentences from what it finds, for the user's own model.
-      End such an answer with "Source:" and the article's file name. If nothing fits, say that you do not know.
-      Known about this user: {user:memory?}
-    plugins: [Help, MemoryPlugin.Remember]
+      You are the help desk for the Pagewell e-reader. Call Search, and answer in one sentence from what it finds,
+      for this user's model alone. If nothing fits, say that you do not know.
+      End your answer with "Source:" and the article's file name.
+      About this user: {user:memory?}
+    plugins: [Help]
+    tool_choice: required
+  Notetaker:
+    description: Notes what the user says about themselves, when they ask nothing.
+    examples: [I own the Mini, I prefer short answers]
+    instructions: Call Remember with what the user said about themselves. Then say that you have noted it.
+    plugins: [MemoryPlugin.Remember]
     tool_choice: required

@@ -6,13 +6,14 @@ agents:
     type: sequential
     members: [Planner, Research, Writer, Reviewer, Gate]
   Planner:
-    instructions: List two or three topics that a short report on the request must cover. Make each clear on its own.
+    instructions: Name the subject of the request, and two or three topics that a short report on it must cover.
     output_key: plan
     output_schema:
       type: object
       properties:
+        subject: {type: string}
         topics: {type: array, items: {type: string}, minItems: 2, maxItems: 3}
-      required: [topics]
+      required: [subject, topics]
       additionalProperties: false
   Research:
     type: map
@@ -22,10 +23,10 @@ agents:
     concurrency: 3
     output_key: notes
   Researcher:
-    instructions: Give the two most important facts on this topic, in two short sentences. Topic - {topic}
+    instructions: "For a report on {plan.subject}, give the most important fact about {topic}, in one sentence."
     retry: 2
   Writer:
-    instructions: Write the report that the user asked for, as one paragraph of four sentences, from the researcher's notes.
+    instructions: Write the report that the user asked for, as one paragraph of three short sentences, from the researcher's notes.
   Reviewer:
     instructions: In one sentence, name the change that would most improve the writer's report. Then score it from 1 to 10.
     output_key: review

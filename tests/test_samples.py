@@ -29,10 +29,10 @@ RUNS = {
     "secretary": (SCHEDULE, ["Secretary"]),
     "support": ([call("Shop-Refund", order=1001, amount=40), "Refunded."], ["Clerk"]),
     "report": (
-        ['{"topics": ["a", "b"]}', "note", "note", "report", score(5), "better"],
+        ['{"subject": "s", "topics": ["a", "b"]}', "note", "note", "report", score(5), "better"],
         ["Planner", "Researcher", "Researcher", "Writer", "Reviewer", "Rewriter"],
     ),
-    "helpdesk": ([call("Help-Search", query="battery"), "Three weeks."], ["Helper"]),
+    "helpdesk": (["Helper", call("Help-Search", query="battery"), "Three weeks."], ["Helper"]),
     "review": (["One", "Not approved.", "Two", "Approved."], ["CopyWriter", "ArtDirector"] * 2),
     "consult": (["I will answer myself.", to("CloudEngineer"), "Cloud Run."], ["CloudEngineer"]),
     "consult_ja": ([to("SalesAdviser"), "はい。"], ["SalesAdviser"]),
