@@ -176,7 +176,7 @@ async def test_a_filter_that_turns_to_another_model_is_logged_under_that(scripte
 
 async def test_sessions_that_name_one_url_share_one_store(chat_agent, tmp_path):
     async with Team(chat_agent()) as team:
-        assert len({id(team.session(store=f"sqlite:///{tmp_path}/s.db")._store) for _ in range(60)}) == 1
+        assert len({id(team.session(store=f"sqlite:///{tmp_path}/s.db")._writer.store) for _ in range(60)}) == 1
 
 
 @pytest.mark.parametrize(("key", "value"), [("max_retries", -1), ("timeout", 0), ("context", 0), ("context", "8k")])
