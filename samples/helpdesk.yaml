@@ -20,6 +20,7 @@ agents:
       About this user: {user:memory?}
     plugins: [Help]
     tool_choice: required
+    settings: {parallel_tool_calls: false}
   Notetaker:
     description: Notes what the user says about themselves, when they ask nothing.
     examples: [I own the Mini, I prefer short answers]

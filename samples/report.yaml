@@ -27,6 +27,7 @@ agents:
     retry: 2
   Writer:
     instructions: Write the report that the user asked for, as one paragraph of three short sentences, from the researcher's notes.
+    output_key: draft
   Reviewer:
     instructions: In one sentence, name the change that would most improve the writer's report. Then score it from 1 to 10.
     output_key: review
@@ -43,6 +44,6 @@ agents:
       - {state: review.score, at_least: 7, to: Publisher}
     otherwise: Rewriter
   Publisher:
-    instructions: Give a title on one line, then the writer's report exactly as it is.
+    instructions: "Reply with a title on one line, then this text unchanged, and nothing else: {draft}"
   Rewriter:
-    instructions: "Give a title on one line, then the writer's report, rewritten as the reviewer asks: {review.feedback}"
+    instructions: "Reply with a title on one line, then this text, improved as the reviewer asks: {draft}"

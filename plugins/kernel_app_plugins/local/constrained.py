@@ -35,7 +35,8 @@ class ConstrainedModel:
         if tools and not sent.tools:
             held, due = held_to_days(request)
             required = due > 0 or request.tool_choice == "required"
-            settings["grammar"] = grammars.calls_to(held, required=required, most=due or _MOST_CALLS)
+            most = 1 if settings.pop("parallel_tool_calls", None) is False else due or _MOST_CALLS
+            settings["grammar"] = grammars.calls_to(held, required=required, most=most)
             if required:  # The agent's limit and stop words are meant for its answer.
                 settings |= {"max_tokens": _CALL_TOKENS, "stop": []}
         elif not tools and request.choices:

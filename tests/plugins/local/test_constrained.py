@@ -209,3 +209,9 @@ async def test_a_required_call_is_forced_from_the_first_token(ask, scripted, ren
     scripted.play(written("Friday"))
     got = await ask([QUESTION], [WEATHER], "required", renders_calls=renders_calls)
     assert (got.days, got.shown, got.forced) == (["Friday"], "", True)
+
+
+def test_a_request_for_one_call_at_a_time_leaves_no_room_for_a_second(scripted):
+    model = ConstrainedModel(scripted.service(), True)
+    requests = [ModelRequest([QUESTION], [WEATHER], "required", {"parallel_tool_calls": it}) for it in (True, False)]
+    assert ["{0,7}" in model.as_sent(it).settings["grammar"] for it in requests] == [True, False]
