@@ -39,7 +39,11 @@ def waiting(scripted, team_file, tmp_path):
             scripted.url,
         ]
         process = subprocess.Popen(
-            [sys.executable, "-m", "kernel_app", *words], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+            [sys.executable, "-m", "kernel_app", *words],
+            cwd=tmp_path,
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A job in the background ignores it.
         )
         while interrupt and not (tmp_path / "debit").exists():
             time.sleep(0.01)
