@@ -32,16 +32,18 @@ def titles(*results):
 
 
 def test_the_office_answers_follow_ups_from_the_calendar_and_the_clock(run):
-    requests = "Any meetings for me on Monday?", "Thanks!", "What time is it?", "What about Tuesday and Wednesday?"
-    replies, (first, now, *days) = run("office", *requests)
+    # The time comes last, so that the turns before it are the same from minute to minute.
+    requests = "Any meetings for me on Monday?", "Thanks!", "What about Tuesday and Wednesday?", "What time is it?"
+    replies, results = run("office", *requests)
     # The judge sometimes asks for more after a full answer, so a request's replies are read together.
-    monday, thanks, time, later = (
-        {"text": " ".join(it["text"] for it in said)} for _, said in groupby(replies, lambda it: it["run"])
+    monday, thanks, later, time = (
+        " ".join(it["text"] for it in said).lower() for _, said in groupby(replies, lambda it: it["run"])
     )
-    assert [it["arguments"]["date"].lower() for it in (first, *days)] == ["monday", "tuesday", "wednesday"]
-    for reply, expected in ((monday, titles(first)), (thanks, set()), (later, titles(*days))):
-        assert {title for title in titles(first, *days) if title in reply["text"].lower()} == expected
-    assert now["result"]["datetime"][13:16] in time["text"]
+    days = {it["arguments"]["date"].lower(): titles(it) for it in results if it["function"].endswith("GetSchedule")}
+    assert list(days) == ["monday", "tuesday", "wednesday"]
+    for reply, expected in ((monday, days["monday"]), (thanks, set()), (later, days["tuesday"] | days["wednesday"])):
+        assert {title for found in days.values() for title in found if title in reply} == expected
+    assert any(it["result"]["datetime"][13:16] in time for it in results if it["function"].endswith("Now"))
 
 
 def test_the_chinese_office_writes_copy_and_gives_the_real_schedule(run):
