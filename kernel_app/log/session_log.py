@@ -68,6 +68,8 @@ class SessionLog:
     async def inherited_state(self, defaults: Mapping[str, Any], given: Container[str]) -> list[ev.StateChanged]:
         """What other sessions have changed since this one last looked, and the defaults of keys that are not set."""
         shared, own = await self._shared.shared(self._team, self.user), self.state.logged
+        if not (shared or defaults):
+            return []
         (unset := State(Values())).update(
             {key: it for key, it in defaults.items() if shared.get(key, own.get(key)) is None}
         )

@@ -13,6 +13,9 @@ def alternating(messages: Sequence[Message]) -> list[Message]:
 
     A later request repeats an earlier one and adds to it, so a server's prompt cache stays valid.
     """
+    roles = "".join([message.role[0] for message in messages]).removeprefix("s")
+    if roles[:1] == "u" and roles[-1] != "a" and not any(it in roles for it in ("s", "uu", "aa", "tu")):
+        return list(messages)  # Nearly always.
     system: list[str] = []
     ordered: list[Message] = []
     heard: list[Message] = []

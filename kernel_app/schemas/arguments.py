@@ -19,6 +19,7 @@ from kernel_app.values import well_formed
 OUT_OF_RANGE = "<number out of range>"
 """Stands for a number such as `1e999`, which no log can hold. Every check refuses it, also after a resume."""
 
+_BRACKET = re.compile(r"[\[{]")
 _FENCE = re.compile(r"```\w*(.*)```", re.DOTALL)
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.DOTALL)
 _STRUCTURE = re.compile(r"""(?:[\s{}\[\],:]|-?\d[\d.eE+-]*+|true|false|null|True|False|None|\w++(?=\s*:))*+""")
@@ -114,6 +115,8 @@ def _fitted(value: Any, expected: Expected, depth: int = 0) -> Any:
     if isinstance(value, list):
         return [_fitted(item, expected.item(index), depth + 1) for index, item in enumerate(value)]
     if isinstance(value, dict):
+        if all(type(it) in (int, bool) or (type(it) is str and not _BRACKET.search(it)) for it in value.values()):
+            return value  # No schema could change any of these.
         expected = expected.narrowed(value)
         return {
             name: _fitted(item, expected.field(name), depth + 1)
