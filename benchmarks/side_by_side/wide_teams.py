@@ -65,7 +65,10 @@ def members(size: int) -> Load:
 
 
 def tools(size: int) -> Load:
-    agents = {"Root": {"model": work.ASSISTANT, "instructions": work.INSTRUCTIONS, "plugins": ["Weather"]}}
+    """Every function is offered in each request."""
+    agents = {
+        "Root": {"model": work.ASSISTANT, "instructions": work.INSTRUCTIONS, "plugins": ["Weather"], "max_tools": size}
+    }
     return Load(agents, work.QUESTION, work.answer(3), calls=2, tools=size)
 
 
