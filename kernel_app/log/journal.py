@@ -7,6 +7,7 @@ from typing import cast
 
 from kernel_app import events as ev
 from kernel_app.log.format_1 import unkeyed_steps
+from kernel_app.log.runs import last_pause
 
 
 @dataclass(slots=True)
@@ -40,7 +41,7 @@ class Journal:
             self._unkeyed[place].append(outcome)
         self.failed_at = 0
         """The `seq` at which the run last ended in an error, or an agent was retried."""
-        self.pause = next((it for it in reversed(run) if isinstance(it, ev.RunEnded) and it.waiting), None)
+        self.pause = last_pause(run)
         self.retries: dict[ev.Path, int] = {}
         """How many of its retries each turn has used."""
         seconds, previous = 0.0, None

@@ -41,9 +41,13 @@ def awaiting_input(run: Sequence[ev.Event]) -> list[ev.InputNeeded]:
     return [] if over else _still_wanted(open_questions(run), run)
 
 
+def last_pause(run: Sequence[ev.Event]) -> ev.RunEnded | None:
+    return next((it for it in reversed(run) if isinstance(it, ev.RunEnded) and it.waiting), None)
+
+
 def _still_wanted(asked: list[Asked], run: Sequence[ev.Event]) -> list[Asked]:
     """Code may have given up on one, as a task group does when another of its tasks fails."""
-    pause = next((it for it in reversed(run) if isinstance(it, ev.RunEnded) and it.waiting), None) if asked else None
+    pause = last_pause(run) if asked else None
     if pause is None:
         return asked
     wanted = set(pause.waiting or ())

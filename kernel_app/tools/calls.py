@@ -117,13 +117,11 @@ class _Call:
             self._approval.needed = True
         elif self._resumed and self._approval:
             self._approval.arguments = call.arguments
-        try:
-            if started and not self._may_start_again():
-                raise ToolError(INTERRUPTED)
-            if self._approval and self._approval.refusal:
-                raise self._approval.refusal
-        except ToolError as error:
-            self._end(error=str(error))
+        if started and not self._may_start_again():
+            self._end(error=INTERRUPTED)
+            return
+        if self._approval and self._approval.refusal:
+            self._end(error=str(self._approval.refusal))
             return
         try:
             self._arguments = self._checked()
