@@ -23,6 +23,7 @@ MODULES = (
     "kernel_app_strategies",
     *(f"kernel_app_plugins.{name}" for name in PLUGINS),
 )
+WIDTH = 110
 PYDANTIC = ("model_config", "model_post_init")
 OPENING = """\
 # Reference
@@ -52,7 +53,7 @@ class Reference:
     def add_module(self, module: Any, names: dict[str, Any]) -> None:
         self.text += f"\n## {module.path}\n\n{self._about(module).partition(chr(10))[0]}\n"
         for name, it in names.items():
-            self.text += f"\n### {name}\n\n```text\n{_declaration(name, it)}\n```\n\n{self._about(it)}\n"
+            self.text += f"\n### {name}\n\n```text\n{_declaration(name, it, WIDTH)}\n```\n\n{self._about(it)}\n"
             if it.is_class and (lines := [self._member(*member) for member in _members(it)]):
                 self.text += "\n" + "\n".join(lines) + "\n"
 
@@ -84,7 +85,8 @@ def _public(module: Any) -> Iterator[tuple[str, Any]]:
     """A package offers what it imports. A single file offers its `__all__`, or else its classes and functions."""
     for name, member in module.members.items():
         own = not member.is_alias and not member.is_attribute
-        if not name.startswith("_") and (name in module.exports if module.exports else module.is_init_module or own):
+        offered = name in module.exports if module.exports else module.is_init_module or own
+        if not name.startswith("_") and offered:
             with suppress(griffe.AliasResolutionError):  # It is Semantic Kernel's own.
                 if not (it := member.final_target if member.is_alias else member).is_module:
                     yield name, it
@@ -113,20 +115,21 @@ def _is_listed(cls: Any) -> bool:
     return any(it is cls for path in MODULES for _, it in _public(cls.modules_collection[path]))
 
 
-def _declaration(name: str, it: Any) -> str:
+def _declaration(name: str, it: Any, width: int | None = None) -> str:
     if it.is_class:
         bases = ", ".join(map(str, it.bases))
         made = it.members.get("__init__")
-        written = f"\n{name}({_parameters(made)})" if made and made.lineno else ""
+        written = f"\n{name}({_parameters(made, width)})" if made and made.lineno else ""
         return f"class {name}" + (f"({bases})" if bases else "") + written
     if it.is_function:
-        return f"{'async ' * ('async' in it.labels)}{name}({_parameters(it)}) -> {it.returns}"
-    is_set_in_init = it.parent.is_class and "class-attribute" not in it.labels
+        return f"{'async ' * ('async' in it.labels)}{name}({_parameters(it, width)}) -> {it.returns}"
+    is_set_in_init = it.parent.is_class and it.source.lstrip().startswith("self.")
     value = f" = {it.value}" if it.value is not None and not is_set_in_init and len(str(it.value)) < 100 else ""
     return name + (f": {it.annotation}" if it.annotation else "") + value
 
 
-def _parameters(function: Any) -> str:
+def _parameters(function: Any, width: int | None) -> str:
+    """On one line or, if that is longer than `width`, on a line each."""
     kinds, written = griffe.ParameterKind, []
     stars = {kinds.var_positional: "*", kinds.var_keyword: "**"}
     for it in function.parameters:
@@ -135,7 +138,8 @@ def _parameters(function: Any) -> str:
         default = f" = {it.default}" if it.default is not None and it.kind not in stars else ""
         if it.name not in ("self", "cls"):
             written.append(stars.get(it.kind, "") + it.name + (f": {it.annotation}" if it.annotation else "") + default)
-    return ", ".join(written)
+    line = ", ".join(written)
+    return "".join(f"\n    {it}," for it in written) + "\n" if width and len(line) > width else line
 
 
 def _tool_description(it: Any) -> str:

@@ -140,6 +140,7 @@ class ModelCalled(Event):
 
     @property
     def answered(self) -> bool:
+        """True if the model gave a reply that was used, whole or cut off."""
         return self.outcome in ("complete", "incomplete")
 
     @property
@@ -500,6 +501,7 @@ class RunEnded(Event):
 
     @property
     def resumable(self) -> bool:
+        """True if the run can go on: it waits for a person, was cancelled or failed."""
         return self.reason in ("awaiting_approval", "awaiting_input", "cancelled", "error")
 
 

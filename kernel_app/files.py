@@ -193,6 +193,7 @@ class FileInfo:
         return f"{self.name} ({self.media_type}, {size_in_words(self.size)})"
 
     def with_data(self, data: bytes) -> File:
+        """The file that this describes, given its bytes."""
         file = File(self.name, data, self.media_type, encoding=self.encoding)
         file.encoding_is_guess = self.encoding_is_guess
         return file

@@ -41,7 +41,8 @@ class Kernel(SkKernel):
             self, plugins: Any = None, services: Any = None, ai_service_selector: Any = None, **fields: Any
         ) -> None: ...
 
-        def filter(self, filter_type: str) -> Callable[[F], F]: ...
+        def filter(self, filter_type: str) -> Callable[[F], F]:
+            """A decorator that adds a filter: `model_call`, or one of Semantic Kernel's kinds."""
 
     @classmethod
     def around(cls, kernel: SkKernel) -> Kernel:
@@ -91,6 +92,7 @@ class Kernel(SkKernel):
         )
 
     def default_model_name(self) -> str:
+        """The model for whoever names none: `OPENAI_CHAT_MODEL_ID`, or else the registered default."""
         return os.environ.get("OPENAI_CHAT_MODEL_ID") or self.registry.default("model")
 
     def embedder(self, embeddings: bool | str = True) -> Embedder | None:
@@ -119,6 +121,7 @@ class Kernel(SkKernel):
         self._settings[name] = settings, base_dir
 
     def declares(self, name: str) -> bool:
+        """True if `configure_plugin` has been called for that name."""
         return name in self._settings
 
     def named_plugin(self, name: str) -> NamedPlugin:

@@ -99,6 +99,7 @@ class Result(_Part):
 
 
 Part: TypeAlias = Text | Reasoning | Image | FileRef | Call | Result | File
+"""One piece of a message."""
 
 
 class Content:

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from opentelemetry import trace
 
+import kernel_app
 from kernel_app import load_team
 from kernel_app.testing import Recording, call
 
@@ -116,3 +117,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings], (file, anchor)
+
+
+def test_the_reference_is_up_to_date_and_every_public_name_has_a_docstring():
+    made = runpy.run_path(str(ROOT / "docs/reference.py"))["reference"]()
+    assert made.undocumented == []
+    assert {f"### {name}" for name in kernel_app.__all__ if name != "events"} <= set(made.text.splitlines())
+    is_current = made.text == (ROOT / "docs/reference.md").read_text("utf-8")
+    assert is_current, "run: python docs/reference.py"

@@ -123,6 +123,7 @@ class Agent(SkAgent):
         raise ConfigError(f'{type(self).__name__} needs a method "async def speak(self, run)"')
 
     async def take_turn(self, place: Place) -> None:
+        """Called by the run to give the agent its turn. Override `speak` instead."""
         run = Run(place)
         await (
             _bridge().speak_by_invoking(self, run) if self.overrides_invoke and not self._invoked else self.speak(run)
@@ -130,6 +131,7 @@ class Agent(SkAgent):
 
     @property
     def parent_agent(self) -> Agent | None:
+        """The agent that has this one among its `sub_agents`, or None for the root."""
         return self._parent
 
     @property
@@ -151,6 +153,7 @@ class Agent(SkAgent):
         return SharedInMemory()
 
     def own_model(self) -> Connector | None:
+        """The model that was given to this very agent, if any, as against one that it inherits."""
         return next(iter(chat_services(self.kernel).values()), None)
 
     def output_of(self, text: str) -> Any:

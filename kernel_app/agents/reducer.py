@@ -18,6 +18,7 @@ SUMMARIZE = (
     "Summarize this conversation for someone who must carry it on. Keep every name, number, date, decision and "
     "open question, and the facts that functions returned. Write only the summary."
 )
+"""The instructions with which a model is asked for a summary."""
 _MAX_PIECES, _SMALLEST_PIECE = 40, 500
 
 

@@ -35,6 +35,7 @@ class Floor:
 
     @property
     def last(self) -> Turn | None:
+        """The latest turn, or None if no member has spoken yet."""
         return self.turns[-1] if self.turns else None
 
     @property
@@ -50,6 +51,7 @@ class Floor:
         return self.run.transcript.spoken()
 
     def member(self, agent: SkAgent | str) -> Agent:
+        """The member with that name. Raises `ConfigError` if there is none."""
         name = agent_name(agent)
         for member in self.members:
             if member.name == name:
@@ -134,6 +136,7 @@ class Termination(TerminationStrategy):
         """Say whether the conversation is over after `floor.last`."""
 
     def covers(self, floor: Floor) -> bool:
+        """True if the last speaker is one of `agents`, or if `agents` is empty."""
         return not self.agents or floor.turns[-1].agent.name in map(agent_name, self.agents)
 
     async def should_agent_terminate(self, agent: SkAgent, history: list[ChatMessageContent]) -> bool:
@@ -145,6 +148,7 @@ class Termination(TerminationStrategy):
         return await self.should_terminate(agent, history)
 
     async def should_terminate(self, agent: SkAgent, history: list[ChatMessageContent]) -> bool:
+        """Semantic Kernel's way to ask: true if the chat should end after that agent's turn."""
         covered = not self.agents or agent.name in map(agent_name, self.agents)
         return covered and await self.should_agent_terminate(agent, history)
 

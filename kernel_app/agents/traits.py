@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Traits:
+    """How a kind of agent uses its members. Checks, diagrams and evals read these, and know no kind by name."""
+
     speaks: bool = True
     """It has words of its own, and does not only give its members turns."""
     person: bool = False

@@ -24,6 +24,7 @@ class StateCondition(Condition):
     state: str = Field(validation_alias=AliasChoices("state", "key"))
 
     def holds_in(self, state: Mapping[str, Any]) -> bool:
+        """True if the condition holds in that state. It does not if its key is not set."""
         try:
             return (value := lookup(state, self.state)) is not MISSING and self.holds(value)
         except ValueError:
@@ -43,6 +44,7 @@ class Until(StateCondition, Termination):
 
     @property
     def state_keys(self) -> Collection[str]:
+        """The state keys that it reads."""
         return [self.state]
 
     async def judge(self, floor: Floor) -> Verdict:
@@ -102,6 +104,7 @@ class LoopAgent(Agent):
 
     @property
     def seeks_end(self) -> bool:
+        """True if it has an end to reach, so that running out of passes means that it gave up."""
         return self.until is not None or self.exit_loop is not False
 
     def reads_at_end(self) -> Collection[str]:

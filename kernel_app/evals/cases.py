@@ -64,6 +64,7 @@ class Case(_Cells):
 
     @property
     def expects(self) -> bool:
+        """True if the case has anything to check."""
         return any(getattr(self, name) for name in EXPECTATIONS) or self.calls is not None
 
     def column(self, name: str) -> Any:

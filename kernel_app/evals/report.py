@@ -43,10 +43,12 @@ class Report:
 
     @property
     def failures(self) -> list[Outcome]:
+        """The outcomes of the cases that did not pass."""
         return [outcome for outcome in self.outcomes if not outcome.passed]
 
     @property
     def passed(self) -> int:
+        """How many cases passed."""
         return len(self.outcomes) - len(self.failures)
 
     @property
@@ -61,6 +63,7 @@ class Report:
 
     @property
     def usage(self) -> Usage:
+        """What all the cases spent together."""
         return sum((outcome.usage for outcome in self.outcomes), Usage())
 
     @property

@@ -19,7 +19,10 @@ def check_user(user: str) -> None:
 
 
 class Store(Protocol):
-    """Durable session logs. Every method raises `StoreError` when the storage fails."""
+    """Where sessions are kept, as logs of events. `SqlStore` is one, and so is any object with these methods.
+
+    Give it to `team.session(id, store=...)`. Every method raises `StoreError` when the storage fails.
+    """
 
     def lock(self, session: str) -> AbstractAsyncContextManager[None]:
         """Be the session's only writer: wait for others in this process, raise `SessionBusyError` for any other."""

@@ -12,6 +12,7 @@ from kernel_app.messages import Call, Content, Message, Part, with_parts
 JsonSchema: TypeAlias = Mapping[str, Any]
 ToolChoice: TypeAlias = Literal["auto", "required", "none"]
 OnText: TypeAlias = Callable[[str], Awaitable[None]]
+"""What a service calls with each piece of a reply's text, as it arrives."""
 
 on_retry: ContextVar[OnText | None] = ContextVar("on_retry", default=None)
 """Told, in a sentence, when a transport is about to send this task's request again."""
@@ -30,7 +31,11 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
-    """One request. `choices` and `schema` are enforced where the server can, so callers check the reply too."""
+    """What a model is asked, in no provider's words. `ChatService.complete` and a `model_call` filter get one.
+
+    It is frozen, so change it with `dataclasses.replace`. `choices` and `schema` are enforced only where the server
+    can do so, and callers check the reply too.
+    """
 
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()

@@ -44,6 +44,7 @@ class ThinkSplitter:
 
     @property
     def text(self) -> str:
+        """The reply so far, without its reasoning."""
         return "".join(self._pieces)
 
     def server_splits(self) -> None:

@@ -6,9 +6,12 @@ import pluggy
 
 hookspec = pluggy.HookspecMarker("kernel_app")
 hookimpl = pluggy.HookimplMarker("kernel_app")
+"""Marks a function of a package as a hook, such as `register_plugins`."""
 
 
 class Register(Protocol):
+    """What a hook is given: `register(factory, name=None, default=False)` offers a class or function by name."""
+
     def __call__(self, factory: Any, name: str | None = None, *, default: bool = False) -> None:
         """Offer a class or function under `name`, by default its own. `"module:name"` puts off the import.
 

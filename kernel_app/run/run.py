@@ -56,10 +56,12 @@ class Run:
 
     @property
     def path(self) -> ev.Path:
+        """Where this is in the run: the agents from the root down, with the turns and calls between them."""
         return self.place.path
 
     @property
     def session(self) -> str:
+        """The session's id."""
         return self.place.scope.log.session
 
     @property
@@ -69,6 +71,7 @@ class Run:
 
     @property
     def transcript(self) -> Transcript:
+        """The conversation as it stands here. `transcript.spoken()` gives all that has been said."""
         return self.place.branch.transcript
 
     @property
@@ -99,6 +102,7 @@ class Run:
 
     @property
     def escalated(self) -> bool:
+        """True once the nearest loop has been told to end."""
         return bool(loop := self.place.parents.loop) and loop in self.transcript.exits
 
     @property

@@ -30,6 +30,7 @@ class Turn:
 
     @property
     def text(self) -> str:
+        """The turn's last reply, or empty text if there was none."""
         return self.reply.text if self.reply else ""
 
     @property
@@ -56,6 +57,7 @@ class Turn:
 
     @classmethod
     def from_log(cls, agent: Speaker, logged: dict[str, Any], events: Iterable[ev.Event], depth: int) -> "Turn":
+        """A finished turn, rebuilt from its events when a run is resumed."""
         said = [it for it in events if isinstance(it, ev.AgentMessage) and not it.interim]
         return cls(agent, next((it for it in reversed(said) if not in_call(it.path[depth:])), None), **logged)
 

@@ -33,6 +33,7 @@ class Condition(BaseModel):
         return bool(value) and plain(text := as_text(value)) not in ("", "0") and yes_or_no(text) is not False
 
     def about(self, subject: str) -> str:
+        """The condition in words, such as "review.score is at least 7"."""
         limits = {"at least": self.at_least, "at most": self.at_most}
         bounds = " and ".join(f"{words} {limit:.15g}" for words, limit in limits.items() if limit is not None)
         return f"{subject} is {bounds or (as_text(self.equals) if 'equals' in self.model_fields_set else 'true')}"

@@ -33,6 +33,8 @@ _KEPT_SECONDS = 90 * 24 * 3600
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """A passage that a search found, and the name of the source that it is from."""
+
     source: str
     passage: Passage
     score: float

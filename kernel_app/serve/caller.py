@@ -43,6 +43,7 @@ class WaitingCall:
 
     @classmethod
     def of(cls, call: ApprovalNeeded, team: str, owner: str | None) -> Self:
+        """The call that an `approval_needed` event asks about."""
         about = call.id, call.agent, call.function, call.arguments, call.preview, call.problem
         return cls(*about, call.session, team, owner or "", call.time)
 

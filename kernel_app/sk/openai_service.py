@@ -50,6 +50,7 @@ class OpenAIChatService(ChatService):
         self.reads = self._model.reads
 
     def service_url(self) -> str:
+        """The server's address, fit to be shown."""
         return self._model.endpoint.address
 
     async def complete(self, request: ModelRequest, on_text: OnText | None = None) -> ModelReply:

@@ -21,7 +21,10 @@ Connector: TypeAlias = ChatCompletionClientBase
 
 
 class ChatService(ChatCompletionClientBase):
-    """A model service. Write `complete`; stock Semantic Kernel agents and functions can then use it too."""
+    """The base class of a model service. To reach a new kind of server, subclass it and write `complete`.
+
+    A run puts retries, fallback, limits and the log around each call. Stock Semantic Kernel agents can use it too.
+    """
 
     SUPPORTS_FUNCTION_CALLING: ClassVar[bool] = True
     speculative: ClassVar[bool] = True
@@ -52,6 +55,7 @@ class ChatService(ChatCompletionClientBase):
 
     @property
     def needs_preparing(self) -> bool:
+        """True if it has a `prepare` of its own, which must finish before the first request."""
         return type(self).prepare is not ChatService.prepare
 
     async def aclose(self) -> None:

@@ -80,10 +80,12 @@ class AgentGroupChat(Agent):
 
     @property
     def agent_ids(self) -> set[str]:
+        """The members' ids."""
         return {member.id for member in self.agents}
 
     @property
     def agents(self) -> Sequence[Agent]:
+        """The members: Semantic Kernel's name for `sub_agents`."""
         return self.sub_agents
 
     def reads_at_end(self) -> Collection[str]:
@@ -112,15 +114,18 @@ class AgentGroupChat(Agent):
                 raise ConfigError(f'"{self.name}" has {unknown("member", name, names)}', agent=self.name)
 
     def add_agent(self, agent: SkAgent) -> None:
+        """Add a member, unless it is one already."""
         if all(member.id != agent.id for member in self.agents):
             members = [*self.agents, adopt(agent)]
             self._claim(members)
             self.sub_agents = members
 
     async def add_chat_message(self, message: str | ChatMessageContent) -> None:
+        """Add a message to `history`, for the next `invoke` to answer."""
         await self.add_chat_messages([message])
 
     async def add_chat_messages(self, messages: Input) -> None:
+        """Add messages to `history`, for the next `invoke` to answer. A system message is refused."""
         from_contents(contents := as_contents(messages))
         if any(content.role == AuthorRole.SYSTEM for content in contents):
             raise ConfigError("a system message cannot be added to a chat; put it in an agent's instructions")

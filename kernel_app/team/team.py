@@ -187,6 +187,7 @@ class Team(Generic[Output]):
         return [kind for agent in chat for kind in self.as_model(agent.service_in(self)).reads]
 
     def traced(self, scope: Scope, *, resumed: bool) -> AbstractContextManager[None]:
+        """Called by a session, to report one run as OpenTelemetry spans."""
         tracer: Tracer = wired("tracer")
         return tracer(scope, resumed=resumed)
 
@@ -218,10 +219,12 @@ class Team(Generic[Output]):
             self._prepared = True
 
     def placed(self, error: ConfigError) -> ConfigError:
+        """The error, with the file and line of the agent at fault if the team came from a file."""
         error.place = error.place or self.places.get(error.agent, "")
         return error
 
     async def aclose(self) -> None:
+        """Close its plugins, its models and the stores that it opened. `async with team` does this at its end."""
         self._prepared = False
         kernels = {id(it): it for it in (self.kernel, *(agent.kernel for agent in self.agents.values()))}
         services = [agent.own_model() for agent in self.agents.values()]

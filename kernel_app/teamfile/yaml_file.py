@@ -48,6 +48,7 @@ class YamlFile:
         return f"{self.name}:{line}"
 
     def error(self, where: Where, message: object) -> ConfigError:
+        """An error to raise, which names the file and the line that the keys in `where` lead to."""
         error = ConfigError(str(message))
         error.place = self.place(where)
         return error

@@ -35,6 +35,7 @@ class Reply:
     """What the model thinks first."""
 
     def stream(self, number: int) -> Iterator[Mapping[str, Any]]:
+        """Its deltas on chat completions, as the answer to the request with that number."""
         if self.deltas is not None:
             yield from self.deltas
             return
@@ -48,6 +49,7 @@ class Reply:
             yield {"tool_calls": [{"index": index, "function": {"arguments": second}}]}
 
     def tool_calls(self, number: int) -> list[dict[str, Any]]:
+        """Its calls as chat completions has them. Their ids come from the request's number."""
         return [
             {
                 "id": f"call_{number}_{index}",
@@ -79,14 +81,17 @@ class Request:
 
     @cached_property
     def chat_body(self) -> dict[str, Any]:
+        """The body as chat completions would have it."""
         return as_chat(self.body) if self.api == "responses" else self.body
 
     @property
     def messages(self) -> list[dict[str, Any]]:
+        """The messages, each with its `role` and `content`."""
         return list(self.chat_body["messages"])
 
     @property
     def system(self) -> str:
+        """The text of the system messages."""
         return "".join(message["content"] for message in self.messages if message["role"] == "system")
 
     @property
@@ -101,6 +106,7 @@ class Request:
 
     @property
     def tools(self) -> list[str]:
+        """The names of the functions on offer, such as `Plugin-Function`."""
         return [tool["function"]["name"] for tool in self.chat_body.get("tools", ())]
 
     @property

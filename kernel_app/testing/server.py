@@ -54,6 +54,7 @@ class ScriptedServer:
         return OpenAIChatService(name, self.url, **{"api_key": "scripted-key", "max_retries": 0, **options})
 
     def close(self) -> None:
+        """Stop the server. Leaving its `with` block does this."""
         self._closed.set()
         self._http.shutdown()
         self._http.server_close()

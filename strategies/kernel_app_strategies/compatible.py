@@ -5,5 +5,6 @@ from semantic_kernel.agents.strategies import SelectionStrategy, TerminationStra
 from kernel_app import DefaultTerminationStrategy, RoundRobin
 
 SequentialSelectionStrategy = RoundRobin
+"""Semantic Kernel's name for `RoundRobin`."""
 
 __all__ = ["DefaultTerminationStrategy", "SelectionStrategy", "SequentialSelectionStrategy", "TerminationStrategy"]

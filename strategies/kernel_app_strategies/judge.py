@@ -35,9 +35,11 @@ class KernelFunctionTerminationStrategy(Prompted, Termination):
         return Verdict(done, "prompt", f"the model answered {quoted(bare(answer))}")
 
     def choices(self, floor: Floor) -> Sequence[str]:
+        """The answers that the model may give."""
         return ("yes", "no")
 
     def agent_variable(self, floor: Floor) -> str:
+        """The last speaker's name, for its prompt."""
         return str(floor.turns[-1].agent.name)
 
     def preamble(self, floor: Floor) -> list[Message]:

@@ -49,6 +49,8 @@ class Keyword(Termination):
 
 
 class AggregateTerminationCondition(StrEnum):
+    """Whether all of an aggregator's strategies must agree to end the chat, or any one is enough."""
+
     ALL = "All"
     ANY = "Any"
 
@@ -65,6 +67,7 @@ class AggregatorTerminationStrategy(Termination):
 
     @property
     def state_keys(self) -> list[str]:
+        """The state keys that its strategies read."""
         return [key for strategy in self.strategies for key in getattr(strategy, "state_keys", ())]
 
     async def judge(self, floor: Floor) -> Verdict:

@@ -42,9 +42,11 @@ class KernelFunctionSelectionStrategy(Prompted, Selection):
         return Forecast(question.service, floor.candidates, question) if isinstance(question, Question) else None
 
     def choices(self, floor: Floor) -> Sequence[str]:
+        """The answers that the model may give."""
         return [*(member.name for member in floor.candidates), *([DONE] if self._may_finish(floor) else [])]
 
     def agent_variable(self, floor: Floor) -> str:
+        """The candidates, as its prompt is given them."""
         return describe(floor) if self.agent_variable_name == "agents" else ",".join(it.name for it in floor.candidates)
 
     def preamble(self, floor: Floor) -> list[Message]:

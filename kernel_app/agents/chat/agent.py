@@ -104,6 +104,7 @@ class ChatCompletionAgent(Agent, Generic[Output]):
 
     @property
     def plugins(self) -> list[Any] | dict[str, Any] | None:
+        """The plugins that it was given."""
         return self.own_plugins
 
     @property
@@ -154,14 +155,17 @@ class ChatCompletionAgent(Agent, Generic[Output]):
             raise ConfigError(f'agent "{self.name}": {error}', agent=self.name) from error
 
     def service_in(self, team: TeamLike) -> Service:
+        """The model that it talks to in that team."""
         chosen = self._execution_settings()
         named = chosen.service_id if chosen and chosen.service_id in self.kernel.services else None
         return self.service or team.model(self.model or named, team.inherited(self).kernels)
 
     async def toolbox(self, team: TeamLike, targets: Sequence[Agent] = (), exit_loop: bool = False) -> Toolbox:
+        """The functions that it can call in that team, with transfers to `targets` and perhaps `exit_loop`."""
         return await self._tools.toolbox(self, team, targets, exit_loop)
 
     def choice_behavior(self) -> FunctionChoiceBehavior | None:
+        """Semantic Kernel's rule on function calls: that of its execution settings, or else its own."""
         chosen = self._execution_settings()
         return (chosen and chosen.function_choice_behavior) or self.function_choice_behavior
 
@@ -173,10 +177,12 @@ class ChatCompletionAgent(Agent, Generic[Output]):
 
     @cached_property
     def output_shape(self) -> Shape | None:
+        """Its `output_schema`, ready to check a reply against."""
         schema: Any = self.output_schema
         return None if schema is None else shape_of(schema)
 
     async def system_message(self, run: Run) -> list[Message]:
+        """Its instructions and the global ones, filled in for this run."""
         values = ChainMap(run.state, given) if (given := self._arguments) else run.state
         if self.instructions_from:
             own = await written_by(self.instructions_from, run)

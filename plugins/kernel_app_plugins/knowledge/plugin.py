@@ -44,6 +44,7 @@ class KnowledgePlugin:
 
     @tool(name="Search", description=_DESCRIPTION, idempotent=True, timeout=None)
     async def search(self, query: Annotated[str, "A question, or its key words."], run: Run | None = None) -> str:
+        """The passages that best fit the query, each with its file and place."""
         if not query.strip():
             raise ToolError("The query is empty. Say what to look for.")
         embedder = (run.kernel if run else self._kernel).embedder(self._embeddings)

@@ -105,6 +105,7 @@ class ProviderService(ChatService):
         self._habit, self.reply_tokens = ThinkingHabit(name), self._settings.get("max_tokens")
 
     def service_url(self) -> str:
+        """The server's address, without any key."""
         return self._secrets.hide(str(web_address(self._url, "base_url").with_user(None).with_query(None)))
 
     async def complete(self, request: ModelRequest, on_text: OnText | None = None) -> ModelReply:

@@ -47,6 +47,7 @@ class Router(Selection):
 
     @property
     def state_keys(self) -> Sequence[str]:
+        """The state keys that its `otherwise` reads."""
         return getattr(self.otherwise, "state_keys", ())
 
     async def choose(self, floor: Floor) -> Choice:
