@@ -1,4 +1,4 @@
-"""kernel-app beside five other frameworks, on one mock model: `python benchmarks/compare.py`.
+"""kernel-app beside six other frameworks, on one mock model: `python benchmarks/compare.py`.
 
 Each peer gets an environment of its own from PyPI, kept in the user's cache folder. Each measurement is a new process,
 and fails unless the answers and the number of model calls are right. Prints Markdown. Runs on Linux and macOS.
@@ -10,6 +10,7 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 import venv
 from collections.abc import Sequence
@@ -19,8 +20,10 @@ from statistics import median
 
 from platformdirs import user_cache_path
 from side_by_side.rig import FOLDER, check, isolate, mock_server, reset, table
+from side_by_side.wide_teams import tools
+from side_by_side.work import QUESTION
 
-OURS, PLAIN, BARE = "kernel-app", "no-guessing", "bare-http"
+OURS, PLAIN, LIBRARY, BARE = "kernel-app", "no-guessing", "library", "bare-http"
 CLIENT = "openai[aiohttp]==3.77.0"
 PEERS = {
     "semantic-kernel": ["semantic-kernel==1.45.0"],
@@ -32,8 +35,14 @@ PEERS = {
     "openai-agents": ["openai-agents==0.30.0"],
     "google-adk": ["google-adk[openai]==2.17.1"],
     "pydantic-ai": ["pydantic-ai-slim[openai]==2.85.0"],
+    "langgraph": [
+        "langgraph==1.3.6",
+        "langchain==1.7.1",
+        "langchain-openai==1.8.11",
+        "langgraph-checkpoint-sqlite==3.2.0",
+    ],
 }
-HEADINGS = {PLAIN: "kernel-app, `speculate` off", BARE: "bare HTTP"}
+HEADINGS = {PLAIN: "kernel-app, `speculate` off", LIBRARY: "kernel-app as a library", BARE: "bare HTTP"}
 Figures = dict[str, float]
 
 
@@ -42,8 +51,8 @@ class Work:
     title: str
     frameworks: Sequence[str]
     rows: dict[str, str]
-    rounds: int = 1
-    """With more, the frameworks take turns and each one's lowest figure counts, since a neighbour only ever adds."""
+    rounds: int = 3
+    """The frameworks take turns, and the median of each one's rounds counts."""
 
 
 WORKS = {
@@ -51,6 +60,7 @@ WORKS = {
         "Waiting, at 300 ms a model call, with `speculate` on",
         [OURS, PLAIN, *PEERS],
         {"route": "route a request, first word (ms)", "review": "writer and reviewer, 6 turns (ms)"},
+        rounds=1,
     ),
     "cpu": Work(
         "CPU for one turn of one agent with ten tools",
@@ -59,15 +69,30 @@ WORKS = {
             "turn": "one tool call and the answer (ms)",
             "history": "the same after 200 messages (ms)",
             "stream": "a stream of 1,000 chunks (ms)",
+            "guarded": "the same, with `on_output` for kernel-app (ms)",
         },
-        rounds=3,
+    ),
+    "responses": Work(
+        "CPU for the same turns on the Responses API",
+        [OURS, *PEERS],
+        {"turn": "one tool call and the answer (ms)", "history": "the same after 200 messages (ms)"},
     ),
     "sessions": Work(
         "1,000 sessions at once, each one tool call and the answer, at 300 ms a model call, all on aiohttp",
         [OURS, *PEERS, BARE],
         {"throughput": "sessions a second (more is better)", "memory": "peak memory (MB)"},
     ),
-    "start": Work("Starting", [OURS, "semantic-kernel", "agent-framework"], {"start": "process to first request (ms)"}),
+    "stored": Work(
+        "500 sessions stored in SQLite, 50 at once, each one tool call and the answer",
+        [OURS, "openai-agents", "google-adk", "langgraph"],
+        {"throughput": "sessions a second (more is better)"},
+    ),
+    "start": Work(
+        "Starting",
+        [OURS, LIBRARY, "semantic-kernel", "agent-framework", "langgraph"],
+        {"start": "process to first request (ms)"},
+        rounds=5,
+    ),
 }
 
 
@@ -92,28 +117,35 @@ def in_process(python: Path, framework: str, work: str, url: str) -> Figures:
 
 
 def start_up(python: Path, framework: str, url: str) -> float:
+    """kernel-app is started as its command, with a new database. The others are programs."""
     reset(url)
-    started = time.time()
-    in_process(python, framework, "start", url)
+    with tempfile.TemporaryDirectory() as folder:
+        team = tools(10).write(Path(folder, "team.yaml"), url)
+        started = time.time()
+        if framework == OURS:
+            arguments = ["run", str(team), QUESTION, "--store", f"sqlite:///{folder}/sessions.db"]
+            subprocess.run([python, "-m", "kernel_app", *arguments], capture_output=True, text=True, check=True)
+        else:
+            in_process(python, OURS if framework == LIBRARY else framework, "start", url)
     seen = reset(url)
     check(seen["calls"], 2)
     return float(seen["first"] - started) * 1000
 
 
 def measure(python: Path, framework: str, work: str, url: str) -> Figures:
-    """Empty if it failed, which is reported. The first start only fills the caches."""
+    """Empty if it failed, which is reported."""
     print(f"{work}: {framework}", file=sys.stderr)
     try:
         if work == "start":
-            return {"start": median([start_up(python, framework, url) for _ in range(4)][1:])}
+            return {"start": start_up(python, framework, url)}
         return in_process(python, framework, work, url)
     except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
         print(error, str(error.stderr or "")[-3000:], sep="\n", file=sys.stderr)
         return {}
 
 
-def lowest(rounds: Sequence[Figures]) -> Figures:
-    return {key: min(figures[key] for figures in rounds) for key in rounds[0]} if all(rounds) else {}
+def medians(rounds: Sequence[Figures]) -> Figures:
+    return {key: median(figures[key] for figures in rounds) for key in rounds[0]} if all(rounds) else {}
 
 
 def row(key: str, figures: dict[str, Figures]) -> list[str]:
@@ -127,7 +159,7 @@ def row(key: str, figures: dict[str, Figures]) -> list[str]:
 
 
 def main() -> None:
-    everyone = [OURS, PLAIN, *PEERS, BARE]
+    everyone = [OURS, PLAIN, LIBRARY, *PEERS, BARE]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=WORKS, default=list(WORKS))
     parser.add_argument("--frameworks", nargs="+", choices=everyone, default=everyone)
@@ -141,7 +173,7 @@ def main() -> None:
     with mock_server() as url:
         for name in filter(plan.get, plan):
             rounds = [{it: measure(pythons[it], it, name, url) for it in plan[name]} for _ in range(WORKS[name].rounds)]
-            figures = {framework: lowest([each[framework] for each in rounds]) for framework in plan[name]}
+            figures = {framework: medians([each[framework] for each in rounds]) for framework in plan[name]}
             failed = failed or not all(figures.values())
             header = ["Work", *(HEADINGS.get(it, it) for it in figures), "kernel-app ÷ best peer"]
             rows = [[label, *row(key, figures)] for key, label in WORKS[name].rows.items()]

@@ -3,10 +3,12 @@
 import asyncio
 import importlib
 import json
+import os
 import resource
 import sys
+import tempfile
 from collections.abc import Awaitable, Callable
-from functools import partial
+from pathlib import Path
 from statistics import mean, median
 from time import perf_counter, process_time
 from typing import cast
@@ -17,6 +19,7 @@ from side_by_side.work import Framework
 
 Figures = dict[str, float]
 LATENCY, SESSIONS, HISTORY = 0.3, 1000, 200
+STORED, AT_ONCE = 500, 50
 
 
 async def waiting(framework: Framework, url: str) -> Figures:
@@ -41,14 +44,22 @@ async def waiting(framework: Framework, url: str) -> Figures:
 
 
 async def cpu(framework: Framework, url: str) -> Figures:
+    """A framework with no guardrails on streamed text streams without one in that row too."""
+    talk, guarded = framework.talker(url), getattr(framework, "guarded_talker", None)
+    stream = await _streaming(talk, url)
+    streams = {"stream": stream, "guarded": await _streaming(guarded(url), url) if guarded else stream}
+    return await _turns(framework.assistant(url), url) | streams
+
+
+async def responses(framework: Framework, url: str) -> Figures:
+    return await _turns(framework.assistant(url, model=work.RESPONDER), url)
+
+
+async def _turns(start: Callable[[], work.Say], url: str) -> Figures:
     """The median of several batches, so that each figure includes its share of garbage collection."""
-    start, talk = framework.assistant(url), framework.talker(url)
 
     async def first_turn() -> None:
         check(await start()(work.QUESTION), work.answer(3))
-
-    async def long_stream() -> None:
-        check("".join([piece async for piece in talk(work.QUESTION)]), "word " * work.CHUNKS)
 
     async def after_history() -> float:
         say, sizes = start(), iter(range(3, 10 * HISTORY, 4))  # A turn adds four messages.
@@ -56,24 +67,28 @@ async def cpu(framework: Framework, url: str) -> Figures:
         async def turn() -> None:
             check(await say(work.QUESTION), work.answer(next(sizes)))
 
-        await batch(turn, HISTORY // 4, 2)
-        return await batch(turn, 5, 2)
-
-    async def batch(turn: Callable[[], Awaitable[None]], turns: int, calls: int) -> float:
-        with expecting(url, turns * calls):
-            started = process_time()
-            for _ in range(turns):
-                await turn()
-            return (process_time() - started) / turns * 1000
+        await _batch(url, turn, HISTORY // 4, 2)
+        return await _batch(url, turn, 5, 2)
 
     await first_turn()
+    turns = [await _batch(url, first_turn, 20, 2) for _ in range(5)]
+    return {"turn": median(turns), "history": await after_history()}
+
+
+async def _streaming(talk: work.Stream, url: str) -> float:
+    async def long_stream() -> None:
+        check("".join([piece async for piece in talk(work.QUESTION)]), "word " * work.CHUNKS)
+
     await long_stream()
-    kinds: dict[str, tuple[int, Callable[[], Awaitable[float]]]] = {
-        "turn": (5, partial(batch, first_turn, 20, 2)),
-        "history": (3, after_history),
-        "stream": (3, partial(batch, long_stream, 2, 1)),
-    }
-    return {name: median([await one() for _ in range(batches)]) for name, (batches, one) in kinds.items()}
+    return median([await _batch(url, long_stream, 2, 1) for _ in range(3)])
+
+
+async def _batch(url: str, turn: Callable[[], Awaitable[None]], turns: int, calls: int) -> float:
+    with expecting(url, turns * calls):
+        started = process_time()
+        for _ in range(turns):
+            await turn()
+        return (process_time() - started) / turns * 1000
 
 
 async def sessions(framework: Framework, url: str) -> Figures:
@@ -88,13 +103,40 @@ async def sessions(framework: Framework, url: str) -> Figures:
     return {"throughput": SESSIONS / seconds, "memory": peak / 1e6}
 
 
+async def stored(framework: Framework, url: str) -> Figures:
+    """The model answers at once. Every answer must be in the database's files by the end."""
+    with tempfile.TemporaryDirectory() as folder:
+        start = framework.stored(url, f"{folder}/sessions.db")
+
+        async def one_after_another() -> None:
+            for _ in range(STORED // AT_ONCE):
+                check(await start()(work.QUESTION), work.answer(3))
+
+        await start()(work.QUESTION)
+        with expecting(url, 2 * STORED):
+            started = perf_counter()
+            await asyncio.gather(*(one_after_another() for _ in range(AT_ONCE)))
+            seconds = perf_counter() - started
+        check(_times_in(folder, work.answer(3)) > STORED, True)
+    return {"throughput": STORED / seconds}
+
+
+def _times_in(folder: str, text: str) -> int:
+    return sum(file.read_bytes().count(text.encode()) for file in Path(folder).iterdir() if file.is_file())
+
+
 async def start(framework: Framework, url: str) -> Figures:
     """The figure is taken outside, from this process's start to the mock's first request."""
     check(await framework.assistant(url)()(work.QUESTION), work.answer(3))
     return {}
 
 
+async def main(module: str, kind: str, url: str) -> None:
+    measure = {it.__name__: it for it in (waiting, cpu, responses, sessions, stored, start)}[kind]
+    figures = await measure(cast(Framework, importlib.import_module(f"side_by_side.{module}")), url)
+    print(json.dumps(figures), flush=True)
+    os._exit(0)  # Some peers leave a database's thread running.
+
+
 if __name__ == "__main__":
-    module, kind, url = sys.argv[1:]
-    measure = {"waiting": waiting, "cpu": cpu, "sessions": sessions, "start": start}[kind]
-    print(json.dumps(asyncio.run(measure(cast(Framework, importlib.import_module(f"side_by_side.{module}")), url))))
+    asyncio.run(main(*sys.argv[1:]))

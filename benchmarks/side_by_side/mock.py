@@ -1,14 +1,16 @@
-"""A chat completions server on loopback that plays a model: `python -m side_by_side.mock` prints its address."""
+"""A loopback server that plays a model on both OpenAI protocols: `python -m side_by_side.mock` prints its address."""
 
 import asyncio
 import re
 import socket
 import time
+from itertools import chain
 from typing import Any
 
 import orjson
 from aiohttp import web
 
+from kernel_app.testing.responses import ResponseWriter, as_chat
 from side_by_side import work
 
 Json = dict[str, Any]
@@ -32,6 +34,8 @@ class Mock:
         call_id, raw = f"call_{self.serial}", await request.read()
         body = orjson.loads(raw)
         await asyncio.sleep(self.latency)
+        if body["model"] == work.RESPONDER:
+            return _response(body, _message(as_chat(body), "", call_id), self.serial)
         if body["model"] == work.TALKER:
             response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
             await response.prepare(request)
@@ -48,7 +52,7 @@ class Mock:
 
 def _message(body: Json, text: str, call_id: str) -> Json:
     tools = [tool["function"]["name"] for tool in body.get("tools") or ()]
-    if body["model"] == work.ASSISTANT:
+    if body["model"] in (work.ASSISTANT, work.RESPONDER):
         said = [message for message in body["messages"] if message["role"] not in ("system", "developer")]
         if said[-1]["role"] != "tool":
             return _call(call_id, next(it for it in tools if it.endswith("lookup_3")), {"city": "Oslo", "days": 3})
@@ -96,9 +100,21 @@ def _finish(message: Json) -> str:
     return "tool_calls" if "tool_calls" in message else "stop"
 
 
+def _deltas(message: Json) -> list[Json]:
+    return [{"content": word} for word in re.findall(r"\S+\s*", message["content"] or "")] or [message]
+
+
+def _response(body: Json, message: Json, serial: int) -> web.Response:
+    writer = ResponseWriter(serial)
+    if not body.get("stream"):
+        return web.Response(body=orjson.dumps(writer.whole([message], "stop")), content_type="application/json")
+    events = chain(writer.start(), *map(writer.write, _deltas(message)), writer.end("stop"))
+    lines = (b"event: %b\ndata: %b\n\n" % (it["type"].encode(), orjson.dumps(it)) for it in events)
+    return web.Response(body=b"".join(lines), content_type="text/event-stream")
+
+
 def _events(message: Json) -> list[bytes]:
-    words = re.findall(r"\S+\s*", message["content"] or "")
-    deltas: list[Json] = [{"content": word} for word in words] or [message]
+    deltas = _deltas(message)
     deltas[0] = {"role": "assistant", **deltas[0]}
     chunks: list[Json] = [{"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
     chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": _finish(message)}]})
@@ -109,7 +125,7 @@ def _events(message: Json) -> list[bytes]:
 
 if __name__ == "__main__":
     mock, app = Mock(), web.Application(client_max_size=2**28)
-    app.add_routes([web.post("/v1/chat/completions", mock.complete), web.post("/v1/reset", mock.reset)])
+    app.add_routes([web.post("/v1/{api:chat/completions|responses}", mock.complete), web.post("/v1/reset", mock.reset)])
     listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", flush=True)
     web.run_app(app, sock=listener, backlog=4096, print=None, access_log=None, handler_cancellation=True)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from agent_framework import Agent, AgentResponse, AgentResponseUpdate, AgentSession
-from agent_framework.openai import OpenAIChatCompletionClient
+from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
 
 from side_by_side import work
 from side_by_side.client import client
@@ -14,12 +14,17 @@ ROUTE_CALLS, REVIEW_CALLS = 3, 2 * work.TURNS + 1
 
 
 def _model(url: str, name: str, crowded: bool = False) -> Any:
-    return OpenAIChatCompletionClient(model=name, async_client=client(url, crowded))
+    kind = OpenAIChatClient if name == work.RESPONDER else OpenAIChatCompletionClient
+    return kind(model=name, async_client=client(url, crowded))
 
 
 def _alone(url: str, model: str, crowded: bool = False) -> Any:
     return Agent(
-        client=_model(url, model, crowded), name="Assistant", instructions=work.INSTRUCTIONS, tools=work.tools()
+        client=_model(url, model, crowded),
+        name="Assistant",
+        instructions=work.INSTRUCTIONS,
+        tools=work.tools(),
+        default_options={"store": False} if model == work.RESPONDER else None,
     )
 
 
@@ -36,8 +41,8 @@ def _group(url: str, members: Mapping[str, str], instructions: str) -> Callable[
     return lambda: GroupChatBuilder(participants=agents, orchestrator_agent=decider, output_from="all").build()
 
 
-def assistant(url: str, crowded: bool = False) -> Callable[[], work.Say]:
-    agent = _alone(url, work.ASSISTANT, crowded)
+def assistant(url: str, crowded: bool = False, model: str = work.ASSISTANT) -> Callable[[], work.Say]:
+    agent = _alone(url, model, crowded)
 
     async def say(session: AgentSession, text: str) -> str:
         return str((await agent.run(text, session=session)).text)

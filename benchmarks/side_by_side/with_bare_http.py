@@ -22,13 +22,13 @@ _OFFER = [
 _SYSTEM = {"role": "system", "content": work.INSTRUCTIONS}
 
 
-def assistant(url: str, crowded: bool = False) -> Callable[[], work.Say]:
+def assistant(url: str, crowded: bool = False, model: str = work.ASSISTANT) -> Callable[[], work.Say]:
     http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
 
     async def say(messages: list[Any], text: str) -> str:
         messages.append({"role": "user", "content": text})
         while True:
-            body = {"model": work.ASSISTANT, "messages": messages, "tools": _OFFER}
+            body = {"model": model, "messages": messages, "tools": _OFFER}
             async with http.post(f"{url}/chat/completions", json=body) as response:
                 messages.append(reply := (await response.json())["choices"][0]["message"])
             if "tool_calls" not in reply:

@@ -7,9 +7,10 @@ from functools import partial
 from google.adk.agents import BaseAgent, InvocationContext, LlmAgent, RunConfig
 from google.adk.agents.run_config import StreamingMode
 from google.adk.events import Event
-from google.adk.integrations.openai import OpenAILlm
+from google.adk.integrations.openai import OpenAILlm, OpenAIResponsesLlm
 from google.adk.runners import Runner
 from google.adk.sessions import InMemorySessionService
+from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.genai import types
 from pydantic import BaseModel
 
@@ -37,7 +38,7 @@ class Studio(BaseAgent):
 
 
 def _model(url: str, name: str, crowded: bool = False) -> OpenAILlm:
-    return OpenAILlm(model=name, client=client(url, crowded))
+    return (OpenAIResponsesLlm if name == work.RESPONDER else OpenAILlm)(model=name, client=client(url, crowded))
 
 
 def _runner(agent: BaseAgent) -> Runner:
@@ -74,8 +75,14 @@ def _stream(runner: Runner, text: str) -> AsyncIterator[str]:
     return _texts(runner, uuid.uuid4().hex, text, StreamingMode.SSE)
 
 
-def assistant(url: str, crowded: bool = False) -> Callable[[], work.Say]:
-    runner = _alone(url, work.ASSISTANT, crowded)
+def assistant(url: str, crowded: bool = False, model: str = work.ASSISTANT) -> Callable[[], work.Say]:
+    runner = _alone(url, model, crowded)
+    return lambda: partial(_say, runner, uuid.uuid4().hex)
+
+
+def stored(url: str, file: str) -> Callable[[], work.Say]:
+    runner = _alone(url, work.ASSISTANT, crowded=True)
+    runner.session_service = SqliteSessionService(file)
     return lambda: partial(_say, runner, uuid.uuid4().hex)
 
 

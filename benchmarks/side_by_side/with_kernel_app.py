@@ -1,5 +1,6 @@
 """kernel-app, with `speculate` on."""
 
+import uuid
 from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from typing import Any
@@ -10,11 +11,10 @@ from side_by_side import work
 ROUTE_CALLS, REVIEW_CALLS, GUESSES = 2, 2 * work.TURNS + 1, True
 
 
-def _alone(url: str, model: str) -> Team:
-    service = OpenAIChatService(model, url, work.KEY)
-    return Team(
-        ChatCompletionAgent(name="Assistant", instructions=work.INSTRUCTIONS, service=service, tools=work.tools())
-    )
+def _alone(url: str, model: str, **options: Any) -> Team:
+    service = OpenAIChatService(model, url, work.KEY, api="responses" if model == work.RESPONDER else "chat")
+    agent = ChatCompletionAgent(name="Assistant", instructions=work.INSTRUCTIONS, service=service, tools=work.tools())
+    return Team(agent, **options)
 
 
 def _group(url: str, members: Mapping[str, str], **fields: Any) -> Team:
@@ -39,13 +39,22 @@ async def _stream(team: Team, text: str) -> AsyncIterator[str]:
             yield event.text
 
 
-def assistant(url: str, crowded: bool = False) -> Callable[[], work.Say]:
-    team = _alone(url, work.ASSISTANT)
+def assistant(url: str, crowded: bool = False, model: str = work.ASSISTANT) -> Callable[[], work.Say]:
+    team = _alone(url, model)
     return lambda: partial(_say, team.session())
+
+
+def stored(url: str, file: str) -> Callable[[], work.Say]:
+    team = _alone(url, work.ASSISTANT)
+    return lambda: partial(_say, team.session(uuid.uuid4().hex, store=f"sqlite:///{file}"))
 
 
 def talker(url: str) -> work.Stream:
     return partial(_stream, _alone(url, work.TALKER))
+
+
+def guarded_talker(url: str) -> work.Stream:
+    return partial(_stream, _alone(url, work.TALKER, on_output=lambda text: text.replace("secret", "[hidden]")))
 
 
 def desk(url: str, speculate: bool = True) -> work.Stream:

@@ -1,10 +1,20 @@
 """The OpenAI Agents SDK: handoffs and, since it has no group chat, orchestration in code with a structured output."""
 
+import uuid
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import closing
 from functools import partial
 from typing import Any
 
-from agents import Agent, OpenAIChatCompletionsModel, Runner, function_tool, set_tracing_disabled
+from agents import (
+    Agent,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
+    Runner,
+    SQLiteSession,
+    function_tool,
+    set_tracing_disabled,
+)
 from pydantic import BaseModel
 
 from side_by_side import work
@@ -18,8 +28,8 @@ class Decision(BaseModel):
     choice: str
 
 
-def _model(url: str, name: str, crowded: bool = False) -> OpenAIChatCompletionsModel:
-    return OpenAIChatCompletionsModel(name, client(url, crowded))
+def _model(url: str, name: str, crowded: bool = False) -> Any:
+    return (OpenAIResponsesModel if name == work.RESPONDER else OpenAIChatCompletionsModel)(name, client(url, crowded))
 
 
 def _alone(url: str, model: str, crowded: bool = False) -> Agent:
@@ -41,8 +51,8 @@ async def _stream(agent: Agent, text: str) -> AsyncIterator[str]:
             yield event.data.delta
 
 
-def assistant(url: str, crowded: bool = False) -> Callable[[], work.Say]:
-    agent = _alone(url, work.ASSISTANT, crowded)
+def assistant(url: str, crowded: bool = False, model: str = work.ASSISTANT) -> Callable[[], work.Say]:
+    agent = _alone(url, model, crowded)
 
     async def say(items: list[Any], text: str) -> str:
         result = await Runner.run(agent, [*items, {"role": "user", "content": text}])
@@ -50,6 +60,16 @@ def assistant(url: str, crowded: bool = False) -> Callable[[], work.Say]:
         return str(result.final_output)
 
     return lambda: partial(say, [])
+
+
+def stored(url: str, file: str) -> Callable[[], work.Say]:
+    agent = _alone(url, work.ASSISTANT, crowded=True)
+
+    async def say(text: str) -> str:
+        with closing(SQLiteSession(uuid.uuid4().hex, file)) as session:
+            return str((await Runner.run(agent, text, session=session)).final_output)
+
+    return lambda: say
 
 
 def talker(url: str) -> work.Stream:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 from pydantic_ai import Agent
-from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from side_by_side import work
@@ -19,8 +19,9 @@ class Decision(BaseModel):
     choice: str
 
 
-def _model(url: str, name: str, crowded: bool = False) -> OpenAIChatModel:
-    return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=client(url, crowded)))
+def _model(url: str, name: str, crowded: bool = False) -> Any:
+    kind = OpenAIResponsesModel if name == work.RESPONDER else OpenAIChatModel
+    return kind(name, provider=OpenAIProvider(openai_client=client(url, crowded)))
 
 
 def _alone(url: str, model: str, crowded: bool = False) -> Agent:
@@ -39,8 +40,8 @@ async def _stream(agent: Agent, text: str) -> AsyncIterator[str]:
             yield piece
 
 
-def assistant(url: str, crowded: bool = False) -> Callable[[], work.Say]:
-    agent = _alone(url, work.ASSISTANT, crowded)
+def assistant(url: str, crowded: bool = False, model: str = work.ASSISTANT) -> Callable[[], work.Say]:
+    agent = _alone(url, model, crowded)
 
     async def say(history: list[Any], text: str) -> str:
         result = await agent.run(text, message_history=history)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
+from typing import Any
 
 from semantic_kernel import Kernel
 from semantic_kernel.agents import AgentGroupChat, ChatCompletionAgent, ChatHistoryAgentThread
@@ -55,13 +56,33 @@ def _group(url: str, members: Mapping[str, str], termination: TerminationStrateg
     return lambda: AgentGroupChat([*agents], termination, selection)
 
 
-def assistant(url: str, crowded: bool = False) -> Callable[[], work.Say]:
-    agent = _alone(url, work.ASSISTANT, crowded)
+def assistant(url: str, crowded: bool = False, model: str = work.ASSISTANT) -> Callable[[], work.Say]:
+    agent = _alone(url, model, crowded)
 
     async def say(thread: ChatHistoryAgentThread, text: str) -> str:
         return str(await agent.get_response(text, thread=thread))
 
-    return lambda: partial(say, ChatHistoryAgentThread())
+    return _responder(url, agent) if model == work.RESPONDER else lambda: partial(say, ChatHistoryAgentThread())
+
+
+def _responder(url: str, like: ChatCompletionAgent) -> Callable[[], work.Say]:
+    """With the provider's store off, this agent sends each new message twice, unless its history is kept for it."""
+    from semantic_kernel.agents import OpenAIResponsesAgent, ResponsesAgentThread
+
+    fields: dict[str, Any] = {"name": like.name, "instructions": like.instructions, "kernel": like.kernel}
+    agent = OpenAIResponsesAgent(ai_model_id=work.RESPONDER, client=client(url), store_enabled=False, **fields)
+
+    async def say(history: list[Any], text: str) -> str:
+        async def keep(message: Any) -> None:
+            history.append(message)
+
+        history.append(text)
+        thread = ResponsesAgentThread(agent.client, previous_response_id="none")
+        replies = [it async for it in agent.invoke([*history], thread=thread, on_intermediate_message=keep)]
+        history.append(replies[-1].message)
+        return str(replies[-1])
+
+    return lambda: partial(say, [])
 
 
 def talker(url: str) -> work.Stream:

@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Protocol
 
 ASSISTANT, TALKER, SPEAKER, DECIDER, JUDGE = "assistant", "talker", "speaker", "decider", "judge"
+RESPONDER = "responder"
+"""The assistant, asked through the Responses API."""
 KEY = "not-a-key"
 INSTRUCTIONS = "You are a helpful assistant."
 QUESTION = "What is the forecast for Oslo?"
@@ -48,11 +50,14 @@ class Framework(Protocol):
     ROUTE_CALLS: int
     REVIEW_CALLS: int
 
-    def assistant(self, url: str, crowded: bool = False) -> Callable[[], Say]:
+    def assistant(self, url: str, crowded: bool = False, model: str = ASSISTANT) -> Callable[[], Say]:
         """One agent with `tools()`. What is returned starts a conversation, which remembers its turns.
 
         `crowded` says that very many will run at once.
         """
+
+    def stored(self, url: str, file: str) -> Callable[[], Say]:
+        """The same, with each conversation kept in that SQLite file. Not every framework has it."""
 
     def talker(self, url: str) -> Stream:
         """One agent with `tools()`, whose answer is streamed."""
