@@ -38,7 +38,13 @@ def body_of(request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
     messages = [it.encoded.get(key) or it.encoded.setdefault(key, _encoded(it, dialect)) for it in ordered]
     body: dict[str, Any] = {"model": dialect.model, "messages": messages}
     if request.tools:
-        body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+        body["tools"] = [
+            {
+                "type": "function",
+                "function": {"name": it.name, "description": it.description, "parameters": it.parameters},
+            }
+            for it in request.tools
+        ]
     body |= settings_for(request, dialect)
     if Quirk.MAX_COMPLETION_TOKENS in dialect.quirks and "max_tokens" in body:
         body.setdefault("max_completion_tokens", body.pop("max_tokens"))

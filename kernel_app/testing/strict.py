@@ -7,6 +7,7 @@ from typing import Any
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _MAY_FOLLOW = {None: ("system", "user"), "system": ("user",), "user": ("assistant",), "tool": ("tool", "assistant")}
+_TOOL_FIELDS = {"type", "name", "description", "parameters", "strict"}
 _CHAT_ONLY = ("messages", "max_tokens", "max_completion_tokens", "response_format", "reasoning_effort", "stop", "seed")
 
 
@@ -15,6 +16,8 @@ def faults_in(body: dict[str, Any]) -> Iterator[str]:
     yield from (
         f"bad or repeated tool name {name!r}" for name in names if not _NAME.fullmatch(name) or names.count(name) > 1
     )
+    fields = {field for tool in body.get("tools", ()) for field in tool["function"]}
+    yield from (f"unknown field {field!r} in a tool" for field in sorted(fields - _TOOL_FIELDS))
     if "tool_choice" in body and not names:
         yield "tool_choice without tools"
     last: str | None = None

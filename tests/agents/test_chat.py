@@ -180,3 +180,12 @@ async def test_blank_lines_ahead_of_a_call_are_not_shown_as_the_start_of_a_reply
 async def test_a_required_call_needs_a_function(chat_agent):
     with pytest.raises(ConfigError, match="no function to call"):
         await chat_agent(tool_choice="required").session().run("go")
+
+
+async def test_a_function_is_described_in_the_protocols_own_fields_alone(scripted, chat_agent):
+    def forecast(day: str) -> str:
+        """The weather."""
+
+    scripted.play("Sunny.")
+    await chat_agent(tools=[forecast]).session().run("Weather?")
+    assert scripted.requests[0].body["tools"][0]["function"].keys() == {"name", "description", "parameters"}
