@@ -6,8 +6,8 @@ The sources are read and never imported, so the page is the same on every Python
 import ast
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -82,14 +82,18 @@ def reference() -> Reference:
 
 
 def _public(module: Any) -> Iterator[tuple[str, Any]]:
-    """A package offers what it imports. A single file offers its `__all__`, or else its classes and functions."""
+    """A package offers what it imports. A file offers its `__all__`, or else its own and re-exported definitions."""
     for name, member in module.members.items():
-        own = not member.is_alias and not member.is_attribute
-        offered = name in module.exports if module.exports else module.is_init_module or own
-        if not name.startswith("_") and offered:
-            with suppress(griffe.AliasResolutionError):  # It is Semantic Kernel's own.
-                if not (it := member.final_target if member.is_alias else member).is_module:
-                    yield name, it
+        defined = not member.is_alias or f"import {name} as {name}" in module.source
+        offered = name in module.exports if module.exports else module.is_init_module or defined
+        if name.startswith("_") or not offered:
+            continue
+        try:
+            it = member.final_target if member.is_alias else member
+        except griffe.AliasResolutionError:
+            it = griffe.Attribute(name, parent=module, docstring=griffe.Docstring("Semantic Kernel's own class."))
+        if not it.is_module and (module.is_init_module or not it.is_attribute):
+            yield name, it
 
 
 def _members(cls: Any) -> Iterator[tuple[str, Any]]:
@@ -111,6 +115,7 @@ def _is_field(it: Any) -> bool:
     return bool(it.is_attribute and "property" not in it.labels)
 
 
+@cache
 def _is_listed(cls: Any) -> bool:
     return any(it is cls for path in MODULES for _, it in _public(cls.modules_collection[path]))
 

@@ -33,6 +33,7 @@ class Key(NamedTuple):
 
     @property
     def id(self) -> StepId:
+        """What tells the step from the others at its path."""
         return self.lane, self.number
 
 
@@ -97,6 +98,7 @@ class Unknown(Event):
 
     @property
     def type(self) -> str:  # type: ignore[override]
+        """The type that it was logged under."""
         return self.name
 
     def to_dict(self) -> dict[str, Any]:
