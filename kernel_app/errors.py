@@ -1,6 +1,6 @@
 """Every error that kernel-app raises on purpose. Each message names the thing, the cause and the fix."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
@@ -29,6 +29,14 @@ class ConfigError(KernelAppError, ValueError):
 
     def __str__(self) -> str:
         return f"{self.place}: {self.args[0]}" if self.place else super().__str__()
+
+
+class SettingError(ConfigError):
+    """A setting is wrong. `where` leads to it, so that a team file can give the line."""
+
+    def __init__(self, message: str, where: Iterable[str | int] = ()) -> None:
+        super().__init__(message)
+        self.where = tuple(where)
 
 
 class AgentError(KernelAppError):
@@ -122,6 +130,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
         return f'no {kind} "{name}". Did you mean "{names[near[0]]}"?'
     choices = f" Choose from: {', '.join(list(names.values())[:30])}." if names else ""
     return f'no {kind} "{name}".{choices}'
+
+
+def refuse_unknown(kind: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Raise `SettingError` for the first of the `given` keys that is not `known`."""
+    for name in given:
+        if name not in known:
+            raise SettingError(unknown(kind, str(name), known), [name])
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol, TypeAlias
 
-from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError, field_validator
 from semantic_kernel import Kernel as SkKernel
 from semantic_kernel.agents import Agent as SkAgent
 from semantic_kernel.agents import AgentResponseItem, AgentThread
@@ -17,12 +17,12 @@ from semantic_kernel.contents import ChatMessageContent, StreamingChatMessageCon
 
 from kernel_app.agents.traits import Traits
 from kernel_app.agents.tree import second_parent, walk
-from kernel_app.errors import AgentError, ConfigError
+from kernel_app.errors import AgentError, ConfigError, SettingError
 from kernel_app.kernel import Kernel
 from kernel_app.log.paths import MARKERS
 from kernel_app.log.shared import SharedInMemory
 from kernel_app.models.request import Question
-from kernel_app.registry.factories import SettingError, setting_error
+from kernel_app.registry.factories import setting_error
 from kernel_app.run.guardrails import Guardrail
 from kernel_app.run.place import Place
 from kernel_app.run.retry import Retry
@@ -170,7 +170,7 @@ class Agent(SkAgent):
         return ()
 
     def condition_for(self, member: Agent) -> str:
-        """When that member gets a turn, in words, if that depends on the state."""
+        """When that member gets a turn, in words, if that depends on the state: a switch's case, or a map's item."""
         return ""
 
     def reads_at_end(self) -> Collection[str]:
@@ -244,11 +244,10 @@ class Agent(SkAgent):
         return [adopt(agent) for agent in agents] if isinstance(agents, list | tuple) else agents
 
 
-def without_members(given: dict[str, Any], instead: str) -> dict[str, Any]:
-    """A team file's settings for an agent that names its members in another way."""
-    for key in given.keys() & {"members", "sub_agents"}:
+def refuse_keys(given: dict[str, Any], instead: str, *others: str) -> None:
+    """For a team file's agent that has no use for `members`, or for those other keys of every agent."""
+    for key in given.keys() & {"members", "sub_agents", *others}:
         raise SettingError(f'{instead}, and no "{key}"', [key])
-    return given
 
 
 def is_agent(given: object) -> bool:
@@ -268,3 +267,7 @@ def adopt(agent: Any, *, as_plugin: bool = False) -> Agent:
     if not is_agent(agent):
         raise ConfigError(f"expected an agent, not {type(agent).__name__}")
     return _bridge().stand_in(agent, as_plugin=as_plugin) if isinstance(agent, SkAgent) else adopt(agent.as_agent())
+
+
+Member: TypeAlias = Annotated[Agent, BeforeValidator(adopt)]
+"""A field that takes whatever `adopt` does."""

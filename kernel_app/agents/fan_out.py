@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
-from pydantic import AliasChoices, Field, PositiveInt, field_validator
+from pydantic import AliasChoices, Field, PositiveInt
 
 from kernel_app import events as ev
-from kernel_app.agents.agent import Agent, adopt, without_members
+from kernel_app.agents.agent import Agent, Member, refuse_keys
 from kernel_app.agents.traits import Traits
-from kernel_app.errors import AgentError
+from kernel_app.errors import AgentError, SettingError
 from kernel_app.log.merge import MISSING
 from kernel_app.log.state import SHARED, lookup
 from kernel_app.run.fan_out import Job, fan_out, map_over
@@ -61,7 +61,7 @@ class MapAgent(Agent):
 
     over: str
     key: str = Field(default="item", validation_alias=AliasChoices("key", "as", "as_"), pattern=r"^[^\W\d]\w*$")
-    member: Agent
+    member: Member
     concurrency: PositiveInt = 4
 
     def model_post_init(self, context: Any, /) -> None:
@@ -70,7 +70,10 @@ class MapAgent(Agent):
 
     @classmethod
     def file_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return without_members(given, 'a map has one "member"')
+        refuse_keys(given, 'a map has one "member"')
+        if not str(given.get("as", "item")).isidentifier():
+            raise SettingError('as is the name of a state key, such as "topic": letters, digits and _', ["as"])
+        return given
 
     @property
     def provides(self) -> Collection[str]:
@@ -79,17 +82,15 @@ class MapAgent(Agent):
     def reads(self, global_instructions: str) -> Collection[str]:
         return [self.over]
 
+    def condition_for(self, member: Agent) -> str:
+        return f"each {self.key}"
+
     async def speak(self, run: Run) -> None:
         if not isinstance(items := lookup(run.state, self.over), list):
             found = "not set" if items is MISSING else f"{as_text(items)[:80]!r}, not a list. Use an output_schema"
             raise AgentError(f'"{self.name}" maps over the state key "{self.over}", which is {found}.')
         turns = await map_over(run.place, self.member, items, self.key, self.concurrency)
         run.place.gathered = [turn.last_output for turn in turns]
-
-    @field_validator("member", mode="before")
-    @classmethod
-    def _adopted_member(cls, given: Any) -> Agent:
-        return adopt(given)
 
 
 def conflict(parallel: Agent, first: Agent, second: Agent, key: str) -> str:

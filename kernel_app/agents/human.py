@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from kernel_app.agents.agent import Agent
+from kernel_app.agents.agent import Agent, refuse_keys
 from kernel_app.agents.chat.instructions import render, required_keys
 from kernel_app.agents.traits import Traits
 from kernel_app.errors import ToolError
@@ -30,6 +30,11 @@ class HumanAgent(Agent):
     def model_post_init(self, context: Any, /) -> None:
         super().model_post_init(context)
         assert self._form  # A mistake in it is to show now.
+
+    @classmethod
+    def file_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
+        refuse_keys(given, 'a human has a "question"', "instructions")
+        return given
 
     def reads(self, global_instructions: str) -> Collection[str]:
         return required_keys(self.question)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, field_validator
 
-from kernel_app.agents.agent import Agent, adopt, without_members
+from kernel_app.agents.agent import Agent, Member, refuse_keys
 from kernel_app.agents.conversation import Conversation
 from kernel_app.agents.strategy import Choice, Floor, Selection
 from kernel_app.agents.traits import Traits
@@ -16,12 +16,7 @@ from kernel_app.run.run import Run
 class When(StateCondition):
     """One case of a switch: if the condition holds, the turn goes `to` that agent."""
 
-    to: Agent
-
-    @field_validator("to", mode="before")
-    @classmethod
-    def _adopted(cls, given: Any) -> Agent:
-        return adopt(given)
+    to: Member
 
 
 class SwitchAgent(Agent):
@@ -32,7 +27,7 @@ class SwitchAgent(Agent):
     replays = True
 
     cases: Sequence[When | Mapping[str, Any]] = Field(min_length=1)
-    otherwise: Agent | None = None
+    otherwise: Member | None = None
 
     def model_post_init(self, context: Any, /) -> None:
         targets = [*(case.to for case in self._cases), *filter(None, [self.otherwise])]
@@ -41,7 +36,8 @@ class SwitchAgent(Agent):
 
     @classmethod
     def file_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return without_members(given, 'the members of a switch are named in its "cases" and "otherwise"')
+        refuse_keys(given, 'the members of a switch are named in its "cases" and "otherwise"')
+        return given
 
     def reads(self, global_instructions: str) -> Collection[str]:
         return [case.state for case in self._cases]
@@ -64,11 +60,6 @@ class SwitchAgent(Agent):
     @classmethod
     def _as_cases(cls, given: Any) -> list[When]:
         return _CASES.validate_python(given)
-
-    @field_validator("otherwise", mode="before")
-    @classmethod
-    def _adopted_otherwise(cls, given: Any) -> Agent:
-        return adopt(given)
 
 
 _CASES: TypeAdapter[list[When]] = TypeAdapter(Annotated[list[When], Field(min_length=1)])

@@ -7,27 +7,19 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from kernel_app.errors import ConfigError, KernelAppError, unknown
+from kernel_app.errors import ConfigError, KernelAppError, SettingError, refuse_unknown, unknown
 
 _CONFIG = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
-
-
-class SettingError(ConfigError):
-    """A setting is wrong. `where` leads to it, so that a team file can give the line."""
-
-    def __init__(self, message: str, where: Iterable[str | int] = ()) -> None:
-        super().__init__(message)
-        self.where = tuple(where)
 
 
 def call_factory(factory: Any, settings: Mapping[str, Any], base_dir: Path = Path()) -> Any:
     """Call it, unless it is already the thing itself."""
     if not (inspect.isclass(factory) or inspect.isroutine(factory)):
-        _refuse_unknown(settings, ())
+        refuse_unknown("setting", settings, ())
         return factory
     try:
         if _takes_its_fields(factory):
-            _refuse_unknown(settings, _keys_of(factory))
+            refuse_unknown("setting", settings, keys_of(factory))
             return factory(**{**settings, **_paths_among(factory, settings, base_dir)})
         return factory(**_validated(factory, settings, base_dir))
     except ValidationError as error:
@@ -97,7 +89,8 @@ def _parameters(factory: Any) -> dict[str, inspect.Parameter]:
     return dict(list(signature.parameters.items())[is_class:])
 
 
-def _keys_of(model: Any) -> list[str]:
+def keys_of(model: Any) -> list[str]:
+    """The names that a pydantic class takes its fields by."""
     aliases = [getattr(field.validation_alias, "choices", []) for field in model.model_fields.values()]
     return [
         *(field.alias or name for name, field in model.model_fields.items()),
@@ -106,18 +99,12 @@ def _keys_of(model: Any) -> list[str]:
     ]
 
 
-def _refuse_unknown(settings: Iterable[str], known: Iterable[str]) -> None:
-    for name in settings:
-        if name not in known:
-            raise SettingError(unknown("setting", name, known), [name])
-
-
 def _validated(factory: Any, settings: Mapping[str, Any], base_dir: Path) -> dict[str, Any]:
     parameters = _parameters(factory).values()
     named = {it.name: it for it in parameters if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)}
     given = {"base_dir": base_dir} if named.pop("base_dir", None) else {}
     if not any(it.kind is it.VAR_KEYWORD for it in parameters):
-        _refuse_unknown(settings, named)
+        refuse_unknown("setting", settings, named)
     fields: dict[str, Any] = {
         f"p_{name}": (
             Any if it.annotation is it.empty or isinstance(it.annotation, str) else it.annotation,

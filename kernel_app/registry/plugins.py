@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kernel_app.errors import ConfigError, KernelAppError
-from kernel_app.registry.factories import SettingError, accepts, call_factory, requires
+from kernel_app.errors import ConfigError, KernelAppError, SettingError
+from kernel_app.registry.factories import accepts, call_factory, requires
 from kernel_app.registry.registry import Registry, is_reference
 from kernel_app.sk.functions import marked_methods, tools_of
 from kernel_app.tools.tool import Tool

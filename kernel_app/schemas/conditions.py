@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from kernel_app.errors import ConfigError
+from kernel_app.errors import ConfigError, refuse_unknown
 from kernel_app.schemas.wording import bare, means, plain, yes_or_no
 from kernel_app.values import as_text
 
@@ -37,6 +37,13 @@ class Condition(BaseModel):
         limits = {"at least": self.at_least, "at most": self.at_most}
         bounds = " and ".join(f"{words} {limit:.15g}" for words, limit in limits.items() if limit is not None)
         return f"{subject} is {bounds or (as_text(self.equals) if 'equals' in self.model_fields_set else 'true')}"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):  # A condition on the state takes `key` for `state` too.
+            refuse_unknown("key", [it for it in given if it != "key"], cls.model_fields)
+        return given
 
     @model_validator(mode="after")
     def _one_test(self) -> Self:

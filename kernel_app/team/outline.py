@@ -12,7 +12,6 @@ from kernel_app.agents.chat.agent import ChatCompletionAgent
 from kernel_app.agents.chat.agent_tool import AgentTool
 from kernel_app.agents.fan_out import MapAgent
 from kernel_app.agents.human import HumanAgent
-from kernel_app.agents.switch import SwitchAgent
 from kernel_app.agents.traits import Traits
 from kernel_app.agents.tree import walk
 from kernel_app.sk.functions import plugin_name
@@ -45,7 +44,7 @@ def outline(root: Agent) -> Node:
         children = []
         if not (named or agent.name in seen):
             seen.add(agent.name)
-            children = [node(it, how, _when(agent, it), named=flag) for it, how, flag in _links(agent, agents)]
+            children = [node(it, how, agent.condition_for(it), named=flag) for it, how, flag in _links(agent, agents)]
         about = agent.description or ""
         return Node(agent.name, agent.kind, agent.traits, about, link, list(_facts(agent)), children, when)
 
@@ -59,12 +58,6 @@ def _links(agent: Agent, agents: Mapping[str, Agent]) -> Iterator[tuple[Agent, s
     for number, child in enumerate(agent.children):
         yield child, "transfer" if number < transfers else "member" if number < own else "tool", False
     yield from ((agents[it], "transfer", True) for it in peers if isinstance(it, str) and it in agents)
-
-
-def _when(parent: Agent, member: Agent) -> str:
-    if isinstance(parent, SwitchAgent):
-        return parent.condition_for(member)
-    return f"each {parent.key}" if isinstance(parent, MapAgent) else ""
 
 
 def _facts(agent: Agent) -> Iterator[str]:

@@ -17,9 +17,10 @@ from kernel_app.kernel import Kernel
 from kernel_app.registry.factories import accepts, call_factory, setting_error, takes
 from kernel_app.registry.registry import is_reference
 from kernel_app.sk.service import chat_services
-from kernel_app.teamfile.keys import as_instructions, as_retry, as_rule, check_keys
+from kernel_app.teamfile.keys import FIELDS, as_instructions, as_retry, check_keys
 from kernel_app.teamfile.spec import Component, TeamSpec
 from kernel_app.teamfile.yaml_file import Where, YamlFile
+from kernel_app.tools.toolbox import ApprovalRule
 
 _COMPONENTS = {"selection": "selection", "otherwise": "selection", "termination": "termination", "reducer": "reducer"}
 
@@ -80,17 +81,13 @@ class Builder:
                 )
         if inspect.isclass(factory) and issubclass(factory, Agent):
             given = factory.file_settings(given)
-            check_keys(spec, factory)
+            check_keys(spec, factory, self.kernel.registry)
             if not is_reference(spec.type) and takes(factory, "kernel"):
                 given.setdefault("kernel", self.kernel)  # So it keeps the file's models when it is invoked by itself.
         chosen = self._chosen_members(given, where) if _only_gives_turns(factory) else {}
         given = {key: value for key, value in given.items() if key not in chosen}
         settings = {"name": name, **chosen, **self._resolved(given, where, spec.members or spec.sub_agents or ())}
-        for key, field in (
-            ("members", "sub_agents"),
-            ("selection", "selection_strategy"),
-            ("termination", "termination_strategy"),
-        ):
+        for key, field in FIELDS.items():
             if key in settings and not accepts(factory, key) and (key == "members" or accepts(factory, field)):
                 settings[field] = settings.pop(key)
         if inspect.iscoroutinefunction(factory):
@@ -155,7 +152,7 @@ class Builder:
         if key == "agents":
             return self.agent(_member(item, members))
         if key == "approve":
-            return as_rule(item)
+            return ApprovalRule.model_validate(item) if isinstance(item, dict) else item
         if key == "plugins":
             return self._plugin(item)
         if key == "transfer_to" and item in self.spec.agents and (item in self.placed or item in self._building):

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from kernel_app.registry.factories import SettingError
+from kernel_app.errors import SettingError
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernel_app.errors import ConfigError, unknown
+from kernel_app.errors import ConfigError, SettingError, unknown
 from kernel_app.kernel import Kernel
 from kernel_app.models.http import OPENAI
-from kernel_app.registry.factories import SettingError, accepts, takes
+from kernel_app.registry.factories import accepts, takes
 from kernel_app.secrets import Secrets
 from kernel_app.sk.connectors import as_service
 from kernel_app.sk.service import ChatService, chat_services

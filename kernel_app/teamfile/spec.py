@@ -14,8 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from kernel_app.errors import unknown
-from kernel_app.registry.factories import SettingError
+from kernel_app.errors import refuse_unknown
 
 
 class _Keys(BaseModel):
@@ -27,9 +26,8 @@ class _Keys(BaseModel):
         """A key with nothing after it counts as left out."""
         if not isinstance(data, dict):
             return {} if data is None else data
-        for key in data if cls.model_config["extra"] == "forbid" else ():
-            if key not in cls.model_fields:
-                raise SettingError(unknown("key", key, cls.model_fields), [key])
+        if cls.model_config["extra"] == "forbid":
+            refuse_unknown("key", data, cls.model_fields)
         return {key: value for key, value in data.items() if value is not None}
 
     def given(self) -> dict[str, Any]:

@@ -82,7 +82,12 @@ def test_the_diagram_has_conditions_on_its_arrows_and_each_agent_once(check):
             "type: loop|members: [W]|ask_user: true",
             '8: no setting "ask_user" for a loop agent. It goes with "type: chat"',
         ),
-        ("on_exhausted: fail", '6: no setting "on_exhausted" for a chat agent'),
+        (
+            "on_exhausted: fail",
+            '6: no setting "on_exhausted" for a chat agent. It goes with "type: group_chat" or "type: loop"',
+        ),
+        ("type: sequential|members: [W]|model: big", '8: no setting "model" for a sequential agent. It goes with'),
+        ("type: a2a|ulr: x", '7: no setting "ulr". Did you mean "url"?'),
         ("type: human|members: [W]", '7: a human has a "question", and no "members"'),
         ("type: human|instructions: Hello", '7: a human has a "question", and no "instructions"'),
         ("retry: {time: 2}", '6: no key "time". Did you mean "times"?'),
@@ -90,7 +95,7 @@ def test_the_diagram_has_conditions_on_its_arrows_and_each_agent_once(check):
         ("retry: twice", "6: retry is a number, or {times: 2, backoff: 0.5}"),
         (
             "approve:|  - Shop|  - {function: Shop.refund, argument: amount, above: 1}",
-            '8: no key "above". Choose from: function, argument, equals',
+            '8: no key "above". Choose from: equals, at_least, at_most, function, argument',
         ),
         ("approve:|  - Shop|  - {function: Shop.refund, at_least: 1}", '8: "argument" is missing'),
         ("instructions_from: shop.py:two", "6: instructions_from names a function that takes the run alone"),

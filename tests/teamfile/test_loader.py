@@ -47,7 +47,7 @@ def group(*lines):
         ("agents:\n  A: Be brief.", '2: A: expected "key: value" entries'),
         ("agents:\n  - name: A", '1: agents: expected "key: value" entries'),
         ("agents:\n  A:\n    temperature: 0", '3: "temperature" goes under "settings"'),
-        ("agents:\n  A:\n    zzz: 0", '3: no setting "zzz". Choose from: type, plugins, description,'),
+        ("agents:\n  A:\n    zzz: 0", '3: no setting "zzz". Choose from: type, description, examples,'),
         ("agents:\n  A:\n    tools: [Math]", '3: no agent "Math". Choose from: A. Functions go under "plugins"'),
         ("agents:\n  A:\n    sub_agents: B, C", '3: no agent "B, C". Choose from: A. Write a list in brackets'),
         ("agents:\n  A:\n    output_schema: {score: integer}", "3: this output_schema checks nothing"),

@@ -22,11 +22,10 @@ from kernel_app.agents.chat.turn import ChatTurn
 from kernel_app.agents.reducer import as_reducer
 from kernel_app.agents.speculation.guesser import Guesser
 from kernel_app.agents.traits import Traits
-from kernel_app.errors import ConfigError, ToolError
+from kernel_app.errors import ConfigError, SettingError, ToolError
 from kernel_app.kernel import Kernel
 from kernel_app.messages import Message
 from kernel_app.models.request import Question, Service, ToolChoice
-from kernel_app.registry.factories import SettingError
 from kernel_app.run.run import Run
 from kernel_app.run.scope import TeamLike
 from kernel_app.schemas.arguments import parse_json
