@@ -20,6 +20,7 @@ from statistics import median
 
 from platformdirs import user_cache_path
 from side_by_side.rig import FOLDER, check, isolate, mock_server, reset, table
+from side_by_side.routes import SETS
 from side_by_side.wide_teams import tools
 from side_by_side.work import QUESTION
 
@@ -59,7 +60,13 @@ WORKS = {
     "waiting": Work(
         "Waiting, at 300 ms a model call, with `speculate` on",
         [OURS, PLAIN, *PEERS],
-        {"route": "route a request, first word (ms)", "review": "writer and reviewer, 6 turns (ms)"},
+        {"review": "writer and reviewer, 6 turns (ms)"},
+        rounds=1,
+    ),
+    "routing": Work(
+        "The first word of a routed request, at 300 ms a model call, with `speculate` on",
+        [OURS, PLAIN, *PEERS],
+        {"routing-clinc": "100 requests of CLINC150 (ms)", "routing-xsid": "100 requests of xSID (ms)"},
         rounds=1,
     ),
     "cpu": Work(
@@ -109,8 +116,8 @@ def python_for(framework: str) -> Path:
     return python
 
 
-def in_process(python: Path, framework: str, work: str, url: str) -> Figures:
-    command = [str(python), "-m", "side_by_side.measure", f"with_{framework.replace('-', '_')}", work, url]
+def in_process(python: Path, framework: str, work: str, *arguments: str) -> Figures:
+    command = [str(python), "-m", "side_by_side.measure", f"with_{framework.replace('-', '_')}", work, *arguments]
     done = subprocess.run(command, cwd=FOLDER, capture_output=True, text=True, timeout=300, check=True)
     figures: Figures = json.loads(done.stdout.splitlines()[-1])
     return figures
@@ -132,13 +139,13 @@ def start_up(python: Path, framework: str, url: str) -> float:
     return float(seen["first"] - started) * 1000
 
 
-def measure(python: Path, framework: str, work: str, url: str) -> Figures:
+def measure(python: Path, framework: str, work: str, url: str, data: Path | None) -> Figures:
     """Empty if it failed, which is reported."""
     print(f"{work}: {framework}", file=sys.stderr)
     try:
         if work == "start":
-            return {"start": start_up(python, framework, url)}
-        return in_process(python, framework, work, url)
+            return {"start": start_up(python, framework, url, *([str(data)] if work == "routing" else []))}
+        return in_process(python, framework, work, url, *([str(data)] if work == "routing" else []))
     except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
         print(error, str(error.stderr or "")[-3000:], sep="\n", file=sys.stderr)
         return {}
@@ -163,7 +170,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=WORKS, default=list(WORKS))
     parser.add_argument("--frameworks", nargs="+", choices=everyone, default=everyone)
+    parser.add_argument(
+        "--data", type=lambda it: Path(it).resolve(), help=f"the folder that holds {' and '.join(SETS)}"
+    )
     options = parser.parse_args()
+    if options.data and (absent := [name for name in SETS if not (options.data / name).is_dir()]):
+        parser.error(f"{options.data} holds no {absent[0]}")
+    if "routing" in options.only and not options.data:
+        print("Routing is left out: it needs the public routing sets, whose folder is given with --data.")
+        options.only.remove("routing")
     plan = {name: [it for it in WORKS[name].frameworks if it in options.frameworks] for name in options.only}
     pythons = {name: python_for(name) for names in plan.values() for name in names}
     isolate()
@@ -172,7 +187,10 @@ def main() -> None:
     failed = False
     with mock_server() as url:
         for name in filter(plan.get, plan):
-            rounds = [{it: measure(pythons[it], it, name, url) for it in plan[name]} for _ in range(WORKS[name].rounds)]
+            rounds = [
+                {it: measure(pythons[it], it, name, url, options.data) for it in plan[name]}
+                for _ in range(WORKS[name].rounds)
+            ]
             figures = {framework: medians([each[framework] for each in rounds]) for framework in plan[name]}
             failed = failed or not all(figures.values())
             header = ["Work", *(HEADINGS.get(it, it) for it in figures), "kernel-app ÷ best peer"]

@@ -1,4 +1,4 @@
-"""One framework at one kind of work: `python -m side_by_side.measure MODULE WORK URL` prints its figures as JSON."""
+"""One framework at one kind of work: `python -m side_by_side.measure MODULE WORK URL [DATA]` prints JSON figures."""
 
 import asyncio
 import importlib
@@ -13,34 +13,50 @@ from statistics import mean, median
 from time import perf_counter, process_time
 from typing import cast
 
-from side_by_side import work
-from side_by_side.rig import check, expecting
+from side_by_side import routes, work
+from side_by_side.rig import check, expecting, post
 from side_by_side.work import Framework
 
 Figures = dict[str, float]
 LATENCY, SESSIONS, HISTORY = 0.3, 1000, 200
 STORED, AT_ONCE = 500, 50
+ROUTED, GAP = 100, 0.11
+"""The requests taken from each routing set, and the seconds from the start of one to the next."""
+
+
+async def routing(framework: Framework, url: str, data: str) -> Figures:
+    return {name: await _first_word(framework, url, Path(data, name)) for name in routes.SETS}
+
+
+async def _first_word(framework: Framework, url: str, folder: Path) -> float:
+    """The mean, so that wrong guesses count. The first request, which opens connections, is not timed."""
+    team, requests = routes.members(folder), routes.sample(folder, ROUTED)
+    desk, calls = framework.desk(url, team), framework.ROUTE_CALLS * len(requests)
+    post(url, "label", {work.WARM_UP: next(iter(team)), **requests})
+
+    async def wait(number: int, request: str) -> float:
+        await asyncio.sleep(number * GAP)
+        started = perf_counter()
+        pieces = [(perf_counter(), piece) async for piece in desk(request) if piece]
+        check("".join(piece for _, piece in pieces), work.speech(1, requests[request]))
+        return pieces[0][0] - started
+
+    async for _ in desk(work.WARM_UP):
+        pass
+    with expecting(url, calls, spare=getattr(framework, "GUESSES", False) * len(requests), latency=LATENCY):
+        return mean(await asyncio.gather(*(wait(*each) for each in enumerate(requests)))) * 1000
 
 
 async def waiting(framework: Framework, url: str) -> Figures:
-    """Means, so that wrong guesses count. The first request, which opens connections, is not timed."""
-    desk, studio, guesses = framework.desk(url), framework.studio(url), getattr(framework, "GUESSES", False)
-    firsts, wholes = [], []
-    async for _ in desk(work.WARM_UP):
-        pass
-    for request, name in work.ROUTES.items():
-        with expecting(url, framework.ROUTE_CALLS, spare=guesses, latency=LATENCY):
-            started = perf_counter()
-            pieces = [(perf_counter(), piece) async for piece in desk(request) if piece]
-        check("".join(piece for _, piece in pieces), work.speech(1, name))
-        firsts.append(pieces[0][0] - started)
+    """The mean, so that wrong guesses count. The first conversation, which opens connections, is not timed."""
+    studio, guesses, wholes = framework.studio(url), getattr(framework, "GUESSES", False), []
     await studio(work.BRIEF)
     for _ in range(2):
         with expecting(url, framework.REVIEW_CALLS, spare=guesses * work.TURNS, latency=LATENCY):
             started = perf_counter()
             check(await studio(work.BRIEF), work.speech(work.TURNS, "Reviewer"))
             wholes.append(perf_counter() - started)
-    return {"route": mean(firsts) * 1000, "review": mean(wholes) * 1000}
+    return {"review": mean(wholes) * 1000}
 
 
 async def cpu(framework: Framework, url: str) -> Figures:
@@ -131,9 +147,10 @@ async def start(framework: Framework, url: str) -> Figures:
     return {}
 
 
-async def main(module: str, kind: str, url: str) -> None:
-    measure = {it.__name__: it for it in (waiting, cpu, responses, sessions, stored, start)}[kind]
-    figures = await measure(cast(Framework, importlib.import_module(f"side_by_side.{module}")), url)
+async def main(module: str, kind: str, *arguments: str) -> None:
+    kinds: list[Callable[..., Awaitable[Figures]]] = [routing, waiting, cpu, responses, sessions, stored, start]
+    measure = {it.__name__: it for it in kinds}[kind]
+    figures = await measure(cast(Framework, importlib.import_module(f"side_by_side.{module}")), *arguments)
     print(json.dumps(figures), flush=True)
     os._exit(0)  # Some peers leave a database's thread running.
 

@@ -11,11 +11,13 @@ import orjson
 from aiohttp import web
 
 from kernel_app.testing.responses import ResponseWriter, as_chat
-from side_by_side import work
+from side_by_side import routes, work
 
 Json = dict[str, Any]
 _USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
 _HEAD = {"id": "mock", "created": 1, "model": "mock"}
+_LABELS: dict[str, str] = {}
+"""The agent of each request that will be routed, by its letters. The longest request comes first."""
 
 
 class Mock:
@@ -29,20 +31,25 @@ class Mock:
         self.latency, self.calls, self.first = float(request.query["latency"]), 0, 0.0
         return web.json_response(seen)
 
+    async def label(self, request: web.Request) -> web.Response:
+        labels = {routes.letters(text): name for text, name in (await request.json()).items()}
+        _LABELS.clear()
+        _LABELS.update(sorted(labels.items(), key=lambda label: -len(label[0])))
+        return web.json_response({})
+
     async def complete(self, request: web.Request) -> web.StreamResponse:
         self.calls, self.first, self.serial = self.calls + 1, self.first or time.time(), self.serial + 1
-        call_id, raw = f"call_{self.serial}", await request.read()
-        body = orjson.loads(raw)
+        call_id, body = f"call_{self.serial}", orjson.loads(await request.read())
         await asyncio.sleep(self.latency)
         if body["model"] == work.RESPONDER:
-            return _response(body, _message(as_chat(body), "", call_id), self.serial)
+            return _response(body, _message(as_chat(body), call_id), self.serial)
         if body["model"] == work.TALKER:
             response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
             await response.prepare(request)
             for event in self.long:
                 await response.write(event)
             return response
-        message = _message(body, raw.decode(), call_id)
+        message = _message(body, call_id)
         if body.get("stream"):
             return web.Response(body=b"".join(_events(message)), content_type="text/event-stream")
         choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": _finish(message)}
@@ -50,7 +57,7 @@ class Mock:
         return web.Response(body=orjson.dumps(whole), content_type="application/json")
 
 
-def _message(body: Json, text: str, call_id: str) -> Json:
+def _message(body: Json, call_id: str) -> Json:
     tools = [tool["function"]["name"] for tool in body.get("tools") or ()]
     if body["model"] in (work.ASSISTANT, work.RESPONDER):
         said = [message for message in body["messages"] if message["role"] not in ("system", "developer")]
@@ -58,6 +65,7 @@ def _message(body: Json, text: str, call_id: str) -> Json:
             return _call(call_id, next(it for it in tools if it.endswith("lookup_3")), {"city": "Oslo", "days": 3})
         result = re.search(r"sun in \w+ for \d+ days", str(said[-1]["content"]))
         return {"content": work.answer(len(said), result[0] if result else "no result")}
+    text = orjson.dumps(body).decode()
     turn = max(map(int, re.findall(r"\[turn (\d+)\]", text)), default=0)
     if body["model"] == work.SPEAKER:
         return {"content": work.speech(turn + 1, re.findall(r"You speak as (\w+)", text)[0])}
@@ -72,8 +80,8 @@ def _next_speaker(text: str, turn: int) -> str:
         return work.DONE if turn >= work.TURNS else list(work.STUDIO)[turn % 2]
     if named := re.search(r"Ask (Member\d+)", text):
         return named[1]
-    routed = (name for request, name in work.ROUTES.items() if request in text)
-    return work.DONE if turn else next(routed, next(iter(work.DESK)))
+    letters = routes.letters(text)
+    return work.DONE if turn else next(name for request, name in _LABELS.items() if request in letters)
 
 
 def _decision(name: str, tools: list[str], schema: str, call_id: str) -> Json:
@@ -126,6 +134,7 @@ def _events(message: Json) -> list[bytes]:
 if __name__ == "__main__":
     mock, app = Mock(), web.Application(client_max_size=2**28)
     app.add_routes([web.post("/v1/{api:chat/completions|responses}", mock.complete), web.post("/v1/reset", mock.reset)])
+    app.add_routes([web.post("/v1/label", mock.label)])
     listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", flush=True)
     web.run_app(app, sock=listener, backlog=4096, print=None, access_log=None, handler_cancellation=True)

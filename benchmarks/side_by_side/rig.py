@@ -38,8 +38,12 @@ def mock_server() -> Iterator[str]:
 
 
 def reset(url: str, latency: float = 0) -> dict[str, Any]:
+    return post(url, f"reset?latency={latency}")
+
+
+def post(url: str, path: str, body: object = None) -> dict[str, Any]:
     with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
-        connection.request("POST", f"/v1/reset?latency={latency}")
+        connection.request("POST", f"/v1/{path}", json.dumps(body))
         seen: dict[str, Any] = json.load(connection.getresponse())
     return seen
 

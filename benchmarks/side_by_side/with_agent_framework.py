@@ -55,16 +55,12 @@ def talker(url: str) -> work.Stream:
     return lambda text: (update.text async for update in agent.run(text, stream=True))
 
 
-def desk(url: str) -> work.Stream:
-    new_workflow = _group(url, work.DESK, work.ROUTE)
+def desk(url: str, team: work.Desk) -> work.Stream:
+    new_workflow = _group(url, work.described(team), work.ROUTE)
 
     async def stream(text: str) -> AsyncIterator[str]:
         async for event in new_workflow().run(text, stream=True):
-            if (
-                event.type == "output"
-                and isinstance(event.data, AgentResponseUpdate)
-                and event.executor_id in work.DESK
-            ):
+            if event.type == "output" and isinstance(event.data, AgentResponseUpdate) and event.executor_id in team:
                 yield event.data.text
 
     return stream

@@ -90,8 +90,8 @@ def talker(url: str) -> work.Stream:
     return partial(_stream, _alone(url, work.TALKER))
 
 
-def desk(url: str) -> work.Stream:
-    members = _members(url, work.DESK)
+def desk(url: str, team: work.Desk) -> work.Stream:
+    members = _members(url, work.described(team))
     root = LlmAgent(name="Decider", instruction=work.ROUTE, model=_model(url, work.DECIDER), sub_agents=members)
     return partial(_stream, _runner(root))
 

@@ -17,13 +17,13 @@ def _alone(url: str, model: str, **options: Any) -> Team:
     return Team(agent, **options)
 
 
-def _group(url: str, members: Mapping[str, str], **fields: Any) -> Team:
+def _group(url: str, members: Mapping[str, Mapping[str, Any]], **fields: Any) -> Team:
     from kernel_app_strategies import Moderator
 
     kernel, service = Kernel(), OpenAIChatService(work.SPEAKER, url, work.KEY)
     kernel.add_service(OpenAIChatService(work.DECIDER, url, work.KEY))
     agents = [
-        ChatCompletionAgent(name=name, description=about, instructions=work.instructions(name), service=service)
+        ChatCompletionAgent(name=name, instructions=work.instructions(name), service=service, **about)
         for name, about in members.items()
     ]
     return Team(AgentGroupChat(agents, selection_strategy=Moderator(), max_iterations=10, **fields), kernel=kernel)
@@ -57,11 +57,13 @@ def guarded_talker(url: str) -> work.Stream:
     return partial(_stream, _alone(url, work.TALKER, on_output=lambda text: text.replace("secret", "[hidden]")))
 
 
-def desk(url: str, speculate: bool = True) -> work.Stream:
+def desk(url: str, team: work.Desk, speculate: bool = True) -> work.Stream:
     from kernel_app_strategies import Answered
 
-    return partial(_stream, _group(url, work.DESK, termination_strategy=Answered(), speculate=speculate))
+    members = {name: {"examples": examples} for name, examples in team.items()}
+    return partial(_stream, _group(url, members, termination_strategy=Answered(), speculate=speculate))
 
 
 def studio(url: str, speculate: bool = True) -> work.Say:
-    return partial(_say, _group(url, work.STUDIO, speculate=speculate))
+    members = {name: {"description": about} for name, about in work.STUDIO.items()}
+    return partial(_say, _group(url, members, speculate=speculate))

@@ -81,8 +81,9 @@ def talker(url: str) -> work.Stream:
     return partial(_stream, _alone(url, work.TALKER))
 
 
-def desk(url: str) -> work.Stream:
-    return partial(_stream, _group(url, work.DESK, f"{work.ROUTE} {work.DESK}", again=False))
+def desk(url: str, team: work.Desk) -> work.Stream:
+    members = work.described(team)
+    return partial(_stream, _group(url, members, f"{work.ROUTE} {members}", again=False))
 
 
 def studio(url: str) -> work.Say:

@@ -76,8 +76,8 @@ def talker(url: str) -> work.Stream:
     return partial(_stream, _alone(url, work.TALKER))
 
 
-def desk(url: str) -> work.Stream:
-    members: list[Any] = list(_members(url, work.DESK).values())
+def desk(url: str, team: work.Desk) -> work.Stream:
+    members: list[Any] = list(_members(url, work.described(team)).values())
     return partial(_stream, Agent("Desk", instructions=work.ROUTE, model=_model(url, work.DECIDER), handoffs=members))
 
 

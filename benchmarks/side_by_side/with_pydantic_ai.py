@@ -55,9 +55,11 @@ def talker(url: str) -> work.Stream:
     return partial(_stream, _alone(url, work.TALKER))
 
 
-def desk(url: str) -> work.Stream:
-    members = _members(url, work.DESK)
-    decider = Agent(_model(url, work.DECIDER), instructions=f"{work.ROUTE} {work.DESK}", output_type=Decision)
+def desk(url: str, team: work.Desk) -> work.Stream:
+    members = _members(url, work.described(team))
+    decider = Agent(
+        _model(url, work.DECIDER), instructions=f"{work.ROUTE} {work.described(team)}", output_type=Decision
+    )
 
     async def stream(text: str) -> AsyncIterator[str]:
         async for piece in _stream(members[(await decider.run(text)).output.choice], text):

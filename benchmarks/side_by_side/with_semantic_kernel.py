@@ -90,9 +90,9 @@ def talker(url: str) -> work.Stream:
     return lambda text: (item.message.content async for item in agent.invoke_stream(text))
 
 
-def desk(url: str) -> work.Stream:
+def desk(url: str, team: work.Desk) -> work.Stream:
     """One turn and no judge, since a streamed reply does not reach the history that a judge is shown."""
-    new_chat = _group(url, work.DESK, DefaultTerminationStrategy(maximum_iterations=1))
+    new_chat = _group(url, work.described(team), DefaultTerminationStrategy(maximum_iterations=1))
 
     async def stream(text: str) -> AsyncIterator[str]:
         chat = new_chat()

@@ -3,7 +3,7 @@
 The mock tells from a request's model name what part to play.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 ASSISTANT, TALKER, SPEAKER, DECIDER, JUDGE = "assistant", "talker", "speaker", "decider", "judge"
@@ -15,23 +15,9 @@ QUESTION = "What is the forecast for Oslo?"
 CHUNKS, TURNS = 1000, 6
 DONE = "DONE"
 
-DESK = {
-    "Copywriter": "Writes advertising copy, slogans and taglines.",
-    "Secretary": "Looks up the schedule, meetings, dates and times.",
-    "Accountant": "Handles invoices, expenses and payments.",
-}
-ROUTES = {
-    "Write a slogan for our tea": "Copywriter",
-    "Which meetings do I have on Friday?": "Secretary",
-    "Has the printer's invoice been paid?": "Accountant",
-    "I need a tagline for the spring sale": "Copywriter",
-    "What time is the dentist?": "Secretary",
-    "File my taxi expenses": "Accountant",
-    "Am I free tomorrow?": "Secretary",
-    "How much do we owe the caterer?": "Accountant",
-}
-"""The last two share no word with a description, so a guess from the words has nothing to go on."""
-WARM_UP = "Hello there"
+Desk = Mapping[str, Sequence[str]]
+"""The agents among whom a request is routed, each with its examples."""
+WARM_UP = "A first request, to open the connections"
 ROUTE = "Hand the request to the right agent."
 
 STUDIO = {"Writer": "Writes and revises the draft.", "Reviewer": "Reviews the draft."}
@@ -62,8 +48,8 @@ class Framework(Protocol):
     def talker(self, url: str) -> Stream:
         """One agent with `tools()`, whose answer is streamed."""
 
-    def desk(self, url: str) -> Stream:
-        """A model picks one of `DESK`, who answers."""
+    def desk(self, url: str, team: Desk) -> Stream:
+        """A model picks one of the team, who answers."""
 
     def studio(self, url: str) -> Say:
         """Before each turn a model picks one of `STUDIO`, or ends the conversation."""
@@ -79,6 +65,11 @@ def tools() -> list[Any]:
         return lookup
 
     return [make(number) for number in range(10)]
+
+
+def described(team: Desk) -> dict[str, str]:
+    """For a framework whose agents have a description and no examples."""
+    return {name: f"Takes requests such as: {'; '.join(examples)}" for name, examples in team.items()}
 
 
 def forecast(city: str, days: int) -> str:
