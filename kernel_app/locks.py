@@ -4,9 +4,8 @@ import asyncio
 import os
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import Hashable
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
 
 _guard = threading.RLock()
 _queues: dict[Hashable, deque[Future[None]]] = {}
@@ -14,24 +13,34 @@ _AT_ONCE: Future[None] = Future()
 _AT_ONCE.set_result(None)
 
 
-@asynccontextmanager
-async def exclusive(key: Hashable) -> AsyncIterator[None]:
-    """Wait until all who asked for `key` earlier are done with it."""
-    with _guard:
-        queue = _queues.setdefault(key, deque())
-        if (mine := Future[None]() if queue else _AT_ONCE) is not _AT_ONCE:
-            mine.set_running_or_notify_cancel()
-        queue.append(mine)
-    try:
-        if not mine.done():
-            await asyncio.wrap_future(mine)
-        yield
-    finally:
+class exclusive:
+    """`async with` waits until all who asked for `key` earlier are done with it."""
+
+    __slots__ = ("_key", "_mine", "_queue")
+
+    def __init__(self, key: Hashable) -> None:
+        self._key = key
+
+    async def __aenter__(self) -> None:
         with _guard:
-            if _queues.get(key) is queue:  # It is not in a child that was forked meanwhile.
-                queue.remove(mine)
+            queue = self._queue = _queues.setdefault(self._key, deque())
+            mine = self._mine = Future[None]() if queue else _AT_ONCE
+            queue.append(mine)
+            if mine is _AT_ONCE:
+                return
+            mine.set_running_or_notify_cancel()
+        try:
+            await asyncio.wrap_future(mine)
+        except BaseException:
+            await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *error: object) -> None:
+        with _guard:
+            if _queues.get(self._key) is (queue := self._queue):  # It is not in a child that was forked meanwhile.
+                queue.remove(self._mine)
                 if not queue:
-                    del _queues[key]
+                    del _queues[self._key]
                 elif not queue[0].done():
                     queue[0].set_result(None)
 

@@ -70,7 +70,7 @@ class Postgres:
                     await connection.commit()
                     return result
 
-    async def scrub(self, *, rebuild: bool) -> None:
+    async def scrub(self, rebuild: bool) -> None:
         """The server's own vacuum reclaims deleted rows."""
 
     async def is_locked(self, session: str) -> bool:

@@ -7,11 +7,13 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic_core import to_json
 
 from kernel_app import events as ev
 from kernel_app.errors import SessionChangedError, StoreError
 from kernel_app.store import file_queries
 from kernel_app.store.growth import EarlierValueNeeded, made_whole, rows_of
+from kernel_app.store.statement import Statement
 from kernel_app.store.tables import events, sessions
 from kernel_app.values import well_formed
 
@@ -45,30 +47,29 @@ class UserData:
     state: dict[str, dict[str, Any]]
 
 
-# Built once, since building a statement costs more than running it.
 _INFO = sa.select(*(sessions.c[field.name] for field in fields(SessionInfo)))
-_ADD_EVENTS = events.insert()
-_ADVANCE = (
-    sessions.update()
-    .where(sessions.c.id == sa.bindparam("session"), sessions.c.last_seq == sa.bindparam("after"))
-    .values(title=sa.func.coalesce(sa.func.nullif(sessions.c.title, ""), sa.bindparam("asked")))
-    .values(owner=sa.func.coalesce(sa.bindparam("user", type_=sa.Text), sessions.c.owner))
+_ONE = Statement(f"{_INFO} WHERE id = :id")
+_CREATE = Statement(
+    f"INSERT INTO {sessions.name} (id, team, source, owner, created, updated, status, title, last_seq)"
+    " VALUES (:id, :team, :source, :owner, :now, :now, :status, :title, :last_seq) ON CONFLICT DO NOTHING"
 )
+_ADVANCE = Statement(
+    f"UPDATE {sessions.name} SET last_seq = :last_seq, team = :team, source = :source, updated = :now,"
+    " status = :status, title = coalesce(nullif(title, ''), :title) WHERE id = :id AND last_seq = :after"
+)
+_SET_OWNER = Statement(f"UPDATE {sessions.name} SET owner = :owner WHERE id = :id")
+_ADD_EVENT = Statement(f"INSERT INTO {events.name} (session, seq, data) VALUES (:id, :seq, :data)")
+_LOAD = Statement(f"SELECT data FROM {events.name} WHERE session = :id AND seq > :after ORDER BY seq")
 _ERASED = (events.c.session == sa.bindparam("id")) & (events.c.seq == sa.bindparam("gone"))
 _ERASE = events.delete().where(_ERASED)
 # Deleting rows makes SQLite move their neighbours, and leaves copies of those in the file that no later delete wipes.
 _BLANK = events.update().where(_ERASED).values(data=sa.text("printf('%*s', length(CAST(data AS BLOB)), '')"))
-_LOAD = (
-    sa.select(events.c.data)
-    .where(events.c.session == sa.bindparam("session"), events.c.seq > sa.bindparam("after"))
-    .order_by(events.c.seq)
-)
 
 
 def load(connection: sa.Connection, session: str, after: int) -> list[ev.Event]:
-    rows = connection.scalars(_LOAD, {"session": session, "after": after}).all()
+    rows = _LOAD.rows(connection, {"id": session, "after": after})
     try:
-        return [*map(ev.event_from_dict, made_whole(json.loads(row) for row in rows if not row.isspace()))]
+        return [*map(ev.event_from_dict, made_whole(json.loads(row) for (row,) in rows if not row.isspace()))]
     except EarlierValueNeeded as error:
         if after:
             return [event for event in load(connection, session, 0) if (event.seq or 0) > after]
@@ -88,24 +89,24 @@ def append(
 ) -> None:
     last, after = batch[-1], (batch[0].seq or 0) - 1
     asked = next((_title(event) for event in batch if isinstance(event, ev.UserMessage)), "")
-    advance = {
-        "session": session,
+    row = {
+        "id": session,
         "after": after,
-        "asked": well_formed(" ".join(asked[:_TITLE_LENGTH].replace("\0", " ").split())),
-        "user": next((event.user for event in batch if isinstance(event, _NAME_USER) and event.user), None),
+        "title": asked and well_formed(" ".join(asked[:_TITLE_LENGTH].replace("\0", " ").split())),
+        "owner": next((event.user for event in batch if isinstance(event, _NAME_USER) and event.user), None),
         "last_seq": last.seq,
         "team": team,
         "source": source,
-        "updated": time.time(),
+        "now": time.time(),
         "status": last.reason if isinstance(last, ev.RunEnded) else "unfinished",
     }
-    if after == 0:
-        create_if_new(connection, session, team, source, None)
-    if not connection.execute(_ADVANCE, advance).rowcount:
-        raise SessionChangedError(f'session "{session}" was changed or deleted by another process. Open it again.')
-    connection.execute(
-        _ADD_EVENTS, [{"session": session, "seq": it["seq"], "data": _encoded(it)} for it in rows_of(batch, state)]
-    )
+    if after or not _CREATE.run(connection, row):
+        if not _ADVANCE.run(connection, row):
+            raise SessionChangedError(f'session "{session}" was changed or deleted by another process. Open it again.')
+        if row["owner"]:
+            _SET_OWNER.run(connection, row)
+    added = [{"id": session, "seq": it["seq"], "data": _encoded(it)} for it in rows_of(batch, state)]
+    _ADD_EVENT.run_for_each(connection, added)
     if erase:
         erase_events(connection, session, erase)
 
@@ -115,21 +116,11 @@ def erase_events(connection: sa.Connection, session: str, seqs: Sequence[int]) -
     connection.execute(statement, [{"id": session, "gone": seq} for seq in seqs])
 
 
-def create_if_new(connection: sa.Connection, id: str, team: str, source: str, owner: str | None) -> None:
-    if info(connection, id) is None:
-        create(connection, id, team, source, owner)
-
-
-def create(connection: sa.Connection, id: str, team: str, source: str, owner: str | None) -> SessionInfo:
-    now = time.time()
-    made = SessionInfo(id, team, source, owner, now, now, "new", "")
-    try:
-        connection.execute(
-            sessions.insert(), {it.name: getattr(made, it.name) for it in fields(made)} | {"last_seq": 0}
-        )
-    except sa.exc.IntegrityError:
-        raise SessionChangedError(f'session "{id}" already exists') from None
-    return made
+def create(connection: sa.Connection, id: str, team: str, source: str, owner: str | None) -> SessionInfo | None:
+    """None if the id is in use."""
+    row = {"id": id, "team": team, "source": source, "owner": owner, "status": "new", "title": "", "last_seq": 0}
+    made = _CREATE.run(connection, row | {"now": (now := time.time())})
+    return SessionInfo(id, team, source, owner, now, now, "new", "") if made else None
 
 
 def delete(connection: sa.Connection, id: str) -> bool:
@@ -140,8 +131,7 @@ def delete(connection: sa.Connection, id: str) -> bool:
 
 
 def info(connection: sa.Connection, id: str) -> SessionInfo | None:
-    row = connection.execute(_INFO.where(sessions.c.id == id)).first()
-    return SessionInfo(*row) if row else None
+    return next((SessionInfo(*row) for row in _ONE.rows(connection, {"id": id})), None)
 
 
 def latest(
@@ -163,4 +153,7 @@ def _title(message: ev.UserMessage) -> str:
 
 
 def _encoded(row: dict[str, Any]) -> str:
-    return well_formed(json.dumps(row, ensure_ascii=False, separators=(",", ":")))
+    try:
+        return to_json(row).decode()
+    except ValueError:  # It holds a lone surrogate.
+        return well_formed(json.dumps(row, ensure_ascii=False, separators=(",", ":")))

@@ -1,36 +1,41 @@
 """Reading and writing the state that sessions share. Each function runs inside one transaction."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import sqlalchemy as sa
 
 from kernel_app.log.shared import EVERYONE, SharedWrite
 from kernel_app.log.state import Stored, decoded
+from kernel_app.store.statement import Statement
 from kernel_app.store.tables import shared
 
 _DELETED = ""
-_READ = sa.select(shared.c.key, shared.c.value).where(
-    shared.c.team == sa.bindparam("team"), shared.c.owner.in_([EVERYONE, sa.bindparam("user")])
+_READ = Statement(f"SELECT key, value FROM {shared.name} WHERE team = :team AND owner IN (:everyone, :user)")
+_ROW = "owner = :owner AND team = :team AND key = :key"
+# Where the row exists, this locks it and leaves it as it is.
+_ADD = Statement(
+    f"INSERT INTO {shared.name} (owner, team, key, value) VALUES (:owner, :team, :key, :value)"
+    " ON CONFLICT (owner, team, key) DO UPDATE SET value = excluded.value WHERE 1 = 0"
 )
+_GET = Statement(f"SELECT value FROM {shared.name} WHERE {_ROW}")
+_SET = Statement(f"UPDATE {shared.name} SET value = :value WHERE {_ROW}")
 
 
 def read(connection: sa.Connection, team: str, user: str | None) -> dict[str, Stored]:
-    rows = connection.execute(_READ, {"team": team, "user": user or EVERYONE})
+    rows = _READ.rows(connection, {"team": team, "everyone": EVERYONE, "user": user or EVERYONE})
     return {key: value.encode() or None for key, value in rows}
 
 
 def write(connection: sa.Connection, team: str, writes: Sequence[SharedWrite]) -> None:
     """Each row is locked before it is read. All writers lock in one order, so that none waits for another for ever."""
-    insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert
     for it in sorted(writes, key=lambda it: (it.user, it.key)):
         row = {"owner": it.user, "team": team, "key": it.key}
         first = (it.onto(None, known=False) or b"").decode()
-        if not connection.execute(insert(shared).values(**row, value=first).on_conflict_do_nothing()).rowcount:
-            current = connection.execute(sa.select(shared.c.value).filter_by(**row).with_for_update()).scalar_one()
+        if not _ADD.run(connection, row | {"value": first}):
+            [[current]] = _GET.rows(connection, row)
             value = it.onto(current.encode() or None, known=True)
-            connection.execute(shared.update().filter_by(**row).values(value=value.decode() if value else _DELETED))
+            _SET.run(connection, row | {"value": value.decode() if value else _DELETED})
 
 
 def of_user(connection: sa.Connection, user: str) -> dict[str, dict[str, Any]]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import sqlalchemy as sa
 from platformdirs import user_data_path
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
     from kernel_app.store.postgres import Postgres
 
+A = TypeVar("A")
+T = TypeVar("T")
 _EXAMPLES = "Use sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE."
 
 
@@ -46,9 +48,9 @@ class SqlStore:
     @asynccontextmanager
     async def lock(self, session: str) -> AsyncIterator[None]:
         """Be the session's only writer: wait for others in this process, raise `SessionBusyError` for any other."""
-        async with exclusive((self._database.identity, session)), AsyncExitStack() as held:
-            async with self._opened() as database:
-                taken = await held.enter_async_context(database.try_lock(session))
+        database = self._database
+        async with exclusive((database.identity, session)), AsyncExitStack() as held:
+            taken = await self._use(held.enter_async_context, database.try_lock(session))
             if not taken:
                 raise SessionBusyError(f'session "{session}" is busy in another process. Try again when it is done.')
             yield
@@ -60,8 +62,7 @@ class SqlStore:
             if is_taken(key):
                 return True
             if not isinstance(database := self._database, Sqlite):
-                async with self._opened():
-                    return await database.is_locked(session)
+                return await self._use(database.is_locked, session)
             try:
                 async with self.lock(session):
                     return False
@@ -72,8 +73,7 @@ class SqlStore:
         """The events whose `seq` is above `after`, in order. An unknown session has none."""
         if not session.isprintable():
             return []
-        async with self._opened() as database:
-            return await database.read(lambda it: queries.load(it, session, min(after, 2**31 - 1)))
+        return await self._read(lambda it: queries.load(it, session, min(after, 2**31 - 1)))
 
     async def append(
         self,
@@ -98,32 +98,27 @@ class SqlStore:
                 shared_state.write(connection, team, writes)
 
         if events:
-            async with self._opened() as database:
-                await database.write(commit)
-                if erase:
-                    await database.scrub(rebuild=False)
+            await self._write(commit)
+            if erase:
+                await self._use(self._database.scrub, False)
 
     async def erase(self, session: str, seq: int) -> None:
         """Remove one event of the host's own, which no run depends on. It must not be the session's last."""
-        async with self._opened() as database:
-            await database.write(lambda it: queries.erase_events(it, session, [seq]))
-            await database.scrub(rebuild=False)
+        await self._write(lambda it: queries.erase_events(it, session, [seq]))
+        await self._use(self._database.scrub, False)
 
     async def shared(self, team: str, user: str | None) -> dict[str, Stored]:
         """The team's `app:` state and that user's `user:` state, as JSON. A key that was deleted has None."""
-        async with self._opened() as database:
-            return await database.read(lambda it: shared_state.read(it, team, user))
+        return await self._read(lambda it: shared_state.read(it, team, user))
 
     async def share(self, team: str, writes: Sequence[SharedWrite]) -> None:
         """Commit the shared writes of a session that is not itself kept here."""
-        async with self._opened() as database:
-            await database.write(lambda it: shared_state.write(it, team, writes))
+        await self._write(lambda it: shared_state.write(it, team, writes))
 
     async def held_about(self, user: str) -> UserData:
         """The user's sessions and `user:` state, with every team."""
         check_user(user)
-        async with self._opened() as database:
-            state = await database.read(lambda it: shared_state.of_user(it, user))
+        state = await self._read(lambda it: shared_state.of_user(it, user))
         return UserData(await self.sessions(user, None), state)
 
     async def erase_user(self, user: str) -> UserData:
@@ -138,9 +133,8 @@ class SqlStore:
         async with AsyncExitStack() as locks:
             for info in held.sessions:
                 await locks.enter_async_context(self._lock_at_once(info.id))
-            async with self._opened() as database:
-                await database.write(erase)
-                await database.scrub(rebuild=True)
+            await self._write(erase)
+            await self._use(self._database.scrub, True)
         return held
 
     async def save_files(
@@ -159,8 +153,7 @@ class SqlStore:
         """The bytes, or the first `limit` of them. None unless this session has the file."""
         if not (session + id).isprintable():
             return None
-        async with self._opened() as database:
-            return await database.read(lambda it: file_queries.read(it, session, id, limit))
+        return await self._read(lambda it: file_queries.read(it, session, id, limit))
 
     async def sessions(
         self,
@@ -172,20 +165,17 @@ class SqlStore:
         status: Sequence[str] = (),
     ) -> list[SessionInfo]:
         """The sessions, the last used first. Without `owner`, they are everybody's; without `status`, in any."""
-        async with self._opened() as database:
-            return await database.read(lambda it: queries.latest(it, owner, team, limit, offset, status))
+        return await self._read(lambda it: queries.latest(it, owner, team, limit, offset, status))
 
     async def search(self, text: str, owner: str, team: str, limit: int = 100) -> list[tuple[SessionInfo, str]]:
         """The sessions in which one message has all the words of `text`, the last used first, each with an excerpt."""
-        async with self._opened() as database:
-            return await database.read(lambda it: search(it, text, owner, team, limit))
+        return await self._read(lambda it: search(it, text, owner, team, limit))
 
     async def info(self, id: str) -> SessionInfo | None:
         """That session, or None."""
         if not id.isprintable():
             return None
-        async with self._opened() as database:
-            return await database.read(lambda it: queries.info(it, id))
+        return await self._read(lambda it: queries.info(it, id))
 
     async def require(self, id: str) -> SessionInfo:
         """That session. Raises `ConfigError` if there is none."""
@@ -196,16 +186,17 @@ class SqlStore:
     async def create(self, id: str, *, team: str, source: str = "", owner: str | None = None) -> SessionInfo:
         """Make an empty session. `owner` is any text. Raises `SessionChangedError` if the id is in use."""
         check_session_id(id)
-        async with self._opened() as database:
-            return await database.write(lambda it: queries.create(it, id, team, source, owner))
+        if made := await self._write(lambda it: queries.create(it, id, team, source, owner)):
+            return made
+        raise SessionChangedError(f'session "{id}" already exists')
 
     async def delete(self, id: str) -> bool:
         """Remove a session for good. False if there is none. Raises `SessionBusyError` while it runs."""
         if not id.isprintable():
             return False
-        async with self._lock_at_once(id), self._opened() as database:
-            if found := await database.write(lambda it: queries.delete(it, id)):
-                await database.scrub(rebuild=True)
+        async with self._lock_at_once(id):
+            if found := await self._write(lambda it: queries.delete(it, id)):
+                await self._use(self._database.scrub, True)
             return found
 
     async def aclose(self) -> None:
@@ -229,21 +220,26 @@ class SqlStore:
         """The session is created too, so that whatever a crash leaves behind is deleted with it or its owner."""
 
         def both(connection: sa.Connection) -> None:
-            queries.create_if_new(connection, session, team, source, owner)
+            queries.create(connection, session, team, source, owner)
             work(connection)
 
-        async with self._opened() as database:
-            await database.write(both)
+        await self._write(both)
 
-    @asynccontextmanager
-    async def _opened(self) -> AsyncIterator[Sqlite | Postgres]:
+    def _read(self, work: Callable[[Connection], T]) -> Awaitable[T]:
+        return self._use(self._database.read, work)
+
+    def _write(self, work: Callable[[Connection], T]) -> Awaitable[T]:
+        return self._use(self._database.write, work)
+
+    async def _use(self, method: Callable[[A], Awaitable[T]], argument: A) -> T:
+        """Call it once the database is open, and make any failure a `StoreError`."""
         database = self._database
         try:
             if not database.ready:
                 async with exclusive(database):
                     if not database.ready:
                         await database.open()
-            yield database
+            return await method(argument)
         except (ConfigError, SessionChangedError):
             raise
         except Exception as error:  # Drivers raise their own types, and SQLAlchemy's wrapper quotes the user's data.

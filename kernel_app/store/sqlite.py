@@ -1,16 +1,15 @@
-"""SQLite: one connection in one thread, which belongs to no event loop and takes one hop a transaction."""
+"""SQLite: one connection in one thread, where the writes that wait together share a commit."""
 
 import asyncio
 import logging
 import os
+import sqlite3
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,6 +18,7 @@ import sqlalchemy as sa
 from kernel_app.errors import StoreError
 from kernel_app.locks import exclusive
 from kernel_app.store import file_locks, tables
+from kernel_app.store.worker import Job, Worker
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
@@ -28,8 +28,6 @@ logger = logging.getLogger("kernel_app")
 
 _WRITE_WAIT = 60
 _RETRY_WAIT = 5
-_MOST_WRITES = 200
-_Write = tuple[Callable[[sa.Connection], Any], Future[Any]]
 _creating = threading.RLock()
 _databases: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
 _paused: list[ExitStack] = []
@@ -44,8 +42,7 @@ class Sqlite:
         self._host = host
         self._file: tuple[int, int] | None = None
         self.ready = False
-        self._threads: dict[int, ThreadPoolExecutor] = {}
-        self._waiting: dict[int, deque[_Write]] = {}
+        self._workers: dict[int, Worker] = {}
         self._in_use = threading.RLock()
         self._engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(self._path or ":memory:")),
@@ -75,7 +72,7 @@ class Sqlite:
 
     async def read(self, work: Callable[[sa.Connection], T]) -> T:
         if self._host is None:
-            return await self._in_thread(lambda: self._connected(work))
+            return await self._submit(work, writes=False)
         async with exclusive(self._host), self._host.connect() as connection:  # Its pool may share one connection.
             return await connection.run_sync(work)
 
@@ -83,13 +80,9 @@ class Sqlite:
         """Writes that wait for the thread together share one commit. None returns before that is on the disk."""
         if self._host:
             return (await self.read(lambda connection: self._transact(connection, [work])))[0]
-        outcome: Future[T] = Future()
-        outcome.set_running_or_notify_cancel()
-        (waiting := self._waiting.setdefault(os.getpid(), deque())).append((work, outcome))
-        self._submit(partial(self._write_waiting, waiting))
-        return await asyncio.wrap_future(outcome)
+        return await self._submit(work, writes=True)
 
-    async def scrub(self, *, rebuild: bool) -> None:
+    async def scrub(self, rebuild: bool) -> None:
         """Remove the traces of erased rows. Those of deleted ones need a rebuild, which a host's database is spared."""
         if not await self.read(lambda connection: _scrub(connection, rebuild and self._host is None)):
             logger.warning("erased data stays in SQLite's files for now: the disk is full, or a long read holds them")
@@ -101,7 +94,9 @@ class Sqlite:
 
     async def aclose(self) -> None:
         if self.ready:
-            await self._in_thread(self._disconnect)
+            self.ready = False
+            with suppress(StoreError):
+                await self._submit(_close, writes=False)
 
     def pause(self, until: ExitStack) -> None:
         """Wait for the transaction in progress, close the file, and begin no other. The next one opens it again."""
@@ -109,39 +104,36 @@ class Sqlite:
         if self._path:  # A database in memory has no file or locks to share, and a child gets a copy of it.
             self._engine.dispose()
 
-    async def _in_thread(self, job: Callable[[], T]) -> T:
-        return await asyncio.wrap_future(self._submit(job))
+    def _submit(self, work: Callable[[sa.Connection], T], *, writes: bool) -> asyncio.Future[T]:
+        if (process := os.getpid()) not in self._workers:  # A forked child has no thread of its parent's.
+            self._workers.setdefault(process, Worker())
+        job = Job(work, writes, asyncio.get_running_loop().create_future())
+        self._workers[process].submit(job, self._perform)
+        return job.waiter
 
-    def _submit(self, job: Callable[[], T]) -> Future[T]:
-        def alone() -> T:
-            with self._in_use:
-                return job()
+    def _perform(self, jobs: Sequence[Job]) -> None:
+        with self._in_use:
+            for writes in (True, False):
+                if alike := [job for job in jobs if job.writes is writes]:
+                    self._together(alike)
+            if any(job.work is _close for job in jobs):
+                self._engine.dispose()
 
-        if (process := os.getpid()) not in self._threads:  # A forked child has no thread of its parent's.
-            self._threads.setdefault(process, ThreadPoolExecutor(1, "kernel-app-store"))
+    def _together(self, jobs: Sequence[Job]) -> None:
+        """If one is refused, each is tried alone. A write that the database fails is the failure of all."""
+        works, writes = [job.work for job in jobs], jobs[0].writes
         try:
-            return self._threads[process].submit(alone)
-        except RuntimeError:  # Python is exiting, and has stopped the thread.
-            (done := Future[T]()).set_result(alone())
-            return done
-
-    def _write_waiting(self, waiting: deque[_Write]) -> None:
-        self._write_together([waiting.popleft() for _ in range(min(len(waiting), _MOST_WRITES))])
-
-    def _write_together(self, writes: Sequence[_Write]) -> None:
-        """If one is refused, each is tried alone. A failure of the database is the failure of all."""
-        works = [work for work, _ in writes]
-        try:
-            results = self._connected(lambda connection: self._transact(connection, works)) if writes else []
+            results = self._connected(lambda it: self._transact(it, works) if writes else [work(it) for work in works])
         except BaseException as error:
-            for write in writes:
-                if len(writes) == 1 or isinstance(error, sa.exc.OperationalError):
-                    write[1].set_exception(error)
+            failed = writes and isinstance(getattr(error, "orig", error), sqlite3.OperationalError)
+            for job in jobs:
+                if failed or len(jobs) == 1:
+                    job.error = error
                 else:
-                    self._write_together([write])
+                    self._together([job])
         else:
-            for (_, outcome), result in zip(writes, results, strict=True):
-                outcome.set_result(result)
+            for job, result in zip(jobs, results, strict=True):
+                job.result = result
 
     def _transact(self, connection: sa.Connection, works: Sequence[Callable[[sa.Connection], T]]) -> list[T]:
         with connection.begin():
@@ -153,14 +145,11 @@ class Sqlite:
 
     def _connected(self, work: Callable[[sa.Connection], T]) -> T:
         if self._identify() != self._file:  # SQLite would go on writing to a file that nobody can open again.
-            self._disconnect()
+            self.ready = False
+            self._engine.dispose()
             raise StoreError("the file was removed or replaced while it was in use")
         with self._engine.connect() as connection:
             return work(connection)
-
-    def _disconnect(self) -> None:
-        self.ready = False
-        self._engine.dispose()
 
     def _identify(self) -> tuple[int, int] | None:
         with suppress(FileNotFoundError):
@@ -172,6 +161,10 @@ class Sqlite:
     def _configure(self, connection: sa.Connection) -> None:
         if self._host is None:
             _insist(lambda: connection.exec_driver_sql("PRAGMA journal_mode = WAL").scalar() is not None)
+
+
+def _close(connection: sa.Connection) -> None:
+    """The job after which the connection is closed."""
 
 
 def _set_pragmas(connection: Any, record: object) -> None:
