@@ -9,8 +9,9 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
+from contextlib import AsyncExitStack
 from functools import cache, partial
 from typing import Any, Generic, Self, TypeVar
 
@@ -139,6 +140,14 @@ async def stop(task: asyncio.Task[Any]) -> None:
     """Cancel the task and wait until it is gone."""
     task.cancel()
     await asyncio.gather(task, return_exceptions=True)
+
+
+async def close_all(owners: Iterable[object]) -> None:
+    """Call `aclose` on those that have it, in order. One that fails does not leave the rest open."""
+    async with AsyncExitStack() as stack:
+        for owner in reversed(list(owners)):
+            if close := getattr(owner, "aclose", None):
+                stack.push_async_callback(close)
 
 
 def block_on(job: Coroutine[Any, Any, T]) -> T:

@@ -12,12 +12,13 @@ from pydantic import Field, PrivateAttr
 from semantic_kernel import Kernel as SkKernel
 from semantic_kernel.connectors.ai.chat_completion_client_base import ChatCompletionClientBase
 
+from kernel_app.concurrency import close_all
 from kernel_app.errors import ConfigError
 from kernel_app.registry.factories import accepts, call_factory, takes
 from kernel_app.registry.plugins import NamedPlugin
 from kernel_app.registry.registry import Registry
 from kernel_app.sk.connectors import ConnectorService
-from kernel_app.sk.service import ChatService, chat_services
+from kernel_app.sk.service import ChatService, chat_services, with_fallbacks
 
 if TYPE_CHECKING:
     from kernel_app.search.embedder import Embedder
@@ -158,13 +159,8 @@ class Kernel(SkKernel):
 
     async def aclose(self) -> None:
         """Close the plugins and model services. They open again if the kernel is used after this."""
-        for plugin in reversed(self._built.values()):
-            await plugin.aclose()
-        for embedder in self._embedders.values():
-            await embedder.aclose()
-        for service in self.services.values():
-            if isinstance(service, ChatService):
-                await service.aclose()
+        services = [it for it in with_fallbacks(self.services.values()) if isinstance(it, ChatService)]
+        await close_all([*reversed(self._built.values()), *self._embedders.values(), *services])
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,7 +1,7 @@
 """The base of our own model services: a Semantic Kernel connector with one method to write."""
 
 from abc import abstractmethod
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from functools import partial
 from typing import Any, ClassVar, TypeAlias
@@ -15,6 +15,7 @@ from semantic_kernel.contents import ChatHistory, ChatMessageContent, StreamingC
 from kernel_app.concurrency import Pipe
 from kernel_app.messages import Message
 from kernel_app.models.request import ModelReply, ModelRequest, OnText, Price, ToolSpec
+from kernel_app.run.scope import TeamLike
 from kernel_app.sk.contents import as_piece, described, from_contents, lasting_content, settings_of
 
 Connector: TypeAlias = ChatCompletionClientBase
@@ -93,6 +94,21 @@ class ChatService(ChatCompletionClientBase):
 
 def chat_services(kernel: Any) -> dict[str, Connector]:
     return {id: service for id, service in kernel.services.items() if isinstance(service, Connector)}
+
+
+def with_fallbacks(services: Iterable[Any]) -> list[Connector]:
+    """Each of the services once, and then those that they fall back on."""
+    found = {id(it): it for it in services}
+    fallbacks = [it for service in found.values() for it in getattr(service, "fallback", ())]
+    return list((found | {id(it): it for it in fallbacks}).values())
+
+
+def services_of(team: TeamLike) -> list[Connector]:
+    """Those of its kernels and its agents, and their fallbacks."""
+    agents = team.agents.values()
+    kernels = [team.kernel, *(agent.kernel for agent in agents)]
+    held = [it for kernel in kernels for it in chat_services(kernel).values()]
+    return with_fallbacks([*held, *filter(None, (agent.own_model() for agent in agents))])
 
 
 def _request(history: ChatHistory, settings: PromptExecutionSettings) -> ModelRequest:

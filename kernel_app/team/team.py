@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -12,6 +11,7 @@ from kernel_app.agents.agent import Agent, AnyAgent, adopt
 from kernel_app.agents.chat.agent import ChatCompletionAgent
 from kernel_app.agents.reducer import Reducer
 from kernel_app.agents.tree import walk
+from kernel_app.concurrency import close_all
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.events import ToolEvent
 from kernel_app.files import File
@@ -26,16 +26,13 @@ from kernel_app.session.result import Output, RunResult
 from kernel_app.session.session import Session
 from kernel_app.session.writer import Data
 from kernel_app.sk.connectors import as_service
-from kernel_app.sk.service import ChatService, Connector, chat_services
+from kernel_app.sk.service import ChatService, Connector, chat_services, services_of
 from kernel_app.team.data_flow import DataFlow
 from kernel_app.team.inherited import inherited_by_name, within
 from kernel_app.tools.approval import edited
 from kernel_app.tools.tool import Tool
+from kernel_app.values import digest
 from kernel_app.wiring import wired
-
-
-class OwnStore(Store, Protocol):
-    async def aclose(self) -> None: ...
 
 
 class Tracer(Protocol):
@@ -88,10 +85,10 @@ class Team(Generic[Output]):
         """For the chat agents that have none of their own."""
         self.data_flow = DataFlow(self.root, self._inherited)
         tree = [(it.name, it.kind, [member.name for member in it.children]) for it in self.agents.values()]
-        self.shape = hashlib.sha256(repr(tree).encode()).hexdigest()[:12]
+        self.shape = digest(repr(tree))
         self.shared: SharedStore = SharedInMemory()
         """The `user:` and `app:` state of its sessions that have no store."""
-        self._stores: dict[str, OwnStore] = {}
+        self._stores: dict[str, Store] = {}
         self._models: dict[int, tuple[object, ChatService]] = {}
         self._prepared = False
         self._takes_files: bool | None = None
@@ -159,9 +156,9 @@ class Team(Generic[Output]):
         """The service, or a Semantic Kernel connector behind our interface."""
         if isinstance(service, ChatService):
             return service
-        return (self._models.get(id(service)) or self._models.setdefault(id(service), (service, as_service(service))))[
-            1
-        ]
+        if id(service) not in self._models:
+            self._models[id(service)] = service, as_service(service)  # Holding it keeps its id from being used again.
+        return self._models[id(service)][1]
 
     async def tool_of(self, call: ToolEvent) -> Tool | None:
         """The call's function, where it can be found outside a run."""
@@ -227,11 +224,7 @@ class Team(Generic[Output]):
         """Close its plugins, its models and the stores that it opened. `async with team` does this at its end."""
         self._prepared = False
         kernels = {id(it): it for it in (self.kernel, *(agent.kernel for agent in self.agents.values()))}
-        services = [agent.own_model() for agent in self.agents.values()]
-        services += [it for service in services for it in getattr(service, "fallback", ())]
-        for owner in (*kernels.values(), *services, *self._stores.values()):
-            if close := getattr(owner, "aclose", None):
-                await close()
+        await close_all([*kernels.values(), *services_of(self), *self._stores.values()])
 
     async def __aenter__(self) -> Self:
         return self

@@ -12,7 +12,7 @@ from kernel_app.log.runs import is_reply
 from kernel_app.messages import Call
 from kernel_app.run.scope import TeamLike
 from kernel_app.schemas.arguments import parse_arguments
-from kernel_app.sk.service import chat_services
+from kernel_app.sk.service import services_of
 from kernel_app.tracing.tree import SpanNode
 from kernel_app.values import as_text
 
@@ -52,11 +52,7 @@ class Describer:
         self._answers = {it.id: it for it in log if isinstance(it, ev.InputGiven)}
         self._team, end = team, _last(run, ev.RunEnded)
         self._stopped = end is not None and end.reason in ("cancelled", "budget")
-        kernels = [team.kernel, *(agent.kernel for agent in team.agents.values())]
-        services = [it for kernel in kernels for it in chat_services(kernel).values()]
-        services += filter(None, (agent.own_model() for agent in team.agents.values()))
-        services += [it for service in services for it in getattr(service, "fallback", ())]
-        self._services = {service.ai_model_id: service for service in reversed(services)}
+        self._services = {service.ai_model_id: service for service in reversed(services_of(team))}
 
     def __call__(self, node: SpanNode) -> Description:
         kinds = {
@@ -126,10 +122,25 @@ class Describer:
         return Description(f"chat {call.model}", attributes, content)
 
     def _tool(self, node: SpanNode) -> Description:
-        about = _tool(node)
+        call, result = _last(node, ev.ToolEvent), _last(node, ev.ToolResult)
+        attributes: dict[str, Any] = {
+            OPERATION: "execute_tool",
+            "gen_ai.tool.name": call and call.function,
+            "gen_ai.tool.call.id": call and call.id,
+            "gen_ai.tool.type": "function",
+            "kernel_app.tool.approval": "needed" if _last(node, ev.ApprovalNeeded) else None,
+        }
         if decided := _last(node, ev.ApprovalDecided):
-            about.attributes |= self._wait(ev.ApprovalNeeded.type, decided)
-            about.attributes["kernel_app.tool.edited"] = decided.edited
+            attributes["kernel_app.tool.approval"] = "approved" if decided.approved else "denied"
+            attributes["kernel_app.tool.edited"] = decided.edited
+            attributes |= self._wait(ev.ApprovalNeeded.type, decided)
+        content = {
+            "gen_ai.tool.call.arguments": call and call.arguments,
+            "gen_ai.tool.call.result": result and result.result,
+        }
+        about = Description(f"execute_tool {call.function}" if call else "execute_tool", attributes, content)
+        if result and result.error is not None:
+            about.error, about.cause = "invalid_call" if result.rejected else "ToolError", result.error
         return about
 
     def _question(self, node: SpanNode) -> Description:
@@ -149,10 +160,8 @@ class Describer:
     def _server(self, model: str) -> dict[str, Any]:
         if (service := self._services.get(model)) is None:
             return {"gen_ai.provider.name": "unknown"}
-        maker, url = (
-            type(getattr(service, "connector", service)).__name__.partition("Chat")[0],
-            urlsplit(service.service_url() or ""),
-        )
+        maker = type(getattr(service, "connector", service)).__name__.partition("Chat")[0]
+        url = urlsplit(service.service_url() or "")
         return {
             "gen_ai.provider.name": _PROVIDERS.get(maker) or maker.lower() or "unknown",
             "server.address": url.hostname,
@@ -174,27 +183,6 @@ def _strategy(node: SpanNode) -> Description:
     content = {"kernel_app.strategy.reason": decision and decision.reason}
     name = "termination" if judges else "selection"
     return Description(f"{name} {node.agent}", attributes, content)
-
-
-def _tool(node: SpanNode) -> Description:
-    call, result = _last(node, ev.ToolEvent), _last(node, ev.ToolResult)
-    decided = _last(node, ev.ApprovalDecided)
-    waiting = "needed" if _last(node, ev.ApprovalNeeded) else None
-    attributes = {
-        OPERATION: "execute_tool",
-        "gen_ai.tool.name": call and call.function,
-        "gen_ai.tool.call.id": call and call.id,
-        "gen_ai.tool.type": "function",
-        "kernel_app.tool.approval": ("approved" if decided.approved else "denied") if decided else waiting,
-    }
-    content = {
-        "gen_ai.tool.call.arguments": call and call.arguments,
-        "gen_ai.tool.call.result": result and result.result,
-    }
-    about = Description(f"execute_tool {call.function}" if call else "execute_tool", attributes, content)
-    if result and result.error is not None:
-        about.error, about.cause = "invalid_call" if result.rejected else "ToolError", result.error
-    return about
 
 
 def _ends_in_failed_call(node: SpanNode) -> bool:

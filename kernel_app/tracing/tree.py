@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from kernel_app import events as ev
-from kernel_app.log.paths import BRANCH, CALL, MARKERS
+from kernel_app.log.paths import BRANCH, CALL, MARKERS, PASS, TURN
 
 Kind: TypeAlias = Literal["run", "agent", "strategy", "model", "tool", "question"]
 
@@ -58,7 +58,7 @@ class _Tree:
         home = self._at(path)
         if isinstance(event, ev.InputNeeded | ev.InputAccepted):
             return home.child("question", event.agent, event.time)
-        between_turns = bool(path) and path[-1].startswith(("turn:", "pass:"))
+        between_turns = bool(path) and path[-1].startswith((TURN, PASS))
         if between_turns and isinstance(event, ev.Selected | ev.Judged):
             return self._deciding.pop(path, None) or home.child("strategy", home.agent, home.end)
         if not isinstance(event, ev.ModelCalled):

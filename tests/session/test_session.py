@@ -4,8 +4,10 @@ import json
 import pytest
 
 from kernel_app import (
+    ChatService,
     ConfigError,
     File,
+    Kernel,
     Limits,
     LoopAgent,
     ModelError,
@@ -216,3 +218,28 @@ async def test_another_users_file_is_refused(tmp_path):
         await team.session("s", store=store, user="ann").run("Keep it", files=[File("pay.txt", b"90,000")])
         with pytest.raises(ConfigError, match="another user"):
             await team.session("s", store=store, user="bob").file("pay.txt")
+
+
+class Closing(ChatService):
+    closed: bool = False
+
+    async def complete(self, request, on_text=None):
+        raise NotImplementedError
+
+    async def aclose(self):
+        self.closed = True
+        if self.ai_model_id == "failing":
+            raise OSError("it cannot be closed")
+
+
+async def test_closing_a_kernel_closes_the_fallbacks_of_its_models():
+    backup = Closing(ai_model_id="backup")
+    await Kernel(services=[Closing(ai_model_id="main", fallback=[backup])]).aclose()
+    assert backup.closed
+
+
+async def test_one_thing_that_fails_to_close_leaves_nothing_else_open(chat_agent):
+    first, second = Closing(ai_model_id="failing"), Closing(ai_model_id="other")
+    with pytest.raises(OSError, match="cannot be closed"):
+        await Team(chat_agent(service=first, sub_agents=[chat_agent("B", service=second)])).aclose()
+    assert second.closed
