@@ -31,8 +31,8 @@ def call(
     from kernel_app.tools.files import WithFiles, kept
 
     kernel = load_team(team, model, base_url).kernel if team else Kernel()
-    if model and not team:
-        kernel.add_model(model, base_url=base_url)
+    if (model or base_url) and not team:
+        kernel.add_model(model or kernel.default_model_name(), base_url=base_url)
     results: list[Any] = []
 
     async def caller(run: Run) -> None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kernel_app.run.scope import TeamLike
     from kernel_app.session.result import RunResult
     from kernel_app.session.session import Session
-    from kernel_app.store.sql import SqlStore
+    from kernel_app.store.sql import SessionInfo, SqlStore
     from kernel_app.team.team import Team
 
 T = TypeVar("T")
@@ -55,6 +55,13 @@ def with_store(url: str | None, job: Callable[[SqlStore], Awaitable[T]]) -> T:
             return await job(store)
 
     return asyncio.run(work())
+
+
+def read_session(url: str | None, id: str) -> tuple[SessionInfo, list[Event]]:
+    async def read(store: SqlStore) -> tuple[SessionInfo, list[Event]]:
+        return await store.require(id), await store.load(id)
+
+    return with_store(url, read)
 
 
 @contextmanager

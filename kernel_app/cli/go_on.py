@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -16,7 +17,7 @@ from kernel_app.cli import options
 from kernel_app.cli.approvals import read_edit
 from kernel_app.cli.background import QUEUE, Detach, Detached, Queue, Temporal
 from kernel_app.cli.display import call_text
-from kernel_app.cli.driver import Driver, announce_model, open_session, repeated_flags, with_store
+from kernel_app.cli.driver import Driver, announce_model, open_session, read_session, repeated_flags
 from kernel_app.cli.files import Attach, attached
 from kernel_app.cli.terminal import tell
 from kernel_app.errors import ConfigError, ResumeError, unknown
@@ -26,7 +27,6 @@ from kernel_app.values import well_formed
 
 if TYPE_CHECKING:
     from kernel_app.session.session import Session
-    from kernel_app.store.sql import SqlStore
 
 Waiting = TypeVar("Waiting", ev.ApprovalNeeded, ev.InputNeeded)
 
@@ -36,125 +36,29 @@ Calls = Annotated[
 Edits = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Run the call with this argument changed.")
 ]
-By = Annotated[str, typer.Option(metavar="NAME", help="Who answers, for the log.")]
-
-
-def resume(
-    id: options.SessionId,
-    team: options.OtherTeam = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    store: options.Store = None,
-    json: options.Json = False,
-    quiet: options.Quiet = False,
-    detach: Detach = False,
-    temporal: Temporal = None,
-    queue: Queue = QUEUE,
-) -> None:
-    """Go on with a run that crashed, failed or was cancelled."""
-    how = _Command(id, team, model, base_url, store, json, quiet, detach, temporal, queue)
-    with how.session() as (runner, session):
-        how.resume(runner, session, {})
-
-
-def approve(
-    id: options.SessionId,
-    call: Calls = None,
-    edits: Edits = None,
-    by: By = "",
-    team: options.OtherTeam = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    store: options.Store = None,
-    json: options.Json = False,
-    quiet: options.Quiet = False,
-    detach: Detach = False,
-    temporal: Temporal = None,
-    queue: Queue = QUEUE,
-) -> None:
-    """Run the calls that wait for approval, and go on."""
-    how = _Command(id, team, model, base_url, store, json, quiet, detach, temporal, queue, well_formed(by))
-    how.decide(Decision(True, by=how.by), call or (), options.pairs(edits))
-
-
-def deny(
-    id: options.SessionId,
-    call: Calls = None,
-    reason: Annotated[str, typer.Option(help="What the model is told.")] = "",
-    by: By = "",
-    team: options.OtherTeam = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    store: options.Store = None,
-    json: options.Json = False,
-    quiet: options.Quiet = False,
-    detach: Detach = False,
-    temporal: Temporal = None,
-    queue: Queue = QUEUE,
-) -> None:
-    """Refuse the calls that wait for approval, and go on."""
-    how = _Command(id, team, model, base_url, store, json, quiet, detach, temporal, queue, well_formed(by))
-    how.decide(Decision(False, well_formed(reason), by=how.by), call or (), {})
-
-
-def answer(
-    id: options.SessionId,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="The answer.")],
-    question: Annotated[str | None, typer.Option(metavar="ID", help="Answer this one, not the first.")] = None,
-    attach: Attach = None,
-    by: By = "",
-    team: options.OtherTeam = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    store: options.Store = None,
-    json: options.Json = False,
-    quiet: options.Quiet = False,
-    detach: Detach = False,
-    temporal: Temporal = None,
-    queue: Queue = QUEUE,
-) -> None:
-    """Answer a question that waits, and go on."""
-    how = _Command(id, team, model, base_url, store, json, quiet, detach, temporal, queue, well_formed(by))
-    if not (waiting := awaiting_input(how.last_run())):
-        raise ResumeError(f'session "{id}" has no question that waits for an answer')
-    (asked,) = how.named("question", [waiting[0].id if question is None else question], waiting)
-    with how.session() as (runner, session):
-        tell(f"Answering {asked.agent}: {asked.question} [{asked.id}]")
-        if detach:
-            runner.run(Detached(session, temporal, queue, json).submit(text, asked.id, how.by, attached(attach)))
-        else:
-            raise typer.Exit(
-                how.driver(runner, session).play(
-                    partial(session.answer, asked.id, text, files=attached(attach), by=how.by)
-                )
-            )
+By = Annotated[str, typer.Option(metavar="NAME", help="Who answers, for the log.", callback=well_formed)]
 
 
 @dataclass(frozen=True)
 class _Command:
-    """The options that these commands share."""
+    """The argument and the options that these commands share."""
 
-    id: str
-    team: str | None
-    model: str | None
-    base_url: str | None
-    store: str | None
-    json: bool
-    quiet: bool
-    detach: bool
-    temporal: str | None
-    queue: str
-    by: str = ""
+    id: options.SessionId
+    by: By = ""
+    team: options.OtherTeam = None
+    model: options.Model = None
+    base_url: options.BaseUrl = None
+    store: options.Store = None
+    json: options.Json = False
+    quiet: options.Quiet = False
+    detach: Detach = False
+    temporal: Temporal = None
+    queue: Queue = QUEUE
 
     def last_run(self) -> list[ev.Event]:
         """Read before the team is loaded. That takes a while, and an answer is not for what comes to wait meanwhile."""
-
-        async def read(store: SqlStore) -> list[ev.Event]:
-            await store.require(self.id)
-            events = await store.load(self.id)
-            return [event for event in events if event.run == events[-1].run]
-
-        return with_store(self.store, read)
+        _, events = read_session(self.store, self.id)
+        return [event for event in events if event.run == events[-1].run]
 
     def named(self, kind: str, ids: Sequence[str], waiting: Sequence[Waiting]) -> list[Waiting]:
         known = {it.id: it for it in waiting}
@@ -197,3 +101,59 @@ class _Command:
         announce_model(session.team)
         flags = repeated_flags(self.model, self.base_url, self.store)
         return Driver(runner, session, json=self.json, quiet=self.quiet, flags=flags, by=self.by)
+
+
+def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads a command's signature, so the fields of `_Command` take the place of its first parameter there."""
+    shared = inspect.signature(_Command, eval_str=True).parameters
+    _, *own = inspect.signature(command, eval_str=True).parameters.values()
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        command(_Command(**{name: given.pop(name) for name in shared}), **given)
+
+    id, *others = shared.values()
+    vars(run)["__signature__"] = inspect.Signature([id, *own, *others])
+    return run
+
+
+@_with_shared_options
+def resume(how: _Command) -> None:
+    """Go on with a run that crashed, failed or was cancelled."""
+    with how.session() as (runner, session):
+        how.resume(runner, session, {})
+
+
+@_with_shared_options
+def approve(how: _Command, call: Calls = None, edits: Edits = None) -> None:
+    """Run the calls that wait for approval, and go on."""
+    how.decide(Decision(True, by=how.by), call or (), options.pairs(edits))
+
+
+@_with_shared_options
+def deny(
+    how: _Command, call: Calls = None, reason: Annotated[str, typer.Option(help="What the model is told.")] = ""
+) -> None:
+    """Refuse the calls that wait for approval, and go on."""
+    how.decide(Decision(False, well_formed(reason), by=how.by), call or (), {})
+
+
+@_with_shared_options
+def answer(
+    how: _Command,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The answer.")],
+    question: Annotated[str | None, typer.Option(metavar="ID", help="Answer this one, not the first.")] = None,
+    attach: Attach = None,
+) -> None:
+    """Answer a question that waits, and go on."""
+    if not (waiting := awaiting_input(how.last_run())):
+        raise ResumeError(f'session "{how.id}" has no question that waits for an answer')
+    (asked,) = how.named("question", [waiting[0].id if question is None else question], waiting)
+    files = attached(attach)
+    with how.session() as (runner, session):
+        tell(f"Answering {asked.agent}: {asked.question} [{asked.id}]")
+        if how.detach:
+            runner.run(Detached(session, how.temporal, how.queue, how.json).submit(text, asked.id, how.by, files))
+        else:
+            send = partial(session.answer, asked.id, text, files=files, by=how.by)
+            raise typer.Exit(how.driver(runner, session).play(send))

@@ -5,15 +5,13 @@ from __future__ import annotations
 import asyncio
 from dataclasses import asdict
 from datetime import datetime
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from rich.cells import cell_len, set_cell_size
 
-from kernel_app import events as ev
 from kernel_app.cli import files, go_on, options
-from kernel_app.cli.driver import open_session, with_store
+from kernel_app.cli.driver import open_session, read_session, with_store
 from kernel_app.cli.options import SessionId as Id
 from kernel_app.cli.terminal import as_json, note, one_line
 from kernel_app.cli.transcripts import markdown, show_transcript
@@ -51,11 +49,11 @@ def list_sessions(
 def show(id: Id, store: options.Store = None, json: options.Json = False, quiet: options.Quiet = False) -> None:
     """Print a session's conversation, and how it stands."""
     if json:
-        return export(id, store)
-    info, events = with_store(store, partial(_read, id))
+        export(id, store)
+        return
+    info, events = read_session(store, id)
     note(f"session {info.id}, team {info.team}: {info.status}")
     asyncio.run(show_transcript(events, quiet=quiet))
-    return None
 
 
 @app.command()
@@ -65,7 +63,7 @@ def export(
     format: Annotated[Literal["jsonl", "markdown", "md"], typer.Option(help="Every event, or a document.")] = "jsonl",
 ) -> None:
     """Write a session to standard output, as JSON Lines or Markdown."""
-    info, events = with_store(store, partial(_read, id))
+    info, events = read_session(store, id)
     for line in (as_json(event.to_dict()) for event in events) if format == "jsonl" else markdown(info, events):
         print(line)
 
@@ -109,10 +107,6 @@ def dismiss(id: Id, team: options.OtherTeam = None, store: options.Store = None)
 
 for _command in (files.files, go_on.resume, go_on.approve, go_on.deny, go_on.answer):
     app.command()(_command)
-
-
-async def _read(id: str, store: SqlStore) -> tuple[SessionInfo, list[ev.Event]]:
-    return await store.require(id), await store.load(id)
 
 
 def _row(info: SessionInfo) -> list[str]:

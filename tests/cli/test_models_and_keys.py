@@ -119,3 +119,15 @@ async def test_an_agent_that_is_invoked_by_itself_keeps_the_files_models(scripte
     else:
         assert [it async for it in (team.root if entry == "root" else team.agents["A"]).invoke_stream("go")]
     assert ({it.body["model"] for it in scripted.requests}, elsewhere.requests) == ({"own"}, [])
+
+
+def test_a_called_function_asks_the_model_at_the_given_address(command, scripted, elsewhere, tmp_path):
+    (plugin := tmp_path / "asking.py").write_text(
+        "from kernel_app import Run, tool\n"
+        "class Asking:\n"
+        "    @tool\n"
+        "    async def ask(self, run: Run) -> str: return (await run.ask('Private?')).text\n"
+    )
+    scripted.play("Kept here.")
+    done = command("call", f"{plugin}:Asking.ask", "--base-url", scripted.url)
+    assert (done.out, elsewhere.requests) == ("Kept here.\n", [])
