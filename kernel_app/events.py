@@ -232,6 +232,7 @@ class ToolResult(ToolEvent):
     """What the model is told: a `result` or an `error`.
 
     It is `rejected` if the call itself was at fault, and `final` if a filter made it the agent's reply.
+    With `outcome_unknown`, it was interrupted or ran out of time, and may have taken effect.
     """
 
     type: ClassVar[Literal["tool_result"]] = "tool_result"
@@ -240,6 +241,7 @@ class ToolResult(ToolEvent):
     rejected: bool = False
     final: bool = False
     files: tuple[FileInfo, ...] | None = None
+    outcome_unknown: bool = False
 
 
 @dataclass(slots=True)
@@ -324,6 +326,15 @@ class Retried(Event):
     error: str
     code: str
     seconds: float
+
+
+@dataclass(slots=True)
+class BranchFailed(Event):
+    """A parallel branch or an item of a map ended in an error of `agent`'s, with that `code`. The others go on."""
+
+    type: ClassVar[Literal["branch_failed"]] = "branch_failed"
+    agent: str
+    code: str
 
 
 @dataclass(slots=True)
@@ -509,6 +520,6 @@ AnyEvent: TypeAlias = (
     UserMessage | Instruction | TextDelta | AgentMessage | ModelCalled | Selected | Judged | ToolCall | ApprovalNeeded
     | ApprovalDecided | ApprovalDropped | ToolResult | InputNeeded | InputGiven | InputAccepted | Progress | Retried
     | Transfer | Escalated | StateChanged | Summarized | ContextReduced | ToolsOffered | StrategyChanged
-    | FilesAttached | StepStarted | StepEnded | FailureCaught | TurnEnded | RunEnded
+    | FilesAttached | StepStarted | StepEnded | FailureCaught | TurnEnded | BranchFailed | RunEnded
 )  # fmt: skip
 """The built-in events, which a type checker tells apart by `type`. Find a plugin's event with `isinstance`."""

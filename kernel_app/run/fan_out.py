@@ -39,6 +39,7 @@ async def fan_out(
                 return await job.work(begun[number])
             except KernelAppError as error:
                 error.args = (f'{job.label} of "{place.agent.name}": {error.args[0]}',)
+                await _log_failure(begun[number], error)
                 raise
 
     try:
@@ -51,6 +52,14 @@ async def fan_out(
     check(branches := list(begun.values()))
     await _join(place, branches)
     return turns
+
+
+async def _log_failure(branch: Place, error: KernelAppError) -> None:
+    """The run may go on for long, so a reader is told now. A failure that a resume only meets again is no news."""
+    last = branch.branch.events[-1] if branch.branch.events else None
+    known = isinstance(last, ev.BranchFailed) and (last.seq or 0) > branch.scope.journal.failed_at
+    if not (known or isinstance(error, ResumeError | StoreError)):
+        await branch.commit(ev.BranchFailed(error.agent or branch.agent.name, error.code))
 
 
 def _with_work(place: Place, begun: Mapping[int, Place], count: int) -> Iterator[Place]:

@@ -52,14 +52,15 @@ def results_for_open_calls(run: Sequence[ev.Event]) -> list[ev.Event]:
     """For a run that will not go on, so that each call still has exactly one result."""
     asking = {part for question in open_questions(run) for part in question.path}
 
-    def why(call: ev.ToolEvent) -> str:
+    def result(call: ev.ToolEvent) -> ev.Event:
+        closed = ev.ToolResult(call.agent, call.id, call.function, call.arguments, path=call.path)
         if isinstance(call, ev.ApprovalNeeded):
-            return "Not run: nobody approved it."
-        return "Stopped at its question, which the user did not answer." if CALL + call.id in asking else INTERRUPTED
+            return replace(closed, error="Not run: nobody approved it.")
+        if CALL + call.id in asking:
+            return replace(closed, error="Stopped at its question, which the user did not answer.")
+        return replace(closed, error=INTERRUPTED, outcome_unknown=True)
 
-    return [
-        ev.ToolResult(it.agent, it.id, it.function, it.arguments, error=why(it), path=it.path) for it in open_calls(run)
-    ]
+    return [result(call) for call in open_calls(run)]
 
 
 def _start(scope: Scope) -> Place:

@@ -24,6 +24,7 @@ class Node:
     """An agent. `link` is how its parent reaches it: `member`, `transfer` or `tool`.
 
     `when` is the condition on which a switch goes to it, or says that a map does for each item.
+    `concurrency` is how many of its branches run at a time, if that is limited.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Node:
     facts: list[str]
     children: list[Node]
     when: str = ""
+    concurrency: int | None = None
 
 
 def outline(root: Agent) -> Node:
@@ -45,8 +47,8 @@ def outline(root: Agent) -> Node:
         if not (named or agent.name in seen):
             seen.add(agent.name)
             children = [node(it, how, agent.condition_for(it), named=flag) for it, how, flag in _links(agent, agents)]
-        about = agent.description or ""
-        return Node(agent.name, agent.kind, agent.traits, about, link, list(_facts(agent)), children, when)
+        about, width = agent.description or "", getattr(agent, "concurrency", None)
+        return Node(agent.name, agent.kind, agent.traits, about, link, list(_facts(agent)), children, when, width)
 
     return node(root, "member")
 

@@ -118,7 +118,7 @@ class _Call:
         elif self._resumed and self._approval:
             self._approval.arguments = call.arguments
         if started and not self._may_start_again():
-            self._end(error=INTERRUPTED)
+            self._end(error=INTERRUPTED, outcome_unknown=True)
             return
         if self._approval and self._approval.refusal:
             self._end(error=str(self._approval.refusal))
@@ -144,7 +144,7 @@ class _Call:
                 assert self._offered
                 self._end(result=_capped(value, self._offered.tool.policy.max_chars), final=final, files=files)
             except ToolError as error:
-                self._end(error=str(error))
+                self._end(error=str(error), outcome_unknown=error.code == "outcome_unknown")
             finally:
                 self._inside.state.close()
                 await self._place.commit()
@@ -180,7 +180,7 @@ class _Call:
             if (task := asyncio.current_task()) and not task.cancelling():  # Its own work was cancelled, not the run.
                 raise ToolError("The function failed (CancelledError).") from None
             if not offered.tool.policy.idempotent:
-                self._end(error=INTERRUPTED)
+                self._end(error=INTERRUPTED, outcome_unknown=True)
             raise
         except (ToolError, StoreError, ResumeError):
             raise

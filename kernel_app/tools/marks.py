@@ -40,7 +40,7 @@ async def within_timeout(
     except TimeoutError:
         if not clock.expired():
             raise
-        raise ToolError(late.format(policy.timeout)) from None
+        raise ToolError(late.format(policy.timeout), code="outcome_unknown") from None
 
 
 def is_marked(function: Any) -> bool:

@@ -56,7 +56,7 @@ async def fetch(
     except (aiohttp.ClientError, ValueError) as error:  # Its text may hold the address, keys and all.
         what = "The answer was cut short" if isinstance(error, aiohttp.ClientPayloadError) else "No proper answer came"
         risk = "" if method == "GET" else "; the request may still take effect"
-        raise ToolError(f"{what} ({type(error).__name__}){risk}.") from None
+        raise ToolError(f"{what} ({type(error).__name__}){risk}.", code="outcome_unknown" if risk else "") from None
     except TimeoutError:
         raise ToolError(f"There was no answer within {seconds:g} s." if seconds else "There was no answer.") from None
 

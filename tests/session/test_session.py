@@ -123,7 +123,7 @@ async def test_cancelling_leaves_no_task_and_marks_the_interrupted_call(scripted
         assert task.cancelled() == (how == "task")
     assert asyncio.all_tasks() == before
     assert session.events[-1].reason == "cancelled"
-    assert ["outcome is unknown" in it.error for it in session.events if it.type == "tool_result"] == [True]
+    assert [it.outcome_unknown for it in session.events if it.type == "tool_result"] == [True]
 
 
 async def test_a_slow_reader_holds_the_run_back():

@@ -177,6 +177,7 @@ async def test_a_function_that_hangs_is_timed_out(use):
     [result] = await use([hang], call("hang"))
     release.set()
     assert result.error.startswith("No result within 0.05 s")
+    assert result.outcome_unknown
 
 
 async def test_results_are_json_capped_and_contained(scripted, use):

@@ -2,6 +2,8 @@
 
 const isFork = (part) => /^(branch|call):/.test(part);
 const startsWith = (chain, start) => start.every((part, depth) => chain[depth] === part);
+/** A branch's number, and 0 for any other part of a chain. */
+const numberOf = (part) => Number(part?.match(/^branch:(\d+)$/)?.[1] ?? 0);
 const COLOURS = 6;
 
 export class Activity {
@@ -9,8 +11,8 @@ export class Activity {
   #speakers = [];
   /** A chain for each piece of work: the names from the root down, with `branch:N` or `call:ID` where work forks. */
   #chains = [];
-  /** Those that have failed or wait for a person. A resume takes them up again. */
-  #halted = new Set();
+  /** Those that have failed or wait for a person, each with the type of the event that said so. */
+  #halted = new Map();
 
   constructor(root) {
     this.root = root;
@@ -24,7 +26,8 @@ export class Activity {
 
   /** For each agent at work, the names from the root down to it. */
   get working() {
-    return this.#chains.filter((chain) => !this.#halted.has(chain)).map((chain) => chain.filter((it) => !isFork(it)));
+    const going = this.#chains.filter((chain) => !this.#halted.has(chain));
+    return going.filter((chain) => !this.#isQueued(chain, going)).map((chain) => chain.filter((it) => !isFork(it)));
   }
 
   apply(event) {
@@ -43,16 +46,20 @@ export class Activity {
       case "approval_decided":
         return this.#enter([...call, ...this.#calledBy(event)]);
       case "approval_needed":
-        return this.#halted.add(this.#mark(call));
+        return this.#halted.set(this.#mark(call), event.type);
       case "input_needed":
-        return this.#halted.add(this.#mark(chain));
+        return this.#halted.set(this.#mark(chain), event.type);
       case "tool_result":
         return this.#drop(call, chain) && this.#mark(chain);
       case "model_call":
-        if (event.failure) return this.#halted.add(this.#mark(chain));
+        if (event.failure) return this.#halted.set(this.#mark(chain), event.type);
         return event.outcome !== "discarded" && this.#mark(chain);
-      case "text_delta":
+      case "branch_failed":
+        for (const other of this.#chains) if (startsWith(other, chain)) this.#halted.set(other, event.type);
+        return;
       case "progress":
+        return numberOf(chain.at(-1)) ? this.#itemEnded(chain, event.fraction === 1) : this.#mark(chain);
+      case "text_delta":
       case "input_given":
         return this.#mark(chain);
       case "retried":
@@ -63,8 +70,9 @@ export class Activity {
         return this.#leave(chain);
       case "judged":
         return event.done && this.#leave(chain);
-      case "run_ended":
-        return this.#halted.clear();
+      case "run_ended": // A resume takes them up again, but a failed branch only once the run has failed too.
+        for (const [other, why] of this.#halted)
+          if (why !== "branch_failed" || event.reason === "error") this.#halted.delete(other);
     }
   }
 
@@ -91,8 +99,11 @@ export class Activity {
     const above = chain.slice(0, -1);
     const parent = this.#agents.get(above.at(-1));
     this.#drop(chain, above);
-    if (above.at(-1)?.startsWith("branch:")) {
-      if (this.#drop(above, above.slice(0, -1))) this.#leave(above.slice(0, -1));
+    if (numberOf(above.at(-1))) {
+      const fanOut = above.slice(0, -1);
+      if (!this.#drop(above, fanOut)) return;
+      if (this.#agents.get(fanOut.at(-1))?.kind === "parallel") this.#leave(fanOut);
+      else this.#mark(fanOut); // More items may follow.
     } else if (parent?.traits.in_order) {
       const index = parent.children.findIndex((child) => child.name === chain.at(-1)) + 1;
       const next = parent.children[parent.traits.repeats ? index % parent.children.length : index];
@@ -100,6 +111,26 @@ export class Activity {
       else this.#leave(above);
     } else if (["chat", "switch"].includes(parent?.kind)) this.#leave(above);
     else if (above.length) this.#mark(above);
+  }
+
+  /** Only a map's progress tells whether it has more items. */
+  #itemEnded(item, last) {
+    const map = item.slice(0, -1);
+    const { kind, children } = this.#agents.get(map.at(-1)) ?? {};
+    const busy = this.#chains.some((other) => other.length > map.length && startsWith(other, map));
+    if (kind !== "map") return;
+    if (last) this.#leave(map);
+    else if (!busy) this.#enter([...map, `branch:${numberOf(item.at(-1)) + 1}`, children[0].name]);
+  }
+
+  /** Branches get their `concurrency` places in order, and one that has ended, failed or waits gives its place up. */
+  #isQueued(chain, going) {
+    return chain.some((part, depth) => {
+      const width = numberOf(part) && this.#agents.get(chain[depth - 1])?.concurrency;
+      if (!width) return false;
+      const beside = going.filter((other) => startsWith(other, chain.slice(0, depth)));
+      return new Set(beside.map((other) => numberOf(other[depth])).filter((it) => it < numberOf(part))).size >= width;
+    });
   }
 
   /** Ends the work under `chain`. True if none is left under `above` either. */

@@ -3,7 +3,7 @@
 import { answer, decide, dismiss, edit } from "./actions.js";
 import { each, h } from "./dom.js";
 import { filesView } from "./files.js";
-import { isUnknown, json, parseExactly, shown, verdictOf, visible, when } from "./format.js";
+import { json, parseExactly, shown, verdictOf, visible, when } from "./format.js";
 import { keyOfCall } from "./lists.js";
 import { state, update } from "./state.js";
 
@@ -11,12 +11,8 @@ export const submitted = (handle) => (event) => (event.preventDefault(), handle(
 
 /** What came of a call that was let run, as a tone and words. */
 export function outcomeOf({ outcome }, { running, status }) {
-  if (outcome)
-    return isUnknown(outcome)
-      ? ["warn", "Outcome unknown"]
-      : outcome.error === null
-        ? ["good", "Done"]
-        : ["bad", "Failed"];
+  if (outcome?.outcome_unknown) return ["warn", "Outcome unknown"];
+  if (outcome) return outcome.error === null ? ["good", "Done"] : ["bad", "Failed"];
   if (running) return ["", "Running"];
   return status.startsWith("awaiting") ? ["warn", "Not finished"] : ["warn", "Outcome unknown"];
 }

@@ -43,7 +43,6 @@ export const isControl = (call) => ["transfer_to_agent", "exit_loop", "ask_user"
 
 export const verdictOf = (call) => (!call.approved ? "Denied" : call.edited ? "Approved with changes" : "Approved");
 export const gaveUp = (judged) => ["max_iterations", "max_tool_rounds"].includes(judged.by);
-export const isUnknown = (result) => Boolean(result.error?.includes("outcome is unknown"));
 export const resumable = (status) => ["cancelled", "error", "interrupted"].includes(status);
 export const waits = (reason) => ["awaiting_approval", "awaiting_input"].includes(reason);
 

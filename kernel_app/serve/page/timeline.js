@@ -9,7 +9,6 @@ import {
   endingOf,
   gaveUp,
   isControl,
-  isUnknown,
   json,
   shown,
   verdictOf,
@@ -85,7 +84,7 @@ class Steps {
     this.#clock = Math.max(took, this.#clock + (this.#last === null ? took : Math.max(0, event.time - this.#last)));
     if (!closes) this.#last = Math.max(event.time, this.#last ?? 0);
     const step = this.#stepFor(event);
-    if (step) this.#place(event.path).push(step);
+    if (step) this.#place(event).push(step);
     if (event.type !== "run_ended") return;
     // What a resume brings comes below, not in the lanes and calls above.
     this.#last = null;
@@ -94,7 +93,7 @@ class Steps {
   }
 
   /** The list that an event belongs in. Branches get a lane each, and a called agent a list under its call. */
-  #place(path) {
+  #place({ path, agent }) {
     const once = (key, make) => this.#places.get(key) ?? this.#places.set(key, make()).get(key);
     const added = (list, entry) => (list.push(entry), entry);
     let list = this.#list;
@@ -105,7 +104,8 @@ class Steps {
       else if (kind === "call" && this.#calls.has(id) && depth < path.length - 1) list = this.#callStep(id, list).list;
       else if (kind === "branch") {
         const { lanes } = once(`${above}/lanes`, () => added(list, { lanes: [] }));
-        list = once(here, () => added(lanes, { number: Number(id), agent: path[depth + 1], list: [] })).list;
+        const lane = () => ({ number: Number(id), agent: path[depth + 1] ?? agent, list: [] });
+        list = once(here, () => added(lanes, lane())).list;
       }
     });
     return list;
@@ -147,6 +147,8 @@ class Steps {
         return step("choice", ["Answered"], [], event.text);
       case "retried":
         return step("failed", [name(event.agent), " tries again"], [], event.error);
+      case "branch_failed":
+        return step("failed", [name(event.agent), " fails"]);
       case "state":
         return step(
           "state",
@@ -171,7 +173,7 @@ class Steps {
   }
 
   #callEvent(event) {
-    const list = this.#place(event.path);
+    const list = this.#place(event);
     if (event.type === "tool_call") this.#calls.set(event.id, { ...event, since: this.#clock });
     const call = this.#calls.get(event.id);
     if (!call) return;
@@ -192,7 +194,7 @@ class Steps {
     } else if (event.type === "tool_call") this.#callStep(event.id, list);
     else if (call.runs === false) return !call.denied && step("wait", [functionName(call), " is not run"]);
     else {
-      const kind = isUnknown(event) ? "tool.wait" : event.error === null ? "tool" : "tool.failed";
+      const kind = event.outcome_unknown ? "tool.wait" : event.error === null ? "tool" : "tool.failed";
       const outcome =
         event.error ?? value("out", event.result || (event.files?.map((file) => file.name) ?? event.result));
       Object.assign(this.#callStep(event.id, list), { kind, outcome, meta: [duration(this.#clock - call.since)] });

@@ -60,6 +60,9 @@ export class Transcript {
       this.#note(event, `${causeOf(event)}.${event.failure ? "" : " Trying again…"}`);
     },
     retried: (event) => this.#note(event, `Failed. Trying again (retry ${event.attempt})…`),
+    branch_failed: (event) => {
+      for (const place of this.notes.keys()) if (place.startsWith(`${placeOf(event)}/`)) this.notes.delete(place);
+    },
     progress: (event) => this.#note(event, event.text),
     judged: (event) => gaveUp(event) && this.#add("notice", { tone: "warn", title: "Gave up", text: event.reason }),
     tool_call: (event) => {

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from kernel_app import LoopAgent, ParallelAgent, SequentialAgent, agent
+from kernel_app import LoopAgent, MapAgent, ParallelAgent, SequentialAgent, Team, agent
 from kernel_app.testing import Reply, call
 from tests.serve.page.steps import LIT, STUCK, button, say
 
@@ -45,6 +45,45 @@ async def test_the_agent_at_work_is_lit_before_it_has_said_anything(page, expect
         await say(page, "Go")
         await expect(page.locator(".step.model")).to_have_count(steps)
         await expect(page.locator(LIT)).to_have_text([name])
+
+
+def gated(name, gates):
+    """An agent that logs nothing, and ends when its gate is given None, or fails with the error that it is given."""
+
+    async def wait(run):
+        if error := await gates[name].get():
+            raise error
+
+    wait.__name__ = name
+    return agent(wait)
+
+
+async def test_a_branch_is_lit_from_when_it_has_a_place_until_it_ends_or_fails(page, expect, serve):
+    gates = {name: asyncio.Queue() for name in "ABCD"}
+    team = ParallelAgent(name="all", sub_agents=[gated(name, gates) for name in gates], concurrency=2)
+    await page.goto((await serve(team)).url)
+    await say(page, "Go")
+    for lit, name, error in (("AB", "A", ValueError()), ("BC", "C", None), ("BD", "B", None)):
+        await expect(page.locator(LIT)).to_have_text([*lit])
+        gates[name].put_nowait(error)
+    await page.reload()
+    await expect(page.locator(LIT)).to_have_text(["D"])
+    await expect(page.locator(".lane .step.failed")).to_have_text("A fails")
+    gates["D"].put_nowait(None)
+    await button(page, "Resume").click()
+    await expect(page.locator(LIT)).to_have_text(["A"])
+
+
+async def test_what_follows_a_map_is_not_lit_between_its_items(page, expect, serve):
+    gates = {name: asyncio.Queue() for name in ("Worker", "Editor")}
+    each = MapAgent(name="each", over="topics", member=gated("Worker", gates), concurrency=1)
+    team = Team(SequentialAgent(name="all", sub_agents=[each, gated("Editor", gates)]), state={"topics": [1, 2]})
+    await page.goto((await serve(team)).url)
+    await say(page, "Go")
+    for lit in ("Worker", "Editor"):
+        gates["Worker"].put_nowait(None)
+        await expect(page.locator(".pending progress")).to_have_count(1 + (lit == "Editor"))
+        await expect(page.locator(LIT)).to_have_text([lit])
 
 
 async def test_a_resumed_run_goes_on_below_and_its_pause_is_not_counted(
