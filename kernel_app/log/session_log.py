@@ -11,7 +11,7 @@ from kernel_app.errors import SessionChangedError
 from kernel_app.locks import exclusive
 from kernel_app.log.runs import fold
 from kernel_app.log.session_files import SessionFiles
-from kernel_app.log.shared import SharedStore, loaded, writes_in
+from kernel_app.log.shared import SharedStore, copies_in, loaded, writes_in
 from kernel_app.log.state import TEMP, State, Values, encoded
 from kernel_app.log.store import Store
 from kernel_app.log.transcript import Transcript
@@ -65,13 +65,13 @@ class SessionLog:
                 raise SessionChangedError(f'session "{self.session}" has been deleted. Open it again to start anew.')
             self._add([event for event in loaded if (event.seq or 0) > self._seq])
 
-    async def inherited_state(self, defaults: Mapping[str, Any], given: Container[str]) -> list[ev.StateChanged]:
+    async def inherited_state(self, given: Container[str]) -> list[ev.StateChanged]:
         """What other sessions have changed since this one last looked, and the defaults of keys that are not set."""
         shared, own = await self._shared.shared(self._team, self.user), self.state.logged
-        if not (shared or defaults):
+        if not (shared or self._defaults):
             return []
         (unset := State(Values())).update(
-            {key: it for key, it in defaults.items() if shared.get(key, own.get(key)) is None}
+            {key: it for key, it in self._defaults.items() if shared.get(key, own.get(key)) is None}
         )
         wanted = {**shared, **{key: encoded(value) for key, value in unset.items()}}
         return [it for it in loaded(wanted, own) if it.key not in given]
@@ -124,6 +124,8 @@ class SessionLog:
         store = cast(Any, self._store)
         writes = writes_in(events, self.user, self._defaults, stored=store is not None)
         changes = store is self._shared and any(type(it) is ev.StateChanged for it in events)
+        if changes and self.user:
+            writes += copies_in(events, self.user, self._defaults)
         along = {"writes": writes, "state": self.state.logged} if changes else {}
         if store is not None:
             await store.append(self.session, events, team=self._team, source=self._source, erase=erase, **along)

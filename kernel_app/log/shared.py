@@ -24,6 +24,8 @@ class SharedWrite(NamedTuple):
     """What it builds on if the key has been deleted."""
     first: Stored
     """What it builds on if the key is not `known`: it was never shared, or was erased with its user."""
+    copied: bool = False
+    """True if nothing is written, but the session takes the user's value, which must not have been erased since."""
 
     def onto(self, current: Stored, *, known: bool) -> Stored:
         return self.write.onto((current or self.default) if known else self.first)
@@ -75,3 +77,9 @@ def writes_in(
                 write = Write(None, before, after, relative)
                 writes.append(SharedWrite(whose, key, write, default, before if stored else default))
     return writes
+
+
+def copies_in(events: Sequence[ev.Event], user: str, defaults: Mapping[str, Any]) -> list[SharedWrite]:
+    taken = [it for it in events if type(it) is ev.StateChanged and it.loaded and it.key.startswith(USER)]
+    keys = [it.key for it in taken if not (it.key in defaults and it.value == jsonable(defaults[it.key]))]
+    return [SharedWrite(user, key, Write(None, None, None, True), None, None, copied=True) for key in keys]

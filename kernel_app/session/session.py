@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, cast
 
 from kernel_app import events as ev
 from kernel_app.concurrency import block_on
-from kernel_app.errors import ConfigError, ResumeError
+from kernel_app.errors import ConfigError, ResumeError, SessionChangedError
 from kernel_app.files import File, FileInfo
 from kernel_app.log.journal import Journal
 from kernel_app.log.runs import awaiting_approval, awaiting_input, said_in, unfinished
@@ -304,6 +304,12 @@ class Session(Generic[Output]):
                 raise ConfigError(f'there is already a session "{id}"', code="session_exists")
             await other._log.files.share(self._log.files, files_in(events), self.user)
             await other._log.start_with(events)
+        try:
+            await self._writer.catch_up()
+        except SessionChangedError:  # The original was erased meanwhile, and its copy must not outlive it.
+            if delete := getattr(kept_in, "delete", None):
+                await delete(other.id)
+            raise
         return other
 
     def expect(self, seq: int) -> None:

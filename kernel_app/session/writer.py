@@ -57,7 +57,7 @@ class Writer:
         """Log the start of a new run, unless the team cannot run with the state that it would have."""
         log, state = self.log, self._state_with(given)
         await team.prepare()
-        inherited = await log.inherited_state(team.state, state)
+        inherited = await log.inherited_state(state)
         team.require([*log.state.logged, *state, *(it.key for it in inherited if not it.deleted)])
         id, opened = uuid.uuid4().hex[:16], [*self.preface, *opening.events, *inherited, *state.changes()]
         if opening.data:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import sqlalchemy as sa
 
 from kernel_app.errors import StoreError
+from kernel_app.store import wiping
 from kernel_app.store.tables import file_chunks, session_files
 
 _CHUNK = 250_000
@@ -41,7 +42,7 @@ def release(connection: sa.Connection, session: str) -> None:
     connection.execute(session_files.delete().where(own))
     for id in ids:
         if not _is_held(connection, id):
-            connection.execute(file_chunks.delete().where(file_chunks.c.file == id))
+            wiping.remove(connection, file_chunks, id)
 
 
 def _locked(connection: sa.Connection, ids: Iterable[str]) -> list[str]:

@@ -70,9 +70,6 @@ class Postgres:
                     await connection.commit()
                     return result
 
-    async def scrub(self, rebuild: bool) -> None:
-        """The server's own vacuum reclaims deleted rows."""
-
     async def is_locked(self, session: str) -> bool:
         """It does not try the lock, since a run that another replica began in that moment would be refused."""
         return await self.read(lambda it: bool(it.scalar(_IS_LOCKED, {"name": session})))

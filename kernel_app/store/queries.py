@@ -11,10 +11,10 @@ from pydantic_core import to_json
 
 from kernel_app import events as ev
 from kernel_app.errors import SessionChangedError, StoreError
-from kernel_app.store import file_queries
+from kernel_app.store import file_queries, wiping
 from kernel_app.store.growth import EarlierValueNeeded, made_whole, rows_of
 from kernel_app.store.statement import Statement
-from kernel_app.store.tables import events, sessions
+from kernel_app.store.tables import events, sessions, titles
 from kernel_app.values import well_formed
 
 _TITLE_LENGTH = 120
@@ -47,22 +47,28 @@ class UserData:
     state: dict[str, dict[str, Any]]
 
 
-_INFO = sa.select(*(sessions.c[field.name] for field in fields(SessionInfo)))
+_TITLE = sa.select(titles.c.title).where(titles.c.session == sessions.c.id).scalar_subquery()
+INFO_COLUMNS = (
+    *(sessions.c[field.name] for field in fields(SessionInfo) if field.name != "title"),
+    sa.func.coalesce(_TITLE, sa.text("''")),
+)
+_INFO = sa.select(*INFO_COLUMNS)
 _ONE = Statement(f"{_INFO} WHERE id = :id")
 _CREATE = Statement(
-    f"INSERT INTO {sessions.name} (id, team, source, owner, created, updated, status, title, last_seq)"
-    " VALUES (:id, :team, :source, :owner, :now, :now, :status, :title, :last_seq) ON CONFLICT DO NOTHING"
+    f"INSERT INTO {sessions.name} (id, team, source, owner, created, updated, status, last_seq)"
+    " VALUES (:id, :team, :source, :owner, :now, :now, :status, :last_seq) ON CONFLICT DO NOTHING"
 )
 _ADVANCE = Statement(
     f"UPDATE {sessions.name} SET last_seq = :last_seq, team = :team, source = :source, updated = :now,"
-    " status = :status, title = coalesce(nullif(title, ''), :title) WHERE id = :id AND last_seq = :after"
+    " status = :status WHERE id = :id AND last_seq = :after"
 )
+_SET_TITLE = Statement(f"INSERT INTO {titles.name} VALUES (:id, 0, :title) ON CONFLICT DO NOTHING")
 _SET_OWNER = Statement(f"UPDATE {sessions.name} SET owner = :owner WHERE id = :id")
 _ADD_EVENT = Statement(f"INSERT INTO {events.name} (session, seq, data) VALUES (:id, :seq, :data)")
 _LOAD = Statement(f"SELECT data FROM {events.name} WHERE session = :id AND seq > :after ORDER BY seq")
 _ERASED = (events.c.session == sa.bindparam("id")) & (events.c.seq == sa.bindparam("gone"))
 _ERASE = events.delete().where(_ERASED)
-# Deleting rows makes SQLite move their neighbours, and leaves copies of those in the file that no later delete wipes.
+# In SQLite a row is overwritten where it stands, for the reason that `wiping` gives.
 _BLANK = events.update().where(_ERASED).values(data=sa.text("printf('%*s', length(CAST(data AS BLOB)), '')"))
 
 
@@ -105,6 +111,8 @@ def append(
             raise SessionChangedError(f'session "{session}" was changed or deleted by another process. Open it again.')
         if row["owner"]:
             _SET_OWNER.run(connection, row)
+    if row["title"]:
+        _SET_TITLE.run(connection, row)
     added = [{"id": session, "seq": it["seq"], "data": _encoded(it)} for it in rows_of(batch, state)]
     _ADD_EVENT.run_for_each(connection, added)
     if erase:
@@ -118,16 +126,18 @@ def erase_events(connection: sa.Connection, session: str, seqs: Sequence[int]) -
 
 def create(connection: sa.Connection, id: str, team: str, source: str, owner: str | None) -> SessionInfo | None:
     """None if the id is in use."""
-    row = {"id": id, "team": team, "source": source, "owner": owner, "status": "new", "title": "", "last_seq": 0}
+    row = {"id": id, "team": team, "source": source, "owner": owner, "status": "new", "last_seq": 0}
     made = _CREATE.run(connection, row | {"now": (now := time.time())})
     return SessionInfo(id, team, source, owner, now, now, "new", "") if made else None
 
 
 def delete(connection: sa.Connection, id: str) -> bool:
-    found = connection.execute(sessions.delete().where(sessions.c.id == id)).rowcount
-    connection.execute(events.delete().where(events.c.session == id))
+    if not connection.execute(sessions.delete().where(sessions.c.id == id)).rowcount:
+        return False
+    wiping.remove(connection, events, id)
+    wiping.remove(connection, titles, id)
     file_queries.release(connection, id)
-    return bool(found)
+    return True
 
 
 def info(connection: sa.Connection, id: str) -> SessionInfo | None:

@@ -1,11 +1,10 @@
 """Finding sessions by what was said in them."""
 
 import json
-from dataclasses import fields
 
 import sqlalchemy as sa
 
-from kernel_app.store.queries import SessionInfo
+from kernel_app.store.queries import INFO_COLUMNS, SessionInfo
 from kernel_app.store.tables import events, sessions
 from kernel_app.values import well_formed
 
@@ -21,7 +20,7 @@ _BEFORE, _AFTER = 12, 100
 def search(connection: sa.Connection, text: str, owner: str, team: str, limit: int) -> list[tuple[SessionInfo, str]]:
     words = well_formed(text).lower().split()
     query = (
-        sa.select(events.c.data, *(sessions.c[field.name] for field in fields(SessionInfo)))
+        sa.select(events.c.data, *INFO_COLUMNS)
         .join_from(sessions, events, events.c.session == sessions.c.id)
         .where(sessions.c.owner == owner, sessions.c.team == team, _SAID)
         .order_by(sessions.c.updated.desc(), sessions.c.id, events.c.seq)

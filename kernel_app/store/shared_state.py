@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from kernel_app.errors import SessionChangedError
 from kernel_app.log.shared import EVERYONE, SharedWrite
 from kernel_app.log.state import Stored, decoded
 from kernel_app.store.statement import Statement
@@ -19,6 +20,7 @@ _ADD = Statement(
     " ON CONFLICT (owner, team, key) DO UPDATE SET value = excluded.value WHERE 1 = 0"
 )
 _GET = Statement(f"SELECT value FROM {shared.name} WHERE {_ROW}")
+_KEEP = Statement(f"UPDATE {shared.name} SET value = value WHERE {_ROW}")
 _SET = Statement(f"UPDATE {shared.name} SET value = :value WHERE {_ROW}")
 
 
@@ -31,6 +33,10 @@ def write(connection: sa.Connection, team: str, writes: Sequence[SharedWrite]) -
     """Each row is locked before it is read. All writers lock in one order, so that none waits for another for ever."""
     for it in sorted(writes, key=lambda it: (it.user, it.key)):
         row = {"owner": it.user, "team": team, "key": it.key}
+        if it.copied:
+            if not _KEEP.run(connection, row):
+                raise SessionChangedError("this user's data was erased as the run began. Send the message again.")
+            continue
         first = (it.onto(None, known=False) or b"").decode()
         if not _ADD.run(connection, row | {"value": first}):
             [[current]] = _GET.rows(connection, row)
@@ -46,5 +52,9 @@ def of_user(connection: sa.Connection, user: str) -> dict[str, dict[str, Any]]:
     return found
 
 
-def erase(connection: sa.Connection, user: str) -> None:
-    connection.execute(shared.delete().where(shared.c.owner == user))
+def erase(connection: sa.Connection, user: str) -> dict[str, dict[str, Any]]:
+    """Returns what was there."""
+    found, theirs = of_user(connection, user), shared.c.owner == user
+    connection.execute(sa.select(shared.c.key).where(theirs).order_by(shared.c.key).with_for_update()).all()
+    connection.execute(shared.delete().where(theirs))
+    return found

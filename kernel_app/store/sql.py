@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, Self, TypeVar
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 import sqlalchemy as sa
 from platformdirs import user_data_path
@@ -100,12 +100,12 @@ class SqlStore:
         if events:
             await self._write(commit)
             if erase:
-                await self._use(self._database.scrub, False)
+                await self._wipe()
 
     async def erase(self, session: str, seq: int) -> None:
         """Remove one event of the host's own, which no run depends on. It must not be the session's last."""
         await self._write(lambda it: queries.erase_events(it, session, [seq]))
-        await self._use(self._database.scrub, False)
+        await self._wipe()
 
     async def shared(self, team: str, user: str | None) -> dict[str, Stored]:
         """The team's `app:` state and that user's `user:` state, as JSON. A key that was deleted has None."""
@@ -123,19 +123,27 @@ class SqlStore:
 
     async def erase_user(self, user: str) -> UserData:
         """Remove all of that for good, and return it. Raises `SessionBusyError` while a session of theirs runs."""
-        held = await self.held_about(user)
+        check_user(user)
+        locked: set[str] = set()
 
-        def erase(connection: Connection) -> None:
-            for info in held.sessions:
+        def erase(connection: Connection) -> UserData:
+            state = shared_state.erase(connection, user)  # First, so that a run which has copied it is seen below.
+            theirs = queries.latest(connection, user, None, None, 0, ())
+            for info in theirs:
+                if info.id not in locked:
+                    raise SessionChangedError(f'session "{info.id}" has just begun')
                 queries.delete(connection, info.id)
-            shared_state.erase(connection, user)
+            return UserData(theirs, state)
 
         async with AsyncExitStack() as locks:
-            for info in held.sessions:
-                await locks.enter_async_context(self._lock_at_once(info.id))
-            await self._write(erase)
-            await self._use(self._database.scrub, True)
-        return held
+            while True:
+                for id in {info.id for info in await self.sessions(user, None)} - locked:
+                    await locks.enter_async_context(self._lock_at_once(id))
+                    locked.add(id)
+                with suppress(SessionChangedError):
+                    held = await self._write(erase)
+                    await self._wipe(rebuild="now")
+                    return held
 
     async def save_files(
         self, session: str, files: Mapping[str, bytes], *, team: str, source: str, owner: str | None = None
@@ -196,7 +204,7 @@ class SqlStore:
             return False
         async with self._lock_at_once(id):
             if found := await self._write(lambda it: queries.delete(it, id)):
-                await self._use(self._database.scrub, True)
+                await self._wipe(rebuild="if due")
             return found
 
     async def aclose(self) -> None:
@@ -224,6 +232,13 @@ class SqlStore:
             work(connection)
 
         await self._write(both)
+
+    async def _wipe(self, rebuild: Literal["no", "if due", "now"] = "no") -> None:
+        """Remove the traces of what was erased. PostgreSQL's own vacuum reclaims its rows."""
+        if isinstance(database := self._database, Sqlite):
+            if rebuild != "no":
+                await self._use(database.rebuild, rebuild == "now")
+            await self._read(database.wipe_log)
 
     def _read(self, work: Callable[[Connection], T]) -> Awaitable[T]:
         return self._use(self._database.read, work)

@@ -5,7 +5,6 @@ import logging
 import os
 import sqlite3
 import threading
-import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
@@ -17,7 +16,7 @@ import sqlalchemy as sa
 
 from kernel_app.errors import StoreError
 from kernel_app.locks import exclusive
-from kernel_app.store import file_locks, tables
+from kernel_app.store import file_locks, tables, wiping
 from kernel_app.store.worker import Job, Worker
 
 if TYPE_CHECKING:
@@ -27,7 +26,9 @@ T = TypeVar("T")
 logger = logging.getLogger("kernel_app")
 
 _WRITE_WAIT = 60
-_RETRY_WAIT = 5
+_READER_WAIT = 50
+"""The milliseconds for which wiping waits for an ordinary read. After a longer one, it is done later."""
+_WIPE_AGAIN = 0.25
 _creating = threading.RLock()
 _databases: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
 _paused: list[ExitStack] = []
@@ -43,6 +44,7 @@ class Sqlite:
         self._file: tuple[int, int] | None = None
         self.ready = False
         self._workers: dict[int, Worker] = {}
+        self._later: threading.Timer | None = None
         self._in_use = threading.RLock()
         self._engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(self._path or ":memory:")),
@@ -64,10 +66,13 @@ class Sqlite:
                 self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
                 os.close(os.open(self.identity, os.O_CREAT | os.O_EXCL, 0o600))
         self._file = self._identify()
+        left = self._path and self._host is None and Path(f"{self.identity}-wal").exists()
         if not await self.read(tables.is_current):
             async with exclusive(tables.migrate):
                 await self.write(tables.migrate)
         await self.read(self._configure)
+        if left:  # A process may have ended before it could wipe the log.
+            await self.read(lambda connection: self.wipe_log(connection, 0))
         self.ready = True
 
     async def read(self, work: Callable[[sa.Connection], T]) -> T:
@@ -82,10 +87,18 @@ class Sqlite:
             return (await self.read(lambda connection: self._transact(connection, [work])))[0]
         return await self._submit(work, writes=True)
 
-    async def scrub(self, rebuild: bool) -> None:
-        """Remove the traces of erased rows. Those of deleted ones need a rebuild, which a host's database is spared."""
-        if not await self.read(lambda connection: _scrub(connection, rebuild and self._host is None)):
-            logger.warning("erased data stays in SQLite's files for now: the disk is full, or a long read holds them")
+    async def rebuild(self, now: bool) -> None:
+        """Rebuild the file if that is due, or in any case `now`. A host's database is spared."""
+        if self._host is None and not await self.read(lambda connection: wiping.rebuild(connection, now=now)):
+            logger.warning(
+                "the session store could not be rebuilt, so erased data may stay in it until the next delete"
+            )
+
+    def wipe_log(self, connection: sa.Connection, milliseconds: int = _READER_WAIT) -> None:
+        """Remove erased rows from the write-ahead log: now, or as soon as no reader needs it."""
+        waiting = self._later is not None and self._later.is_alive()
+        if not wiping.empty_log(connection, 0 if waiting else milliseconds) and not waiting:
+            self._wipe_later()
 
     @asynccontextmanager
     async def try_lock(self, session: str) -> AsyncIterator[bool]:
@@ -160,41 +173,29 @@ class Sqlite:
 
     def _configure(self, connection: sa.Connection) -> None:
         if self._host is None:
-            _insist(lambda: connection.exec_driver_sql("PRAGMA journal_mode = WAL").scalar() is not None)
+            wiping.insist(lambda: connection.exec_driver_sql("PRAGMA journal_mode = WAL").scalar() is not None)
+
+    def _wipe_later(self) -> None:
+        self._later = threading.Timer(_WIPE_AGAIN, self._wipe_again)
+        self._later.daemon = True
+        self._later.start()
+
+    def _wipe_again(self) -> None:
+        with self._in_use, suppress(StoreError, sa.exc.DBAPIError):
+            self._later = None
+            if not self._connected(lambda connection: wiping.empty_log(connection, 0)):
+                self._wipe_later()
+            if self._host or not self.ready:
+                self._engine.dispose()
 
 
 def _close(connection: sa.Connection) -> None:
     """The job after which the connection is closed."""
 
 
-def _set_pragmas(connection: Any, record: object) -> None:
+def _set_pragmas(connection: Any, record: Any) -> None:
+    record.info[wiping.OWN_FILE] = True
     connection.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = FULL")
-
-
-def _scrub(connection: sa.Connection, rebuild: bool) -> bool:
-    run = connection.exec_driver_sql
-    rebuilt = not rebuild or _insist(lambda: run("VACUUM") is not None)
-    usual = run("PRAGMA busy_timeout").scalar()
-    run("PRAGMA busy_timeout = 200")  # Other writers are held up while a checkpoint waits.
-    try:
-        # The write-ahead log still holds the pages as they were.
-        return _insist(lambda: not run("PRAGMA wal_checkpoint(TRUNCATE)").scalar()) and rebuilt
-    finally:
-        run(f"PRAGMA busy_timeout = {usual}")
-
-
-def _insist(attempt: Callable[[], bool]) -> bool:
-    """Repeat a statement for which SQLite does not wait when another connection is in the way."""
-    deadline = time.monotonic() + _RETRY_WAIT
-    while time.monotonic() < deadline:
-        try:
-            if attempt():
-                return True
-        except sa.exc.OperationalError as error:
-            if "locked" not in str(error.orig):
-                break
-        time.sleep(0.01)
-    return False
 
 
 def _before_fork() -> None:

@@ -19,7 +19,6 @@ sessions = sa.Table(
     sa.Column("created", sa.Double),
     sa.Column("updated", sa.Double),
     sa.Column("status", sa.Text),
-    sa.Column("title", sa.Text),
     sa.Column("last_seq", sa.Integer),
 )
 events = sa.Table(
@@ -29,6 +28,14 @@ events = sa.Table(
     sa.Column("seq", sa.Integer, primary_key=True),
     sa.Column("data", sa.Text),
 )
+titles = sa.Table(
+    "kernel_app_titles",
+    _metadata,
+    sa.Column("session", sa.Text, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("title", sa.Text),
+)
+"""Apart from the sessions, whose rows change and so cannot be wiped one by one. A session's title has the number 0."""
 shared = sa.Table(
     "kernel_app_shared",
     _metadata,

@@ -22,8 +22,7 @@ async def store(url):
 
 async def held(store, table=file_chunks):
     """How many bytes the table holds."""
-    async with store._opened() as database:
-        return await database.read(lambda it: it.scalar(sa.select(sa.func.sum(sa.func.length(table.c.data)))) or 0)
+    return await store._read(lambda it: it.scalar(sa.select(sa.func.sum(sa.func.length(table.c.data)))) or 0)
 
 
 @pytest.fixture

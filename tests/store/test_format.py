@@ -85,6 +85,19 @@ def test_the_stored_fields_are_those_of_the_format():
     ]
 
 
+def test_the_tables_are_those_of_the_format():
+    found = {it.name: " ".join(it.columns.keys()) for it in tables.sessions.metadata.sorted_tables}
+    assert found == {
+        "kernel_app_format": "version_num",
+        "kernel_app_sessions": "id team source owner created updated status last_seq",
+        "kernel_app_events": "session seq data",
+        "kernel_app_titles": "session number title",
+        "kernel_app_shared": "owner team key value",
+        "kernel_app_session_files": "session file",
+        "kernel_app_file_chunks": "file number data",
+    }
+
+
 def holds(new, old):
     """True if nothing of the old data is lost or changed."""
     if isinstance(old, dict):
@@ -120,7 +133,8 @@ async def old_url(url, tmp_path, monkeypatch):
             patch.setattr(tables, "FORMAT", 1)
             tables.migrate(connection)
         for table in (tables.sessions, tables.events):
-            connection.execute(table.insert(), rows_of_format_1(table))
+            rows = rows_of_format_1(table)
+            connection.execute(sa.table(table.name, *map(sa.column, rows[0])).insert(), rows)
 
     await on_database(url, fill)
     return url
@@ -147,6 +161,9 @@ async def test_a_database_of_format_1_is_read_resumed_and_approved(old_url, team
             "finished": "completed",
             "failed": "error",
             "waiting": "awaiting_approval",
+        }
+        assert {it.id: it.title for it in await store.sessions()} == {
+            it["id"]: it["title"] for it in rows_of_format_1(tables.sessions)
         }
         written = [json.loads(data) for _, data in rows if data.strip()]
         for old, event in zip(written, await store.load("finished"), strict=True):

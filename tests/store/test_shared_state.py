@@ -6,6 +6,7 @@ import json
 import pytest
 
 from kernel_app import ConfigError, File, ParallelAgent, SessionBusyError, SqlStore, Team, agent, load_team
+from kernel_app.errors import SessionChangedError
 from kernel_app.testing import call
 
 
@@ -175,6 +176,37 @@ async def test_a_user_is_erased_whole_or_not_at_all(store):
     assert len((await store.erase_user("ann")).sessions) == 2
     left = [await store.held_about(user) for user in ("ann", "bob")]
     assert [(len(it.sessions), it.state) for it in left] == [(0, {}), (1, {"writer": {"user:name": "x"}})]
+
+
+def once_after(monkeypatch, store, method, meanwhile):
+    """Do something between the store's next call of that method and its return."""
+    original = getattr(store, method)
+
+    async def overtaken(*given):
+        monkeypatch.setattr(store, method, original)
+        result = await original(*given)
+        await meanwhile()
+        return result
+
+    monkeypatch.setattr(store, method, overtaken)
+
+
+async def test_a_session_that_starts_while_its_user_is_being_erased_is_erased_too(store, monkeypatch):
+    team = Team(writer)
+    await team.session(store=store, user="ann").run("state['user:name'] = 'Ann'")
+    once_after(monkeypatch, store, "sessions", lambda: team.session(store=store, user="ann").run("pass"))
+    assert len((await store.erase_user("ann")).sessions) == 2
+    assert not await store.sessions()
+
+
+@pytest.mark.parametrize("read", ["shared", "load"])
+async def test_a_run_or_fork_that_had_read_a_user_before_the_erasure_stores_nothing(store, monkeypatch, read):
+    team = Team(writer)
+    await (first := team.session(store=store, user="ann")).run("state['user:name'] = 'Ann'")
+    once_after(monkeypatch, store, read, lambda: store.erase_user("ann"))
+    with pytest.raises(SessionChangedError):
+        await (first.fork() if read == "load" else team.session(store=store, user="ann").run("pass"))
+    assert not await store.sessions()
 
 
 def test_the_command_remembers_lists_and_erases_a_user(scripted, team_file, command, tmp_path):
