@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
@@ -12,7 +13,9 @@ from jsonschema import Draft202012Validator, SchemaError, exceptions, validators
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, to_json
-from referencing import Registry
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from kernel_app.errors import ConfigError, ToolError
 from kernel_app.models.request import JsonSchema
@@ -50,10 +53,33 @@ class Shape:
 
 
 def shape_of(
-    source: type[BaseModel] | JsonSchema, *, formats: bool = False, keywords: Mapping[str, Any] | None = None
+    source: type[BaseModel] | JsonSchema,
+    *,
+    formats: bool = False,
+    keywords: Mapping[str, Any] | None = None,
+    partial: bool = False,
 ) -> Shape:
-    """With `formats`, a JSON Schema's `format`, such as `date`, is checked too. `keywords` replace the usual checks."""
-    return _from_schema(source, formats, keywords) if isinstance(source, Mapping) else _from_model(source)
+    """With `formats`, a JSON Schema's `format`, such as `date`, is checked too. `keywords` replace the usual checks.
+
+    A `$ref` that leads nowhere is refused or, in a `partial` schema that was cut from another's, takes anything.
+    """
+    if not isinstance(source, Mapping):
+        return _from_model(source)
+    shape = _from_schema(source, formats, keywords)
+    if not partial:
+        root = DRAFT202012.create_resource(shape.schema)
+        _check_references(root, Registry().resolver_with_root(root))
+    return shape
+
+
+def _check_references(resource: Resource[Any], resolver: Any) -> None:
+    if isinstance(resource.contents, Mapping) and (reference := resource.contents.get("$ref")):
+        try:
+            resolver.lookup(reference)
+        except Unresolvable:
+            raise ConfigError(f'the $ref "{reference}" is not in the schema') from None
+    for inner in resource.subresources():
+        _check_references(inner, resolver.in_subresource(inner))
 
 
 class _Untitled(GenerateJsonSchema):
@@ -142,7 +168,13 @@ def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterat
         yield exceptions.ValidationError(f"{value!r} is not a multiple of {step}")
 
 
-_Validator = validators.extend(Draft202012Validator, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
+def _reference(*given: Any) -> Iterator[exceptions.ValidationError]:
+    with suppress(Unresolvable):
+        yield from Draft202012Validator.VALIDATORS["$ref"](*given)
+
+
+_KEYWORDS = {"multipleOf": _multiple_of, "$ref": _reference}
+_Validator = validators.extend(Draft202012Validator, _KEYWORDS)  # type: ignore[no-untyped-call]
 
 
 def _from_schema(loose: JsonSchema, formats: bool, keywords: Mapping[str, Any] | None) -> Shape:

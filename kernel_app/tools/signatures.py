@@ -105,7 +105,7 @@ def _as_stated(parameter: Parameter, stated: Mapping[str, Any]) -> Parameter:
 
 
 def _checked_by(schema: JsonSchema) -> tuple[BeforeValidator, WithJsonSchema]:
-    shape = shape_of(schema)
+    shape = shape_of(schema, partial=True)
 
     def check(value: Any) -> Any:
         try:

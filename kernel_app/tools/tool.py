@@ -88,7 +88,7 @@ class Tool(KernelFunction):
 
         `takes_files` says that it reads the session's files with `run.file`, so that any kind may be attached.
         """
-        shape = shape_of({"type": "object", "properties": {}, **parameters})
+        shape = shape_of({"type": "object", "properties": {}, **parameters}, partial=True)
 
         async def body(arguments: Mapping[str, Any], run: Run | None, kernel: Kernel) -> Any:
             return await call(dict(arguments), run)
@@ -98,10 +98,8 @@ class Tool(KernelFunction):
 
     @classmethod
     def _assemble(cls, name: str, description: str, schema: JsonSchema, function: Any = None, **fields: Any) -> Tool:
-        policy, about = (
-            fields["policy"],
-            (name, schema["properties"], function, fields.get("hosted", ()), fields["takes_files"]),
-        )
+        policy = fields["policy"]
+        about = name, schema["properties"], function, fields.get("hosted", ()), fields["takes_files"]
         fields["preparer"] = Hook("prepare", policy.prepare, *about) if policy.prepare else None
         fields["condition"] = Hook("approval", policy.approval, *about) if callable(policy.approval) else None
         metadata = KernelFunctionMetadata(name=legal_name(name), description=description, is_prompt=False)

@@ -294,3 +294,11 @@ def test_the_standard_librarys_other_collections_are_json_data():
     sizes = {"tea": 2}
     given = [deque([1]), range(2), sizes.keys(), sizes.values(), sizes.items(), ChainMap(sizes)]
     assert jsonable(given) == [[1], [0, 1], ["tea"], [2], [["tea", 2]], sizes]
+
+
+def test_a_reference_that_a_functions_schema_has_lost_takes_anything():
+    schema = {"properties": {"order": {"$ref": "#/$defs/Order"}, "count": {"type": "integer"}}}
+    check = Tool.from_schema("send", "", schema, None).check
+    assert check({"order": {"id": 7}}) == {"order": {"id": 7}}
+    with pytest.raises(ToolError, match="count"):
+        check({"order": 7, "count": "many"})

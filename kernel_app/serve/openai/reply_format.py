@@ -8,9 +8,6 @@ from typing import Any
 
 from jsonschema import ValidationError
 from pydantic_core import SchemaError, SchemaValidator, core_schema
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
 
 from kernel_app import events as ev
 from kernel_app.agents.chat.agent import ChatCompletionAgent
@@ -63,15 +60,9 @@ def callers_shape(given: dict[str, Any], param: str) -> Shape:
             raise ConfigError("the schema holds half of a surrogate pair")
         if found := re.search(r'"(patternProperties|\$schema)": ', text):
             raise ConfigError(f"{found[1]} is not supported inside the schema")
-        shape = shape_of(schema, keywords={"pattern": _linear_pattern})
-        resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
-        for reference in re.findall(r'"\$ref": ("(?:[^"\\]|\\.)*")', text):
-            resolver.lookup(json.loads(reference))
-    except Unresolvable as error:
-        raise Refusal(400, "invalid_value", f'{param}: the $ref "{error.ref}" is not in the schema.', param) from None
+        return shape_of(schema, keywords={"pattern": _linear_pattern})
     except (ConfigError, RecursionError, ValueError) as error:
         raise Refusal(400, "invalid_value", f"{param}: {error}.", param) from None
-    return shape
 
 
 def _linear_pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:
