@@ -31,6 +31,8 @@ def new(
 
 def new_plugin(name: Annotated[str, typer.Argument(help="Such as weather.")], folder: Folder = None) -> None:
     """Write a plugin package, with a test, that installs as it is."""
+    from kernel_app.registry.registry import Registry
+
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+", re.sub(r"^kernel[-_]app[-_]|[-_]?[Pp]lugin$", "", name))
     if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII) or not words or words[0][0].isdigit():
         raise ConfigError(f'"{name}" cannot name a package: use letters, digits and hyphens, starting with a letter')
@@ -41,7 +43,8 @@ def new_plugin(name: Annotated[str, typer.Argument(help="Such as weather.")], fo
         "distribution": f"kernel-app-{slug.replace('_', '-')}",
         "plugin": "".join(word.capitalize() for word in words) + "Plugin",
     }
-    if slug in ("plugins", "strategies", "samples", "office", "date_time"):
+    built_in = [it.name for it in Registry().entries if it.built_in]
+    if slug in ("plugins", "strategies", "samples") or names["plugin"] in built_in:
         raise ConfigError(f'"{name}" is the name of a built-in. Choose another.')
     layout = {
         "pyproject.toml": "pyproject.toml",

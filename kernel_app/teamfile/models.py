@@ -11,7 +11,7 @@ from kernel_app.models.http import OPENAI
 from kernel_app.registry.factories import accepts, takes
 from kernel_app.secrets import Secrets
 from kernel_app.sk.connectors import as_service
-from kernel_app.sk.service import ChatService, chat_services
+from kernel_app.sk.service import ChatService, Connector, chat_services
 from kernel_app.teamfile.builder import Builder
 from kernel_app.teamfile.environment import expand
 from kernel_app.teamfile.spec import ModelSpec
@@ -68,24 +68,15 @@ def add_models(build: Builder, choice: Choice) -> Choice | None:
             continue
         with build.at("models", id, only_if=id in models):
             written = expand(_under(name, spec.given(), kernel) if name else spec.given())
-            settings = {
-                **written,
-                "name": name or written.get("name") or ("" if "type" in written else kernel.default_model_name()),
-            }
-            if choice.base_url and (
-                id == default or (shared and "base_url" not in settings and _type_of(settings, kernel) == "openai")
-            ):
+            chosen = name or written.get("name") or ("" if "type" in written else kernel.default_model_name())
+            settings = {**written, "name": chosen}
+            kind = _type_of(settings, kernel)
+            if choice.base_url and (id == default or (shared and "base_url" not in settings and kind == "openai")):
                 settings = _at(choice.base_url, settings, kernel)
-            fallbacks[id], chosen = settings.pop("fallback", []), settings.pop("name")
-            factory = kernel.registry.find("model", _type_of({**settings, "name": chosen}, kernel), build.folder)
-            common = {
-                key: settings.pop(key) for key in ("context", "price") if key in settings and not accepts(factory, key)
-            }
-            service = kernel.add_model(chosen, service_id=id, base_dir=Path() if name else build.folder, **settings)
-            for key, value in common.items():
-                setattr(_as_ours(kernel, id), key, value)
+            fallbacks[id] = settings.pop("fallback", [])
+            service = _add(build, id, settings, Path() if name else build.folder)
         if id == default:
-            from_environment = "base_url" not in written and _type_of({**settings, "name": chosen}, kernel) == "openai"
+            from_environment = "base_url" not in written and kind == "openai"
             address = choice.base_url or (_usual_address() if from_environment and service.service_url() else None)
             kept = address and _bare(address)
             own = None if written.get("name") == chosen and not name else chosen or None
@@ -94,6 +85,18 @@ def add_models(build: Builder, choice: Choice) -> Choice | None:
         with build.at("models", id, "fallback"):
             _set_fallback(kernel, id, names)
     return made if made and (made.model or made.base_url) else None
+
+
+def _add(build: Builder, id: str, settings: dict[str, Any], base_dir: Path) -> Connector:
+    """A `context` or a `price` that the type has no parameter for is set afterwards."""
+    for key in settings.keys() & {"service_id", "base_dir"}:
+        raise SettingError(f'no setting "{key}": a model\'s id is its key, and its paths start at this file', [key])
+    factory = build.kernel.registry.find("model", _type_of(settings, build.kernel), build.folder)
+    later = {key: settings.pop(key) for key in ("context", "price") if key in settings and not accepts(factory, key)}
+    service = build.kernel.add_model(service_id=id, base_dir=base_dir, **settings)
+    for key, value in later.items():
+        setattr(_as_ours(build.kernel, id), key, value)
+    return service
 
 
 def _under(name: str, settings: dict[str, Any], kernel: Kernel) -> dict[str, Any]:

@@ -18,7 +18,7 @@ _MAX_EXPANDED = 10 * MAX_BYTES
 
 
 class YamlFile:
-    """YAML 1.2, in which `yes` is text. Dates stay text too, and so does a number not written as JSON writes it."""
+    """YAML 1.2, in which `yes` is text. Dates stay text too, and so does an integer such as `007`."""
 
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.name = path.name

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args
 
-from kernel_app.errors import ConfigError
+from kernel_app.errors import ConfigError, unknown
 from kernel_app.testing.tape import Tape
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ class Recording:
     """
 
     def __init__(self, path: str | Path, record: Mode = "missing") -> None:
+        if record not in get_args(Mode):
+            raise ConfigError(unknown("mode of recording", str(record), get_args(Mode)))
         self.path = Path(path)
         if record == "none" and not self.path.exists():
             raise ConfigError(f"{self.path}: there is no such recording, and recording is turned off")

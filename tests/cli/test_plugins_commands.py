@@ -86,7 +86,7 @@ def test_a_new_package_is_named_the_same_however_it_is_typed(command, tmp_path, 
     assert "class AirQualityPlugin" in (tmp_path / "kernel_app_air_quality/__init__.py").read_text()
 
 
-@pytest.mark.parametrize("name", ["9lives", "kernel-app-9lives", "../up", "plugin", "office"])
+@pytest.mark.parametrize("name", ["9lives", "kernel-app-9lives", "../up", "plugin", "office", "memory"])
 def test_a_name_that_cannot_work_is_refused(command, tmp_path, name):
     assert command("plugins", "new", name, tmp_path / "new").code == 2
     assert not (tmp_path / "new").exists()

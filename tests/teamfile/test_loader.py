@@ -62,6 +62,8 @@ def group(*lines):
         ("agents:\n  A: {}\nlimit: {}", '3: no key "limit". Did you mean "limits"?'),
         ("agents:\n  A: {}\nlimits:\n  token: 5", '4: no key "token". Did you mean "tokens"?'),
         ("agents:\n  A: {}\nlimits:\n  tokens: 0", "4: tokens: Input should be greater than 0"),
+        ("models:\n  default:\n    service_id: x\nagents: {A: {}}", '3: no setting "service_id"'),
+        ("agents:\n  A:\n    output_schema: {items: {$ref: '#/gone'}}", '3: the $ref "#/gone" is not in the schema'),
         ("root: B\nagents:\n  A: {}", '1: no agent "B"'),
         (
             "agents:\n  A: {}\nmodels:\n  default:\n    name: m\n    api_key: ${UNSET_KEY}",

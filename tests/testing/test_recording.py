@@ -222,3 +222,9 @@ async def test_a_fallback_answers_while_recording_and_the_files_limits_hold_on_r
         with Recording(path) as recording:
             result = await recording.load_team(file).run("Hi")
         assert (result.text, result.usage.cost, len(scripted.requests)) == ("Hello.", 20 / 1e6, 2)
+
+
+@pytest.mark.parametrize("mode", ["never", False, None])
+def test_an_unknown_mode_is_refused_and_does_not_record(path, mode):
+    with pytest.raises(ConfigError, match="no mode of recording"):
+        Recording(path, mode)
