@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from kernel_app.cli import options
 from kernel_app.cli.display import call_text
-from kernel_app.cli.terminal import as_json, complain, console, unbroken
+from kernel_app.cli.terminal import as_json, complain, console
 from kernel_app.errors import ConfigError, ToolError
+from kernel_app.inert import unbroken
 from kernel_app.run.pause import Decision
 
 if TYPE_CHECKING:

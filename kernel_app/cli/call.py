@@ -9,8 +9,9 @@ import typer
 from kernel_app.cli import options
 from kernel_app.cli.driver import event_loop
 from kernel_app.cli.files import Attach, Save, attached, saved
-from kernel_app.cli.terminal import as_json, inert, tell
+from kernel_app.cli.terminal import as_json, tell
 from kernel_app.errors import ConfigError, ToolError
+from kernel_app.inert import inert
 
 if TYPE_CHECKING:
     from kernel_app.run.run import Run

@@ -6,7 +6,7 @@ import typer
 
 from kernel_app.cli import options
 from kernel_app.cli.driver import event_loop
-from kernel_app.cli.terminal import inert
+from kernel_app.inert import inert
 
 
 def check(

@@ -5,7 +5,8 @@ import zlib
 from kernel_app import events as ev
 from kernel_app.cli.item_order import ItemOrder
 from kernel_app.cli.status_line import StatusLine
-from kernel_app.cli.terminal import as_json, complain, console, inert, one_line, unbroken
+from kernel_app.cli.terminal import as_json, complain, console
+from kernel_app.inert import inert, one_line, unbroken
 from kernel_app.log.reply_order import ReplyOrder
 
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue")

@@ -11,8 +11,9 @@ import typer
 from kernel_app.cli import options
 from kernel_app.cli.display import dollars
 from kernel_app.cli.driver import announce_model, event_loop
-from kernel_app.cli.terminal import as_json, complain, console, note, one_line
+from kernel_app.cli.terminal import as_json, complain, console, note
 from kernel_app.errors import ConfigError, unknown
+from kernel_app.inert import one_line
 
 if TYPE_CHECKING:
     from kernel_app.evals.cases import Case

@@ -10,9 +10,10 @@ import typer
 
 from kernel_app.cli import options
 from kernel_app.cli.driver import with_store
-from kernel_app.cli.terminal import as_json, note, unbroken
+from kernel_app.cli.terminal import as_json, note
 from kernel_app.errors import ConfigError
 from kernel_app.files import File, check_limits
+from kernel_app.inert import unbroken
 
 if TYPE_CHECKING:
     from kernel_app.store.sql import SqlStore

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from kernel_app.cli import options, scaffold
-from kernel_app.cli.terminal import as_json, console, one_line
+from kernel_app.cli.terminal import as_json, console
 from kernel_app.errors import ConfigError
+from kernel_app.inert import one_line
 
 if TYPE_CHECKING:
     from kernel_app.registry.registry import Entry, Registry

@@ -10,10 +10,11 @@ from kernel_app.cli import options
 from kernel_app.cli.background import QUEUE, Detach, Detached, Queue, Temporal
 from kernel_app.cli.driver import DISMISS, Driver, announce_model, open_session, repeated_flags
 from kernel_app.cli.files import Attach, attached
-from kernel_app.cli.terminal import complain, inert, note
+from kernel_app.cli.terminal import complain, note
 from kernel_app.cli.typed_lines import typed_lines
 from kernel_app.errors import ConfigError, KernelAppError
 from kernel_app.files import File
+from kernel_app.inert import inert
 
 if TYPE_CHECKING:
     from kernel_app.session.session import Session

@@ -13,10 +13,11 @@ from rich.cells import cell_len, set_cell_size
 from kernel_app.cli import files, go_on, options
 from kernel_app.cli.driver import open_session, read_session, with_store
 from kernel_app.cli.options import SessionId as Id
-from kernel_app.cli.terminal import as_json, note, one_line
+from kernel_app.cli.terminal import as_json, note
 from kernel_app.cli.transcripts import markdown, show_transcript
 from kernel_app.cli.typed_lines import forget_lines
 from kernel_app.errors import ResumeError
+from kernel_app.inert import one_line
 
 if TYPE_CHECKING:
     from kernel_app.store.sql import SessionInfo, SqlStore

@@ -5,7 +5,8 @@ from rich.control import Control
 from rich.segment import ControlType
 
 from kernel_app import events as ev
-from kernel_app.cli.terminal import console, one_line
+from kernel_app.cli.terminal import console
+from kernel_app.inert import one_line
 
 
 class StatusLine:

@@ -7,27 +7,12 @@ from typing import Any
 
 from rich.console import Console
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def inert(text: object) -> str:
-    """The text with each control character shown, not obeyed."""
-    return _CONTROL.sub(lambda match: "" if match[0] == "\r" else ascii(match[0])[1:-1], str(text))
-
-
-def unbroken(text: object) -> str:
-    """In full and with its spacing, but on one line, so that no part of it can pass for a line of ours."""
-    return inert(text).replace("\n", "\\n")
-
-
-def one_line(text: object, width: int | None = None) -> str:
-    line = " ".join(inert(text).split())
-    return line if width is None or len(line) <= width else line[: width - 1] + "…"
+from kernel_app.inert import CONTROL, one_line, unbroken
 
 
 def as_json(data: Any, indent: int | None = None) -> str:
     text = json.dumps(data, ensure_ascii=False, indent=indent)
-    return re.sub(f"{_CONTROL.pattern}|[\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text)
+    return re.sub(f"{CONTROL.pattern}|[\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def console(*, stderr: bool = False) -> Console:

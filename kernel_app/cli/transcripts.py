@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from kernel_app import events as ev
 from kernel_app.cli.display import Display, call_text, describe, dropped_text, verdict
-from kernel_app.cli.terminal import inert, one_line, unbroken
+from kernel_app.inert import inert, one_line, unbroken
 from kernel_app.log.paths import effective_events
 from kernel_app.log.runs import awaiting_approval, awaiting_input
 

@@ -7,8 +7,9 @@ import typer
 
 from kernel_app.cli import options
 from kernel_app.cli.driver import with_store
-from kernel_app.cli.terminal import as_json, note, one_line
+from kernel_app.cli.terminal import as_json, note
 from kernel_app.cli.typed_lines import forget_lines
+from kernel_app.inert import one_line
 
 app = typer.Typer(no_args_is_help=True, help="List and erase all that is stored about one user.")
 User = Annotated[str, typer.Argument(metavar="USER", help="As given to --user, or a served caller's id.")]

@@ -1,6 +1,5 @@
 """The code that a function has run on a call's arguments before a person is asked to approve it."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial, partialmethod
@@ -9,6 +8,7 @@ from types import MethodType
 from typing import Any, NoReturn
 
 from kernel_app.errors import ConfigError, ToolError
+from kernel_app.inert import one_line
 from kernel_app.run.run import Run
 from kernel_app.tools.files import read_named
 from kernel_app.tools.signatures import Signature
@@ -16,7 +16,6 @@ from kernel_app.tools.wrappers import VARIADIC, layers, unbound_parameters
 from kernel_app.values import jsonable, well_formed
 
 MAX_PREVIEW = 1000
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +79,7 @@ def as_prepared(outcome: Any, hosted: Collection[str]) -> Prepared:
         raise TypeError(f"`prepare` must return Prepared, text or None, not {type(outcome).__name__}")
     prepared = outcome if isinstance(outcome, Prepared) else Prepared(outcome or "")
     arguments = {name: value for name, value in prepared.arguments.items() if name not in hosted}
-    return Prepared(_one_line(prepared.preview), jsonable(arguments))
+    return Prepared(one_line(well_formed(prepared.preview), MAX_PREVIEW), jsonable(arguments))
 
 
 class _ReadingRun(Run):
@@ -91,7 +90,7 @@ class _ReadingRun(Run):
             "`prepare` and a condition can only read the run. Ask models and make changes in the function itself"
         )
 
-    say = show = ask = ask_user = map = delegate = once = emit = escalate = _refuse
+    say = show = ask = ask_user = map = delegate = once = emit = attach = escalate = _refuse
 
 
 def _bound_values(function: Any) -> dict[str, Any]:
@@ -113,8 +112,3 @@ def _as_method(prepare: Any, bound: Mapping[str, Any]) -> Any:
             if name := next((name for name, member in vars(base).items() if member is prepare), None):
                 return getattr(owner, name)
     return prepare
-
-
-def _one_line(text: str) -> str:
-    line = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], " ".join(well_formed(text).split()))
-    return line if len(line) <= MAX_PREVIEW else f"{line[: MAX_PREVIEW - 1]}…"

@@ -8,7 +8,7 @@ from typing import Annotated
 import pytest
 from semantic_kernel import Kernel
 
-from kernel_app import ConfigError, Host, Prepared, Run, SqlStore, Tool, ToolError, tool
+from kernel_app import ConfigError, File, Host, Prepared, Run, SqlStore, Tool, ToolError, tool
 from kernel_app.testing import call, calls
 
 
@@ -84,6 +84,10 @@ async def exits():
     sys.exit()
 
 
+async def attaches(run):
+    await run.attach(File("draft.txt", "Not approved yet."))
+
+
 async def asks_a_model(run):
     await run.ask("Is it fine?")
 
@@ -96,6 +100,7 @@ async def asks_a_model(run):
         (hangs, "took over 0.2 s"),
         (cancels_itself, "failed (CancelledError)"),
         (asks_a_model, "failed (ConfigError)"),
+        (attaches, "failed (ConfigError)"),
         (lambda: {"amount": 1}, "failed (TypeError)"),
         (lambda: Prepared("", {"amount": "much"}), "failed (ValueError)"),
         (lambda: Prepared("", {"other": 1}), "failed (ValueError)"),
