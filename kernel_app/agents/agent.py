@@ -110,11 +110,7 @@ class Agent(SkAgent):
     @classmethod
     def file_settings(cls, given: dict[str, Any]) -> dict[str, Any]:
         """The settings that a team file gives it, with the defaults that hold there."""
-        if (
-            "sub_agents" in cls.model_fields
-            and not cls.traits.speaks
-            and not (given.get("members") or given.get("sub_agents"))
-        ):
+        if not (cls.traits.speaks or given.get("members") or given.get("sub_agents")):
             raise ConfigError('"members" is missing')
         return given
 
@@ -125,9 +121,10 @@ class Agent(SkAgent):
     async def take_turn(self, place: Place) -> None:
         """Called by the run to give the agent its turn. Override `speak` instead."""
         run = Run(place)
-        await (
-            _bridge().speak_by_invoking(self, run) if self.overrides_invoke and not self._invoked else self.speak(run)
-        )
+        if self.overrides_invoke and not self._invoked:
+            await _bridge().speak_by_invoking(self, run)
+        else:
+            await self.speak(run)
 
     @property
     def parent_agent(self) -> Agent | None:

@@ -85,12 +85,8 @@ async def summarize(
     size = tokens * BYTES_A_TOKEN if tokens else len(data)
     while data := data[-size * _MAX_PIECES :]:
         piece = data[:size].decode(errors="ignore")
-        earlier = (
-            [clipped(it, max(size // 2, _SMALLEST_PIECE)).text for it in recap(summary)]
-            if size < len(data)
-            else [it.text for it in recap(summary)]
-        )
-        messages = [Message("system", prompt), Message("user", "\n".join([*earlier, piece]))]
+        earlier = [clipped(it, max(size // 2, _SMALLEST_PIECE)) if size < len(data) else it for it in recap(summary)]
+        messages = [Message("system", prompt), Message("user", "\n".join([*(it.text for it in earlier), piece]))]
         try:
             reply = await run.ask(Question(service, ModelRequest(messages, purpose="summary")))
         except ModelContextError:

@@ -44,13 +44,9 @@ class Meter:
         limits = self._limits
         if limits.cost is not None and self._cost >= limits.cost:
             return "cost"
-        return (
-            "tokens"
-            if self._tokens >= limits.tokens
-            else "model_calls"
-            if self._calls + calls > limits.model_calls
-            else None
-        )
+        if self._tokens >= limits.tokens:
+            return "tokens"
+        return "model_calls" if self._calls + calls > limits.model_calls else None
 
     def start_call(self) -> None:
         if name := self.reached(1):

@@ -196,9 +196,8 @@ class Run:
         given = None if input is None else as_text(_as_data(input, "delegate"))
 
         async def speak(below: Place) -> Any:
-            return jsonable(
-                (await (take_turn(below, agent) if given is None else speak_apart(below, agent, [given]))).to_log
-            )
+            turn = await (take_turn(below, agent) if given is None else speak_apart(below, agent, [given]))
+            return jsonable(turn.to_log)
 
         read = partial(Turn.from_log, agent, depth=len(self.path))
         return self._delegations.start("delegate", agent.name, "" if given is None else repr(given), speak, read)

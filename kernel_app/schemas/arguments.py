@@ -24,7 +24,6 @@ _FENCE = re.compile(r"```\w*(.*)```", re.DOTALL)
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.DOTALL)
 _STRUCTURE = re.compile(r"""(?:[\s{}\[\],:]|-?\d[\d.eE+-]*+|true|false|null|True|False|None|\w++(?=\s*:))*+""")
 _FRACTION = re.compile(r"-?(?<!\w)\d++(?=[.eE])(?:\.\d+)?(?:[eE][+-]?\d+)?")
-_OPENING = re.compile(r"(?=[\[{])")
 _MAX_REPAIR_CHARS = 100_000
 _MAX_DEPTH = 100
 
@@ -47,11 +46,11 @@ def json_in(reply: str, schema: JsonSchema | None = None) -> Any:
         return parse_json(reply, schema)
     if fenced := _FENCE.findall(reply):
         return parse_json(fenced[0], schema)
-    for start in islice(_OPENING.finditer(reply), 20):
+    for start in islice(_BRACKET.finditer(reply), 20):
         try:
-            return parse_json(reply[start.end() :], schema)
+            return parse_json(reply[start.start() :], schema)
         except ValueError:
-            if re.match(r"""[\[{]\s*["'\[{]""", reply[start.end() :]):
+            if re.match(r"""[\[{]\s*["'\[{]""", reply[start.start() :]):
                 break  # A value that is cut off. What is nested in it must not pass for the whole.
     raise ValueError("the reply is not JSON")
 

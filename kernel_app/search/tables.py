@@ -30,6 +30,7 @@ _WEIGHTS = "1.0, 1.0, 0.5"
 _MATCHES = 15_000
 """Scoring takes time for each passage that has a word. The rarest words are used, until they have this many."""
 _BUSY_SECONDS = 60
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,10 +147,7 @@ class Tables:
                     self._writes += write
                     yield db
             except (sqlite3.Error, OSError) as error:
-                damaged = getattr(error, "sqlite_errorcode", 0) & 0xFF in (
-                    sqlite3.SQLITE_CORRUPT,
-                    sqlite3.SQLITE_NOTADB,
-                )
+                damaged = getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED
                 if self._file:
                     self._disconnect()
                     if damaged:

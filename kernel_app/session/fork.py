@@ -20,11 +20,8 @@ def events_before(runs: Sequence[Sequence[ev.Event]], run_id: str | None, throug
     if run_id is not None and run_id not in ids:
         raise ConfigError(f"the session has {unknown('run', run_id, ids)}", code="unknown_run")
     kept = [event for run in runs[: ids.index(run_id) if run_id else None] for event in run]
-    if (
-        run_id is None
-        and runs
-        and any(isinstance(it, ev.ApprovalDecided) and it.approved for it in open_calls(runs[-1]))
-    ):
+    unfinished = open_calls(runs[-1]) if runs and run_id is None else ()
+    if any(isinstance(it, ev.ApprovalDecided) and it.approved for it in unfinished):
         raise ResumeError(  # Each copy could finish it, on the one approval.
             "a call was approved and has not finished. Let it finish, or fork before its run."
         )

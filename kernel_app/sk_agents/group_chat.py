@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import aclosing
-from dataclasses import replace
 from typing import Any, Literal, overload
 
 from pydantic import Field, PositiveInt, PrivateAttr, field_validator
@@ -99,8 +98,10 @@ class AgentGroupChat(Agent):
         turns = self.max_iterations or termination.maximum_iterations
         at_limit = f'"{self.name}" stopped after {turns} turns'
         guesser = self._guesser if self.speculate else None
-        conversation = Conversation(self.agents, selection, termination, turns, at_limit, self.allow_repeat, guesser)
-        await replace(conversation, fails_at_limit=self.on_exhausted == "fail").converse(run)
+        fails = self.on_exhausted == "fail"
+        await Conversation(
+            self.agents, selection, termination, turns, at_limit, self.allow_repeat, guesser, fails_at_limit=fails
+        ).converse(run)
 
     async def prepare(self, team: Any) -> None:
         if not self.agents:

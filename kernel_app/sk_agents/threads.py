@@ -108,9 +108,8 @@ class HistorySync:
         result = await self.session.run(list(new), on_event=follow)
         if result.reason == "awaiting_input":
             asker = result.questions[0].agent
-            self._known.append(
-                content := reply_content(asked := ev.AgentMessage(asker, result.text, path=(asker,)), None)
-            )
+            asked = ev.AgentMessage(asker, result.text, path=(asker,))
+            self._known.append(content := reply_content(asked, None))
             await keep(content)
             await on_event(asked)
         elif result.reason in ("budget", "awaiting_approval"):
