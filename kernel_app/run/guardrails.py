@@ -1,17 +1,24 @@
 """A team's `on_input` and `on_output`."""
 
+import asyncio
 import inspect
+import json
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from kernel_app.errors import AgentError, KernelAppError
-from kernel_app.messages import Opaque, Reasoning
+from kernel_app.files import File, info_of
+from kernel_app.messages import Call, Opaque, Reasoning
 from kernel_app.models.request import ModelReply, OnText, ignore
-from kernel_app.values import well_formed
+from kernel_app.values import as_text, well_formed
 
 Guardrail: TypeAlias = Callable[[str], str | Awaitable[str]]
+
+_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+"|-?\d[\d.eE+-]*)')
+_LONG_NUMBER = re.compile(r"\d{7,}")
+"""Long enough to be a card's, a telephone's or a person's. A shorter one is a count or an amount."""
 
 
 async def guarded(guardrail: Guardrail | None, text: str) -> str:
@@ -46,6 +53,51 @@ async def with_guarded_reasoning(guardrail: Guardrail, reply: ModelReply) -> Mod
         if isinstance(part, Reasoning) and (text := await Lines(guardrail).finish(part.text)) != part.text:
             parts[index] = Reasoning(text, opaque=Opaque("guardrail", {}))
     return replace(reply, parts=tuple(parts))
+
+
+async def with_guarded_arguments(guardrail: Guardrail, call: Call, fixed: Container[str] = ()) -> Call:
+    """The call as it is logged and run. Arguments that are not JSON are guarded as the text that they are."""
+    by_line = _line_by_line(guardrail)
+    try:
+        json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        arguments = await by_line(call.arguments)
+    else:
+        arguments = await _guarded_json(by_line, call.arguments, fixed)
+    return call if arguments == call.arguments else replace(call, arguments=arguments)
+
+
+async def guarded_data(guardrail: Guardrail, value: Any) -> Any:
+    """JSON data, with each text and long number in it guarded by itself, so that it keeps its shape."""
+    if isinstance(value, str):
+        return await guarded(guardrail, value)
+    if (passed := await _guarded_json(guardrail, text := as_text(value))) == text:
+        return value
+    data = json.loads(passed)
+    return data if as_text(data) == passed else passed  # Two keys may have become one, and neither may be lost.
+
+
+async def guarded_file(guardrail: Guardrail, file: File) -> File:
+    """A file whose text the guardrail changes is replaced by that text, so that its own bytes are never kept."""
+    info, name = await asyncio.to_thread(info_of, file), await guarded(guardrail, file.name)
+    text = await asyncio.to_thread(lambda: file.text) if info.form in ("text", "pdf") else ""
+    if (passed := await guarded(guardrail, text)) != text:
+        return File(f"{name}.txt", passed) if info.form == "pdf" else File(name, passed, file.media_type)
+    return file if name == file.name else replace(info, name=name).with_data(file.data)
+
+
+async def _guarded_json(guardrail: Guardrail, text: str, fixed: Container[str] = ()) -> str:
+    """Whatever the guardrail leaves alone stays as it was written, down to a number's digits."""
+    pieces, changed = _TOKEN.split(text), {}
+    for token in dict.fromkeys(pieces[1::2]):
+        words = json.loads(token) if token[0] == '"' else token if _LONG_NUMBER.fullmatch(token) else ""
+        if words not in fixed and (passed := await guarded(guardrail, words)) != words:
+            changed[token] = as_text([passed])[1:-1]
+    return "".join(changed.get(piece, piece) for piece in pieces)
+
+
+def _line_by_line(guardrail: Guardrail) -> Callable[[str], Awaitable[str]]:
+    return lambda text: Lines(guardrail).finish(text)
 
 
 def is_a_choice(answer: str, choices: Iterable[str]) -> bool:

@@ -1,6 +1,6 @@
 """A model call as a step of a run: replayed from the log, or else made, guarded and logged."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernel_app import events as ev
@@ -9,7 +9,7 @@ from kernel_app.log.failures import error_of, failure_of
 from kernel_app.messages import Call
 from kernel_app.models.request import ModelReply, ModelRequest, OnText, Question, Service, ignore
 from kernel_app.run.attempts import Attempts
-from kernel_app.run.guardrails import Guardrail, Lines, is_a_choice, with_guarded_reasoning
+from kernel_app.run.guardrails import Guardrail, Lines, is_a_choice, with_guarded_arguments, with_guarded_reasoning
 from kernel_app.run.model_filters import CallContext, ModelFilter, filters_of, through_filters
 from kernel_app.run.place import Place
 from kernel_app.run.shown_files import with_files_read
@@ -38,6 +38,7 @@ class ModelCall:
     on_text: OnText = ignore
     on_restart: Callable[[], object] = lambda: None
     is_useless: Callable[[Sequence[str]], bool] | None = None
+    guard_call: Callable[[Guardrail, Call], Awaitable[Call]] = with_guarded_arguments
     _pieces: list[str] = field(default_factory=list)
     _guardrail: Guardrail | None = None
     _lines: Lines | None = None
@@ -100,6 +101,9 @@ class ModelCall:
 
     async def _guarded(self, guardrail: Guardrail, reply: ModelReply) -> ModelReply:
         reply = await with_guarded_reasoning(guardrail, reply)
+        if reply.calls:
+            parts = [await self.guard_call(guardrail, it) if isinstance(it, Call) else it for it in reply.parts]
+            reply = replace(reply, parts=tuple(parts))
         if self._decides and is_a_choice(reply.text, [*self.question.request.choices, *self.place.scope.team.agents]):
             await self.on_text(reply.text)
             return reply

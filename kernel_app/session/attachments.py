@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from kernel_app.errors import ConfigError
 from kernel_app.files import MAX_NATIVE_BYTES, PDF, File, FileInfo, check_limits, free_name, info_of, size_in_words
 from kernel_app.messages import Message
-from kernel_app.run.guardrails import Guardrail, guarded
+from kernel_app.run.guardrails import guarded_file
 from kernel_app.run.scope import TeamLike
 
 
@@ -42,9 +42,8 @@ class Attachments:
         return tuple(urls), tuple(dict.fromkeys([await self._accepted(it) for it in files])) or None
 
     async def _accepted(self, file: File) -> FileInfo:
+        file = await guarded_file(self.team.on_input, file) if self.team.on_input else file
         info = await asyncio.to_thread(info_of, file)
-        if self.team.on_input and (passed := await _guarded(self.team.on_input, file, info)) is not file:
-            file, info = passed, await asyncio.to_thread(info_of, passed)
         if info.form != "text" and not await self.team.takes_files(by_any_code=True):
             await self.team.prepare()
             if problem := _problem(file, info, self.team.formats_read()):
@@ -62,15 +61,6 @@ def _image_at(url: str) -> File | None:
         if url.startswith("data:") and info_of(file := File.from_url(url)).form == "image":
             return file
     return None
-
-
-async def _guarded(guardrail: Guardrail, file: File, info: FileInfo) -> File:
-    """A file whose text the guardrail changes is replaced by that text, so that its own bytes are never kept."""
-    name = await guarded(guardrail, file.name)
-    text = await asyncio.to_thread(lambda: file.text) if info.form in ("text", "pdf") else ""
-    if (passed := await guarded(guardrail, text)) != text:
-        return File(f"{name}.txt", passed) if info.form == "pdf" else File(name, passed, file.media_type)
-    return file if name == file.name else replace(info, name=name).with_data(file.data)
 
 
 def _problem(file: File, info: FileInfo, read: Sequence[str]) -> str:

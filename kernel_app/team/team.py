@@ -49,8 +49,9 @@ class Team(Generic[Output]):
     """Holds no conversation, so any number of sessions can share it. Closing it closes its kernels and stores.
 
     `kernel` serves the agents that have no model or plugins of their own; its filters run around all of them.
-    `state` holds the values that each session starts with. `on_input` is put around each message of the user's, and
-    `on_output` around each line that an agent or its model writes, before anything is stored, shown or sent.
+    `state` holds the values that each session starts with. `on_input` gets each message of the user's and each
+    function's result, and `on_output` each line that an agent writes and each function's arguments, before anything
+    is stored, shown or sent.
     """
 
     def __init__(

@@ -8,10 +8,12 @@ from typing import Any
 from kernel_app import events as ev
 from kernel_app.errors import ToolError, unknown
 from kernel_app.log.paths import CALL
+from kernel_app.run.guardrails import guarded
 from kernel_app.run.pause import Pause
 from kernel_app.run.place import Place
 from kernel_app.run.run import Run
 from kernel_app.schemas.arguments import parse_arguments
+from kernel_app.tools.guarding import guarded_result
 from kernel_app.tools.marks import within_timeout
 from kernel_app.tools.preparation import Prepared, as_prepared
 from kernel_app.tools.tool import Tool
@@ -74,14 +76,15 @@ class Approval:
             if tool.preparer:
                 prepared = as_prepared(await self._ask(tool.preparer, arguments), tool.preparer.hosted)
                 _must_fit(tool, {**arguments, **prepared.arguments})
-        except ToolError:
-            raise
+        except ToolError as error:
+            raise ToolError(await guarded_result(self._place.scope, tool, str(error))) from None
         except (Exception, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             logger.exception("preparing %s failed", self._call.function)
             raise ToolError(f"Not run: checking the call failed ({type(error).__name__}).") from None
-        self.arguments, self.preview = {**arguments, **prepared.arguments}, prepared.preview
+        self.arguments = {**arguments, **prepared.arguments}
+        self.preview = await guarded(self._place.on_output, prepared.preview)
 
     async def _meets_condition(self) -> bool:
         """A condition that cannot be decided counts as met, so that a person looks at the call."""

@@ -19,6 +19,7 @@ from kernel_app.run.run import Run
 from kernel_app.schemas.arguments import parse_arguments
 from kernel_app.tools.approval import Approval
 from kernel_app.tools.files import WithFiles, check_named, kept
+from kernel_app.tools.guarding import guarded_result
 from kernel_app.tools.marks import Policy, within_timeout
 from kernel_app.tools.tool import legal_name
 from kernel_app.tools.toolbox import MAX_NAME, Offered, Toolbox
@@ -140,9 +141,7 @@ class _Call:
                     self._arguments = self._checked()
                 async with slots if slots and self._offered and self._offered.tool.nested else nullcontext():
                     value, final = await self._run(execute)
-                value, files = await kept(value, self._place.scope) if type(value) is WithFiles else (value, None)
-                assert self._offered
-                self._end(result=_capped(value, self._offered.tool.policy.max_chars), final=final, files=files)
+                await self._keep(value, final)
             except ToolError as error:
                 self._end(error=str(error), outcome_unknown=error.code == "outcome_unknown")
             finally:
@@ -150,6 +149,14 @@ class _Call:
                 await self._place.commit()
         assert self._result
         return self._result
+
+    async def _keep(self, value: Any, final: bool) -> None:
+        assert self._offered
+        scope, tool, files = self._place.scope, self._offered.tool, None
+        if type(value) is WithFiles:
+            value, files = await kept(await guarded_result(scope, tool, value), scope)
+        value = await guarded_result(scope, tool, value)
+        self._end(result=_capped(value, tool.policy.max_chars), final=final, files=files)
 
     @property
     def _to_run(self) -> dict[str, Any]:
@@ -182,7 +189,9 @@ class _Call:
             if not offered.tool.policy.idempotent:
                 self._end(error=INTERRUPTED, outcome_unknown=True)
             raise
-        except (ToolError, StoreError, ResumeError):
+        except ToolError as error:
+            raise ToolError(await guarded_result(inside.scope, offered.tool, str(error))) from None
+        except (StoreError, ResumeError):
             raise
         except (Exception, SystemExit) as error:
             if offered.tool.nested:

@@ -29,6 +29,8 @@ class Policy:
     timeout: float | None = 60
     max_chars: int = 20_000
     prepare: Callable[..., Any] | None = None
+    guard_arguments: bool = True
+    guard_result: bool = True
 
 
 async def within_timeout(

@@ -128,6 +128,8 @@ def tool(
     idempotent: bool = ...,
     timeout: float | None = ...,
     max_chars: int = ...,
+    guard_arguments: bool = ...,
+    guard_result: bool = ...,
 ) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, *, name: str | None = None, description: str | None = None, **policy: Any) -> Any:
     """Semantic Kernel's `@kernel_function`, with a say in how the function is called.
@@ -136,6 +138,7 @@ def tool(function: Any = None, /, *, name: str | None = None, description: str |
     `idempotent`: it is safe to run again if a crash interrupts it.
     `timeout`: the seconds it may take (60). `max_chars`: how much of its result a model is sent (20,000).
     `prepare`: checks and resolves the arguments before a person is asked, and returns `Prepared` or a preview.
+    `guard_arguments`, `guard_result`: false keeps the team's `on_output`, or its `on_input`, away from these.
     A function that is marked already stays as it is: the result is a copy, with only the given options changed.
     """
 

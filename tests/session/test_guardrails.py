@@ -2,21 +2,24 @@
 
 import json
 import re
+from decimal import Decimal
+from typing import Literal
 
 import pytest
-from semantic_kernel.functions import FunctionResult
 
 from kernel_app import (
     AgentError,
     AgentGroupChat,
     ConfigError,
-    Kernel,
+    File,
     ModelError,
     SequentialAgent,
     SqlStore,
     Team,
+    ToolError,
     agent,
     load_team,
+    tool,
 )
 from kernel_app.testing import Reply, call
 from kernel_app_strategies import Answered, KernelFunctionSelectionStrategy
@@ -109,23 +112,100 @@ async def test_a_thought_is_guarded_and_goes_back_only_unchanged(scripted, chat_
     assert redact(thought) in stored(session)
 
 
-async def test_a_functions_result_is_guarded_by_a_filter_and_its_arguments_run_as_written(scripted, chat_agent):
-    kernel, charged = Kernel(), []
+def hide_numbers(text):
+    return re.sub(r"\d{4} ?\d{4}", "[card]", text)
 
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_arguments_are_guarded_before_they_are_stored_shown_or_run(scripted, chat_agent, api):
+    sent = []
+
+    @tool(approval=True, prepare=lambda: "Mail the holder of 5555 6666")
+    def mail(lines: list[str], fee: Decimal) -> None:
+        sent.append((lines, fee))
+
+    scripted.play(Reply(calls=[("mail", r'{"lines": ["Say \"hi\"\nto 1111\u00202222"], "fee": 19.90}')]), "ok")
+    session = Team(chat_agent(plugins=[mail], service=scripted.service(api=api)), on_output=hide_numbers).session()
+    assert (await session.run("go")).pending[0].preview == "Mail the holder of [card]"
+    await session.approve()
+    assert (sent, str(sent[0][1])) == ([(['Say "hi"\nto [card]'], Decimal("19.90"))], "19.90")
+    assert not re.search(r"1111.{0,9}2222|5555 6666", stored(session) + str(scripted.requests[1].body))
+
+
+@pytest.mark.parametrize("arguments", ["{'card': '1111 2222'}", '{"card": "1111 2222', '{"card": 11112222}'])
+async def test_also_when_they_are_sloppy_cut_off_or_a_number(scripted, chat_agent, arguments):
     def charge(card: str) -> str:
-        charged.append(card)
-        return "Refunded to 3333 4444"
+        return card
 
-    @kernel.filter("function_invocation")
-    async def hide(context, next):
-        await next(context)
-        context.result = FunctionResult(function=context.function.metadata, value=redact(str(context.result)))
-
-    scripted.play(call("charge", card="1111 2222"), "ok")
-    session = Team(chat_agent(plugins=[charge]), kernel=kernel, on_output=redact).session()
+    scripted.play(Reply(calls=[("charge", arguments)]), "ok")
+    session = Team(chat_agent(plugins=[charge]), on_output=hide_numbers).session()
     await session.run("go")
-    assert (charged, scripted.requests[1].last) == (["1111 2222"], "Refunded to [card]")
-    assert "3333 4444" not in stored(session)
+    assert ("[card]" in stored(session), re.search("1111 ?2222", stored(session))) == (True, None)
+
+
+async def test_a_guardrail_that_rewrites_everything_spares_names_choices_and_questions(scripted, chat_agent):
+    def order(size: Literal["small", "large"], count: int) -> str:
+        return f"{count} {size}"
+
+    def quote(text):
+        return f"> {text}"
+
+    hand_over, ask = call("transfer_to_agent", agent_name="B"), call("ask_user", question="Size?")
+    scripted.play(hand_over, ask, call("order", size="large", count=2), "ok")
+    root = chat_agent(sub_agents=[chat_agent("B", plugins=[order], ask_user=True)])
+    session = Team(root, on_input=quote, on_output=quote).session()
+    assert (await session.run("go")).text == "> Size?"
+    await session.run("big")
+    assert [it.last for it in scripted.requests[2:]] == ["> big", "> 2 large"]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "told"),
+    [
+        ("Paid with 3333 4444", "Paid with [card]"),
+        ({"cards": ["3333 4444", 33334444], "total": 12.5}, '{"cards":["[card]","[card]"],"total":12.5}'),
+        ({"3333 4444": 1, "3333 5555": 2}, '{"[card]":1,"[card]":2}'),
+        ("." * 19_994 + "3333 4444", "." * 19_994 + "[card]"),
+        (ToolError("3333 4444 has expired"), "[card] has expired"),
+        ([File("cards.csv", "ann,3333 4444"), "Also 3333 4444"], "ann,[card]"),
+    ],
+    ids=["text", "data", "keys", "at the cut", "error", "file"],
+)
+async def test_what_a_function_gives_is_guarded_before_it_is_stored_or_sent(scripted, chat_agent, outcome, told):
+    def look():
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    scripted.play(call("look"), "ok")
+    session = Team(chat_agent(plugins=[look]), on_input=hide_numbers).session()
+    files = (await session.run("go")).files
+    assert told in scripted.requests[1].last
+    assert not re.search("3333 ?4444", stored(session) + scripted.requests[1].text + str([it.data for it in files]))
+
+
+async def test_a_result_that_a_guardrail_refuses_is_withheld_and_the_run_goes_on(scripted, chat_agent):
+    def look() -> str:
+        return "a secret"
+
+    def refuse(text):
+        assert "secret" not in text
+        return text
+
+    scripted.play(call("look"), "ok")
+    session = Team(chat_agent(plugins=[look]), on_input=refuse).session()
+    assert (await session.run("go")).text == "ok"
+    assert ("withheld" in scripted.requests[1].last, "secret" in stored(session)) == (True, False)
+
+
+async def test_a_function_can_be_kept_from_the_guardrails(scripted, chat_agent):
+    @tool(guard_arguments=False, guard_result=False)
+    def track(parcel: str) -> str:
+        return f"{parcel} is in Oslo"
+
+    scripted.play(call("track", parcel="1111 2222"), "ok")
+    await Team(chat_agent(plugins=[track]), on_input=redact, on_output=redact).run("go")
+    assert scripted.requests[1].last == "1111 2222 is in Oslo"
 
 
 async def test_a_nested_teams_on_output_holds_for_its_agents_inside_the_outer_ones(scripted, chat_agent):

@@ -131,6 +131,7 @@ class LargeToolbox(Toolbox):
             self._find,
             idempotent=True,
             timeout=None,
+            guard_result=False,
         )
 
     async def _find(self, arguments: Mapping[str, Any], run: Run | None) -> str:

@@ -23,19 +23,19 @@ Source = tuple[str, Any, str]
 """A plugin's name, the plugin, and the one function wanted from it, if only one is."""
 
 
-@tool(idempotent=True)
+@tool(idempotent=True, guard_result=False)
 async def exit_loop(run: Run) -> str:
     """End the loop that you are part of. Call this only when the work is finished and needs no further pass."""
     run.escalate()
     return "The loop ends."
 
 
-@tool(idempotent=True, timeout=None)
+@tool(idempotent=True, timeout=None, guard_result=False)
 async def ask_user(run: Run, question: str) -> str:
     """Ask the user one question, and get their answer. Use it when you need something that only they know."""
     if not question.strip():
         raise ToolError("The question is empty.")
-    return str(await questions.ask_user(run.place, question, Form(), "others"))
+    return str(await questions.ask_user(run.place, question, Form(), "others", guard=False))
 
 
 class ToolOwner(Protocol):

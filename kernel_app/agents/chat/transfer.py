@@ -99,6 +99,7 @@ def transfer_tool(targets: Sequence[Agent]) -> Tool:
         {"properties": {"agent_name": name}, "required": ["agent_name"]},
         _transfer,
         idempotent=True,
+        guard_result=False,
     )
 
 

@@ -20,6 +20,7 @@ from kernel_app.schemas.arguments import json_in
 from kernel_app.schemas.shape import Shape
 from kernel_app.sk.filters import execute
 from kernel_app.tools.calls import run_calls
+from kernel_app.tools.guarding import guarded_call
 from kernel_app.tools.toolbox import Toolbox
 from kernel_app.values import as_text
 
@@ -135,6 +136,7 @@ class ChatTurn:
             )
             call.on_text, call.on_restart = ignore if required or self.shape else gate, gate.reset
             call.is_useless = self._rambles if required else None
+            call.guard_call = partial(guarded_call, self.toolbox, run.place.scope)
             try:
                 return await call.make()
             except ModelError as error:
