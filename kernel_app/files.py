@@ -45,6 +45,12 @@ _AMID_ASCII = (_WESTERN, "Windows-1250", "Windows-1254", "Windows-1257", "CP932"
 _OTHER_SCRIPT = re.compile(rb"[\x80-\xff][\x80-\xff]")
 _ACCENT = re.compile(rb"[\x80-\xff](?:[A-Za-z]|(?<=[A-Za-z].))")
 """Text with neither has only signs, such as the one in £5."""
+_ONLY_TURKISH = re.compile(rb"[\xd0\xdd\xde\xf0\xfd\xfe]")
+"""Ğ, İ and Ş. Windows-1252 has Icelandic's Ð, Ý and Þ in their places, and chardet confuses the two in a short text."""
+_ICELANDIC = re.compile(
+    rb"[\xc1\xc6\xc9\xcd\xd3\xda\xe1\xe6\xe9\xed\xf3\xfa]|[fgr]\xf0|\xf0(?![a-z\x80-\xff])|\xde[jrv]|\xfe[jv]"
+)
+"""An acute accent or Æ, or Ð or Þ in a place where Turkish seldom has its letter."""
 
 
 class File:
@@ -277,7 +283,8 @@ def _likeliest_encoding(data: bytes) -> str | None:
     if len(found) > 1 and not _OTHER_SCRIPT.search(data):
         likely = _AMID_ASCII if _ACCENT.search(data) else (_WESTERN,)
         found = [it for it in found if it["encoding"] in likely] or found
-    return max(found, key=lambda it: it["confidence"] + 0.01 * (it["encoding"] == _WESTERN))["encoding"]
+    best = max(found, key=lambda it: it["confidence"] + 0.01 * (it["encoding"] == _WESTERN))["encoding"]
+    return "Windows-1254" if best == _WESTERN and _ONLY_TURKISH.search(data) and not _ICELANDIC.search(data) else best
 
 
 def _known(encoding: str) -> str:
