@@ -17,7 +17,7 @@ from kernel_app.testing import Recording, call
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "samples/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OTHER_PROTOCOLS = r"type: (anthropic|google|bedrock|a2a)\b"  # They run in tests/providers and tests/serve.
-TESTED_ELSEWHERE = ("search.md", "tool-sources.md")  # They need files and servers of their own.
+TESTED_ELSEWHERE = ("search.md", "tool-sources.md", "tutorial.md")  # They need files and servers of their own.
 SAMPLE_PACKAGE = {
     file.read_text("utf-8") for kind in ("py", "yaml") for file in ROOT.glob(f"samples/kernel-app-units/**/*.{kind}")
 }

@@ -20,6 +20,7 @@ from kernel_app.registry.files import load_file
 KINDS = tuple(name.removeprefix("register_")[:-1] for name in vars(hooks) if name.startswith("register_"))
 """`plugin`, `model` and so on: one for each hook."""
 BUILT_IN = "this is a built-in name, so the package's own is not used"
+_OWN_PLUGIN = ' Name one of your own as file.py or file.py:Class, or declare it under a team file\'s "plugins".'
 _OURS = "kernel-app"
 
 
@@ -106,7 +107,8 @@ class Registry:
         failed = [it for it in self.failures if it.kind == "package"]
         broken = "".join(f" The package {it.distribution} failed to load: {it.error}" for it in failed)
         noun = "agent type" if kind == "agent" else kind.replace("_", " ")
-        return unknown(noun, name, [*others, *self.names(kind)]) + broken
+        text = unknown(noun, name, [*others, *self.names(kind)])
+        return text + _OWN_PLUGIN * (kind == "plugin" and not text.endswith("?")) + broken
 
     def names(self, kind: str) -> list[str]:
         return [name for of_kind, name in self._entries if of_kind == kind]

@@ -14,7 +14,7 @@ from kernel_app.agents.custom import FunctionAgent
 from kernel_app.agents.tree import check_nesting
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.kernel import Kernel
-from kernel_app.registry.factories import accepts, call_factory, setting_error, takes
+from kernel_app.registry.factories import SettingError, accepts, call_factory, setting_error, takes
 from kernel_app.registry.registry import is_reference
 from kernel_app.sk.service import chat_services
 from kernel_app.teamfile.keys import FIELDS, as_instructions, as_retry, check_keys
@@ -170,6 +170,11 @@ class Builder:
                     f'there is already a plugin "{name}". Declare this one under "plugins", by another name.'
                 )
             self.kernel.configure_plugin(name, {"type": source}, self.folder)
+            try:
+                self.kernel.named_plugin(name)
+            except SettingError as error:
+                fix = f'Give its settings under "plugins", as in {name}: {{type: {source}, ...}}, and name it "{name}"'
+                raise ConfigError(f"{source} takes settings, and {error}. {fix}.") from None
             reference = f"{name}.{function}".rstrip(".")
         name, function = self.kernel.split_function(reference)
         if name not in self.kernel.plugins:

@@ -116,6 +116,20 @@ def test_a_wrong_setting_is_refused_with_its_line(seen, load, settings, complain
         load(f"plugins:\n  Shelf:\n    {settings}\nagents: {{A: {{plugins: [Shelf]}}}}")
 
 
+@pytest.mark.parametrize(
+    ("named", "complaint"),
+    [
+        ("Pantry", r':1: no plugin "Pantry".* Name one of your own as file.py or file.py:Class'),
+        ("pantry.py", r':1: pantry.py takes settings, and "stock" is missing.* pantry: \{type: pantry.py, ...\}'),
+    ],
+)
+def test_an_error_says_how_to_name_a_plugin_of_ones_own(team_file, named, complaint):
+    code = "from kernel_app import tool\nclass Pantry:\n def __init__(self, stock): ...\n @tool\n def count(self): ..."
+    team_file(code, "pantry.py")
+    with pytest.raises(ConfigError, match=complaint):
+        load_team(team_file(f"agents: {{A: {{plugins: [{named}]}}}}"))
+
+
 async def test_a_plugin_that_fails_to_open_says_so_and_the_others_still_close(seen, load, caplog):
     team = load("""
         plugins:
