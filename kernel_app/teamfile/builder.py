@@ -12,9 +12,9 @@ from kernel_app.agents.agent import Agent, adopt, is_agent
 from kernel_app.agents.chat.tools import pick
 from kernel_app.agents.custom import FunctionAgent
 from kernel_app.agents.tree import check_nesting
-from kernel_app.errors import ConfigError, unknown
+from kernel_app.errors import ConfigError, SettingError, unknown
 from kernel_app.kernel import Kernel
-from kernel_app.registry.factories import SettingError, accepts, call_factory, setting_error, takes
+from kernel_app.registry.factories import accepts, call_factory, setting_error, takes
 from kernel_app.registry.registry import is_reference
 from kernel_app.sk.service import chat_services
 from kernel_app.teamfile.keys import FIELDS, as_instructions, as_retry, check_keys
