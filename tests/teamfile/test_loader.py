@@ -103,12 +103,13 @@ def test_a_mistake_is_reported_with_its_line(team_file, text, complaint):
     ("text", "limit"),
     [
         ("a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(30)), "aliases"),
-        ("a: &a [*a]", "aliases"),
+        ("a: &a [*a]", "alias"),
+        ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(60)), "nested deeper"),
         ("a: " + "[" * 100_000, "nested deeper"),
         ("#" * 1_000_001, "larger than"),
         ("agents:\n" + "".join(f"  A{n}: {{sub_agents: [A{n + 1}]}}\n" for n in range(200)), "nested deeper"),
     ],
-    ids=["aliases", "self", "brackets", "size", "agents"],
+    ids=["aliases", "self", "deep aliases", "brackets", "size", "agents"],
 )
 def test_a_file_past_a_limit_is_refused(team_file, text, limit):
     with pytest.raises(ConfigError, match=limit):

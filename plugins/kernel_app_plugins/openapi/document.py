@@ -1,5 +1,7 @@
 """Reading a document, and following its references."""
 
+import json
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -10,10 +12,10 @@ from urllib.request import url2pathname
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 
-from kernel_app import ConfigError
-from kernel_app_plugins.openapi.parsing import MAX_BYTES, parse
+from kernel_app import ConfigError, YamlFile
 from kernel_app_plugins.openapi.swagger import upgraded
 
+MAX_BYTES = 20_000_000
 _MAX_FILES, _MAX_HOPS = 1000, 20
 _METHODS = ("get", "put", "post", "delete", "patch", "head", "options")
 
@@ -81,6 +83,20 @@ class Document:
             raise ConfigError(f"the document refers to more than the limit of {_MAX_FILES:,} files")
         self._files += 1
         return Resource.opaque(_rebased(_read(path), uri))
+
+
+def parse(content: bytes, name: str, *, is_json: bool) -> Any:
+    """No error quotes the text, since a reference may name a file that holds keys."""
+    if len(content) > MAX_BYTES:
+        raise ConfigError(f"{name}: larger than the limit of {MAX_BYTES:,} bytes")
+    if re.match(rb"\s*<(!doctype )?html", content, re.IGNORECASE):
+        raise ConfigError(f"{name} is a web page. Name the document itself, which is often /openapi.json.")
+    if not is_json:
+        return YamlFile(Path(name), content, large=True).data
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{name}:{getattr(error, 'lineno', 1)}: not valid JSON: {error}") from None
 
 
 def _read(path: Path) -> Any:

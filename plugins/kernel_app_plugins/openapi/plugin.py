@@ -13,9 +13,8 @@ from yarl import URL
 
 from kernel_app import ConfigError, File, Run, Secrets, Tool, ToolError, unknown
 from kernel_app_plugins.credentials import checked_headers, web_address
-from kernel_app_plugins.openapi.document import Document
+from kernel_app_plugins.openapi.document import MAX_BYTES, Document, parse
 from kernel_app_plugins.openapi.operation import Operation, UnsupportedError
-from kernel_app_plugins.openapi.parsing import MAX_BYTES, parse
 from kernel_app_plugins.openapi.reader import Reader
 from kernel_app_plugins.openapi.request import Request, request_for
 from kernel_app_plugins.openapi.schemas import MAX_PARTS_IN_ALL
