@@ -30,16 +30,16 @@ class Elicitation:
     params: types.ElicitRequestParams
 
 
-News = types.ProgressNotificationParams | Elicitation | dict[str, Any] | Exception
+Incoming = types.ProgressNotificationParams | Elicitation | dict[str, Any] | Exception
 """What a request gets from the server. A result or an error is the last."""
 
 
 @dataclass(slots=True, eq=False)
 class Call:
     id: int
-    subject: str
+    tool: str
     """The tool's name. Empty for a request that cannot lead to a question."""
-    inbox: asyncio.Queue[News] = field(default_factory=asyncio.Queue)
+    inbox: asyncio.Queue[Incoming] = field(default_factory=asyncio.Queue)
     question: Elicitation | None = None
     sent: bool = False
     cancelled: bool = False
@@ -53,17 +53,17 @@ class Calls:
         self._asks: dict[str, bool] = {}
         self._changed = asyncio.Event()
 
-    async def start(self, method: str, params: dict[str, Any], subject: str = "") -> Call:
-        await self._turn(subject)
-        call = Call(next(self._ids), subject)
+    async def start(self, method: str, params: dict[str, Any], tool: str = "") -> Call:
+        await self._wait_for_turn(tool)
+        call = Call(next(self._ids), tool)
         self.open[call.id] = call
-        meta = {"_meta": {"progressToken": call.id}} if subject else {}
+        meta = {"_meta": {"progressToken": call.id}} if tool else {}
         self._post({"id": call.id, "method": method, "params": params | meta})
         return call
 
     async def answer(self, call: Call, question: Elicitation, result: dict[str, Any]) -> bool:
         """False if the server no longer waits for that."""
-        await self._turn(call.subject)
+        await self._wait_for_turn(call.tool)
         if waits := call.question is question and call.id in self.open:
             self._post({"id": question.id, "result": result})
             call.question = None
@@ -84,7 +84,7 @@ class Calls:
         if call := self.open.pop(id, None):
             call.inbox.put_nowait(outcome)
             if not call.cancelled:
-                self._asks.setdefault(call.subject, False)
+                self._asks.setdefault(call.tool, False)
             self._settle()
 
     def end_all(self, error_for: Callable[[Call], Exception]) -> None:
@@ -108,30 +108,30 @@ class Calls:
                 call.question = None
 
     def _working(self) -> list[Call]:
-        return [it for it in self.open.values() if it.subject and not it.question]
+        return [it for it in self.open.values() if it.tool and not it.question]
 
-    async def _turn(self, subject: str) -> None:
+    async def _wait_for_turn(self, tool: str) -> None:
         """Tools that are known to ask work one call at a time. A call that waits for its answer is not at work."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_HEAD_START):
-                while subject and subject not in self._asks and any(self._may_ask(it, True) for it in self._working()):
+                while tool and tool not in self._asks and any(self._may_ask(it, True) for it in self._working()):
                     await self._changed.wait()
-        while self._asks.get(subject) and any(self._may_ask(it, False) for it in self._working()):
+        while self._asks.get(tool) and any(self._may_ask(it, False) for it in self._working()):
             await self._changed.wait()
 
     def _may_ask(self, call: Call, if_unknown: bool) -> bool:
-        return self._asks.get(call.subject, if_unknown or call.cancelled)
+        return self._asks.get(call.tool, if_unknown or call.cancelled)
 
     def _settle(self) -> None:
         while self._claim_one():
             pass
-        suspects = {call for _, calls in self._unclaimed for call in calls}
-        if suspects and len(self._unclaimed) >= len(suspects):  # All of them wait, so none will be ruled out.
-            crossed, self._unclaimed = self._unclaimed, []
-            for call in suspects:
-                self._asks[call.subject] = True
+        candidates = {call for _, calls in self._unclaimed for call in calls}
+        if candidates and len(self._unclaimed) >= len(candidates):  # All of them wait, so none will be ruled out.
+            ambiguous, self._unclaimed = self._unclaimed, []
+            for call in candidates:
+                self._asks[call.tool] = True
                 self.cancel(call, linger=False)
-            for question, _ in crossed:
+            for question, _ in ambiguous:
                 self._refuse(question)
         self._changed.set()
         self._changed = asyncio.Event()
@@ -144,7 +144,7 @@ class Calls:
                 self._refuse(question)
             elif len(calls) == 1:
                 [call] = calls
-                call.question, self._asks[call.subject] = question, True
+                call.question, self._asks[call.tool] = question, True
                 call.inbox.put_nowait(question)
             else:
                 continue

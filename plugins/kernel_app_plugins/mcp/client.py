@@ -26,8 +26,10 @@ _TOO_LATE = "The server went on without waiting for the user's answer."
 class Request:
     method: str
     params: dict[str, Any]
-    subject: str
+    tool: str
     repeatable: bool
+    asks_first: bool = False
+    """Whether the tool is known to do nothing before its first question."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,8 +120,8 @@ def _reporter(run: Run | None, hide: Callable[[str], str]) -> Report:
         if run:
             await run.progress(hide(message or (f"{done:g} of {total:g}" if total else f"{done:g}")), fraction)
 
-    async def report(news: types.ProgressNotificationParams) -> None:
-        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(tell(news.progress, news.total, news.message), loop))
+    async def report(it: types.ProgressNotificationParams) -> None:
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(tell(it.progress, it.total, it.message), loop))
 
     return report
 
@@ -134,26 +136,27 @@ class _Attempt:
     key: Key
     report: Report
     acted: bool = False
-    """Whether the server has been given an answer in this attempt, and so may have acted on it."""
+    """Whether the server may have done, during this attempt, some of the work of a call that was then lost."""
 
     async def advance(self) -> Result | Question:
         session, call, count = self.key
         if (held := self.client.take((session, call, count - 1))) and (outcome := await self._resume(held)) is not None:
             return outcome
         retried = False
-        while not (objection := self._objection()):
+        while not (consent := self._consent_needed()):
             connection = await self.client.connected()
-            sent = await connection.start(self.request.method, self.request.params, self.request.subject)
+            sent = await connection.start(self.request.method, self.request.params, self.request.tool)
             try:
                 return await self._follow(connection, sent, [it for it in self.answers if it.question.kind == "during"])
             except WithdrawnError:
                 if self.client.closed:
                     raise LostError("the team was closed") from None
+                self.acted |= not self.request.asks_first
             except LostError as error:
                 if error.delivered or retried:
                     raise
                 retried = True
-        return objection
+        return consent
 
     async def _resume(self, held: _Held) -> Result | Question | None:
         """None if the call has to be sent again, since it failed or was lost while it waited."""
@@ -177,40 +180,41 @@ class _Attempt:
         note = {"type": "text", "text": _TOO_LATE}
         return None if outcome.get("isError") else outcome | {"content": [note, *outcome.get("content", ())]}
 
-    def _objection(self) -> Question | None:
+    def _consent_needed(self) -> Question | None:
         """What a person must agree to before the call is sent. Raises `ToolError` if they have said no."""
         *earlier, last = self.answers or [Answer(Question(""), {"action": "accept"})]
-        acted = self.acted or any(it.question.kind == "during" for it in earlier)
+        steps = earlier if self.request.asks_first else self.answers
+        acted = self.acted or any(it.question.kind == "during" for it in steps)
         if not last.accepted:
-            done = " What the server did after their earlier answers stands." if acted else ""
+            done = " What the server had done by then stands." if acted else ""
             raise ToolError(f"The user declined, so the call was given up.{done}")
         if not acted or self.request.repeatable or (last.question.kind == "again" and not self.acted):
             return None
         text = (
-            f"{self.request.subject} was interrupted, and can only start again from the top with your answers. "
-            "What it did after an earlier answer would be done a second time. Start it again?"
+            f"{self.request.tool} was interrupted, and can only start again from the beginning. "
+            "Your answers are kept, but anything that it had already done would be done a second time. Start it again?"
         )
         return Question(text, kind="again")
 
     async def _follow(self, connection: Connection, call: Call, answers: list[Answer]) -> Result | Question:
         """An answer is given only to the very question that the person saw, and only once."""
         try:
-            while not isinstance(news := await call.inbox.get(), dict):
-                if isinstance(news, Exception):
-                    return self._required(news)
-                if not isinstance(news, Elicitation):
-                    await self.report(news)
+            while not isinstance(message := await call.inbox.get(), dict):
+                if isinstance(message, Exception):
+                    return self._required(message)
+                if not isinstance(message, Elicitation):
+                    await self.report(message)
                     continue
-                question = self.client.question(news.params)
+                question = self.client.question(message.params)
                 if not (answer := next((it for it in answers if it.question == question), None)):
-                    self.client.hold(self.key, connection, call, news)
+                    self.client.hold(self.key, connection, call, message)
                     return question
                 answers.remove(answer)
-                self.acted |= await connection.calls.answer(call, news, answer.result)
+                self.acted |= await connection.calls.answer(call, message, answer.result)
         except BaseException:
             connection.calls.cancel(call)
             raise
-        return news
+        return message
 
     def _required(self, error: Exception) -> Question:
         """The pages that a server wants visited before it takes the call. Any other error is raised."""

@@ -55,8 +55,8 @@ class Connection:
             raise LostError(self._why(), delivered=False)
         return self.offers
 
-    async def start(self, method: str, params: dict[str, Any], subject: str = "") -> Call:
-        call = await self.calls.start(method, params, subject)
+    async def start(self, method: str, params: dict[str, Any], tool: str = "") -> Call:
+        call = await self.calls.start(method, params, tool)
         if self.over:
             self.calls.end(call.id, LostError(self._why(), delivered=False))
         return call
@@ -65,10 +65,10 @@ class Connection:
         """For a request that has no progress and no questions."""
         call = await self.start(method, params)
         try:
-            while not isinstance(news := await call.inbox.get(), dict):
-                if isinstance(news, Exception):
-                    raise news
-            return news
+            while not isinstance(message := await call.inbox.get(), dict):
+                if isinstance(message, Exception):
+                    raise message
+            return message
         finally:
             if method != "initialize":  # The protocol forbids cancelling that.
                 self.calls.cancel(call, linger=False)
@@ -191,7 +191,8 @@ class Connection:
             case TimeoutError():
                 return f"no answer within {self._startup_timeout:g} s (startup_timeout)"
             case httpx.HTTPStatusError(response=response):
-                return f"HTTP {response.status_code} {response.reason_phrase}"
+                hint = " (the older SSE transport is not supported)" if response.status_code == 405 else ""
+                return f"HTTP {response.status_code} {response.reason_phrase}{hint}"
             case OSError(strerror=str(reason)):
                 return reason
             case None | anyio.BrokenResourceError() | anyio.ClosedResourceError():

@@ -32,12 +32,13 @@ class McpPlugin:
 
     `async with` gives its tools. `timeout` is the seconds that one call may take, and `hold` those for which it is
     kept open while its question waits. Destructive tools need approval, but for those in `skip_approval`.
+    A call that is lost at its question is sent again only if a person agrees, unless its tool is in `asks_first`.
     """
 
     def __init__(
         self,
         command: str | list[str] | None = None,
-        args: list[str] | None = None,
+        args: list[str | bool] | None = None,
         env: dict[str, str | bool] | None = None,
         cwd: Path | None = None,
         url: str | None = None,
@@ -51,22 +52,23 @@ class McpPlugin:
         skip_approval: bool | list[str] = False,
         resources: bool = True,
         hold: NonNegativeFloat = 3600,
+        asks_first: bool | list[str] = False,
     ) -> None:
         if bool(command) == bool(url) or (transport and (transport == "stdio") != bool(command)):
             raise ConfigError('an MCP server needs either "command" (stdio) or "url" (http)')
         if (args or env or cwd) if url else headers:
             raise ConfigError('"args", "env" and "cwd" go with "command", and "headers" with "url"')
-        variables = {key: str(it).lower() if isinstance(it, bool) else it for key, it in (env or {}).items()}
         headers, address = checked_headers(headers), web_address(url, "url") if url else None
         self._server = (
             Remote(address, headers, Secrets(headers, url=str(address)))
             if address
-            else _child(command or "", args, variables, cwd or base_dir)
+            else _child(command or "", args, env or {}, cwd or base_dir)
         )
         self._secrets = self._server.secrets
         self._name, self._timeout = name, request_timeout or timeout
         self._startup_timeout = startup_timeout or min(self._timeout, _STARTUP_SECONDS)
         self._skip_approval, self._resources, self._hold = skip_approval, resources, hold
+        self._asks_first = asks_first
         self._listed: tuple[list[Any], bool] = [], False
         self._tools: list[Tool] = []
 
@@ -78,14 +80,14 @@ class McpPlugin:
             if not await self._list():
                 raise LostError("it offers no tools or resources")
             names = [it.title for it in self._tools]
-            for name in () if isinstance(self._skip_approval, bool) else self._skip_approval:
-                if name not in names:
-                    raise ConfigError(f"skip_approval: {self._name} has {unknown('tool', name, names)}")
+            for setting, chosen in {"skip_approval": self._skip_approval, "asks_first": self._asks_first}.items():
+                if isinstance(chosen, list) and (stray := next((it for it in chosen if it not in names), None)):
+                    raise ConfigError(f"{setting}: {self._name} has {unknown('tool', stray, names)}")
         except BaseException as error:
             await self._client.aclose()
             if isinstance(error, ConfigError) or not isinstance(error, LostError | McpError | ValueError):
                 raise
-            said = f". It said: {words}" if (words := self._server.last_words) else ""
+            said = f". It said: {words}" if (words := self._server.complaint) else ""
             why = self._secrets.hide(f"{error}{said}")[:500]
             raise ConfigError(f'MCP server "{self._name}" ({self._server}) did not start: {why}') from None
         return self._tools
@@ -130,14 +132,14 @@ class McpPlugin:
 
     def _function(self, tool: types.Tool) -> Tool:
         async def call(arguments: dict[str, Any], run: Run | None) -> Any:
-            request = Request("tools/call", {"name": tool.name, "arguments": arguments}, tool.name, repeatable)
+            request = Request("tools/call", {"name": tool.name, "arguments": arguments}, tool.name, repeatable, first)
             with self._explained():
                 return tool_result(await self._client.call(request, run), self._secrets)
 
-        hints, skip = tool.annotations or types.ToolAnnotations(), self._skip_approval
+        hints, first = tool.annotations or types.ToolAnnotations(), _covers(self._asks_first, tool.name)
         repeatable = bool(hints.readOnlyHint or hints.idempotentHint)
         destructive = bool(hints.destructiveHint and not hints.readOnlyHint)
-        approval = destructive and not (skip if isinstance(skip, bool) else tool.name in skip)
+        approval = destructive and not _covers(self._skip_approval, tool.name)
         policy: dict[str, Any] = {"timeout": self._timeout, "idempotent": repeatable, "approval": approval}
         return Tool.from_schema(tool.name, tool.description or tool.title or "", tool.inputSchema, call, **policy)
 
@@ -178,12 +180,22 @@ class McpPlugin:
             raise ToolError(self._secrets.hide(str(error))[:2000]) from None
 
 
-def _child(command: str | list[str], args: list[str] | None, env: dict[str, str], folder: Path) -> Child:
+def _covers(setting: bool | list[str], tool: str) -> bool:
+    return setting if isinstance(setting, bool) else tool in setting
+
+
+def _text(value: str | bool) -> str:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _child(command: str | list[str], args: list[str | bool] | None, env: dict[str, str | bool], folder: Path) -> Child:
     if not Path(folder).is_dir():
         raise ConfigError(f"cwd: there is no folder {folder}")
     if isinstance(command, str):
         is_program = args is not None or shutil.which(command) or Path(folder, command).is_file()
-        command = [command] if is_program else shlex.split(command)
-    words = [*command, *(args or [])]
+        command = [command] if is_program else shlex.split(command) or [command]
+    program = str(Path(command[0]).expanduser()) if command[0].startswith("~") else command[0]
+    words = [program, *command[1:], *map(_text, args or ())]
+    variables = {name: _text(it) for name, it in env.items()}
     address = next((it for it in words if it.startswith(("http://", "https://"))), "")  # As a bridge is given one.
-    return Child(words, env, Path(folder), Secrets(env, url=address))
+    return Child(words, variables, Path(folder), Secrets(variables, url=address))

@@ -47,7 +47,7 @@ class Child:
     env: Mapping[str, str] = field(repr=False)
     folder: Path
     secrets: Secrets
-    last_words: str = ""
+    complaint: str = ""
     """The latest error on its standard error, or else the latest line."""
 
     def __str__(self) -> str:
@@ -55,7 +55,7 @@ class Child:
 
     @asynccontextmanager
     async def streams(self, on_break: OnBreak) -> AsyncIterator[Streams]:
-        self.last_words = ""
+        self.complaint = ""
         reading, writing = os.pipe()
         listener = threading.Thread(target=self._listen, args=(reading,), daemon=True)
         listener.start()
@@ -93,8 +93,8 @@ class Child:
         with os.fdopen(descriptor, encoding="utf-8", errors="replace") as pipe:
             while line := pipe.readline(10_000):
                 logger.debug("%s: %s", self, self.secrets.hide(line.rstrip()))
-                if line.strip() and ("error" in line.lower() or "error" not in self.last_words.lower()):
-                    self.last_words = line.strip()
+                if line.strip() and ("error" in line.lower() or "error" not in self.complaint.lower()):
+                    self.complaint = line.strip()
 
 
 async def _lines(output: Any) -> AsyncIterator[SessionMessage]:
@@ -120,7 +120,7 @@ class Remote:
     url: URL = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     secrets: Secrets
-    last_words: str = ""
+    complaint: str = ""
 
     def __str__(self) -> str:
         return str(self.url.origin())

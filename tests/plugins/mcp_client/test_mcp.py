@@ -15,7 +15,7 @@ import pytest
 from semantic_kernel.connectors.mcp import MCPStdioPlugin
 from uv import find_uv_bin
 
-from kernel_app import ConfigError, Team
+from kernel_app import ConfigError, Team, load_team
 from kernel_app.testing import call, calls
 from kernel_app_plugins.mcp import McpPlugin
 
@@ -272,3 +272,19 @@ async def test_a_published_server_answers_and_reports_its_errors(team_with, use,
 
     assert "T20:00:00+08:00" in noon.result
     assert "Mars/Olympus" in wrong.error
+
+
+async def test_a_command_may_start_in_the_home_folder_and_have_arguments_that_are_not_text(team_with, use, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path(sys.executable).parent))
+    monkeypatch.setenv("USERPROFILE", os.environ["HOME"])
+    server = {"command": f"~/{Path(sys.executable).name}", "args": [*CHILD["args"], 8080, True]}
+
+    assert (await use(team_with(S=server), "S-echo", text="pong")).result == "pong"
+
+
+async def test_a_version_number_in_a_team_file_keeps_its_zeros(team_file, use, scripted):
+    server = f"{{type: mcp, timeout: 20.50, env: {{PYTHON: 3.10}}, {json.dumps(CHILD)[1:]}"
+    text = f"plugins: {{S: {server}}}\nagents: {{A: {{plugins: [S], settings: {{temperature: 0.50}}}}}}"
+
+    async with load_team(team_file(text), "scripted", scripted.url) as team:
+        assert json.loads((await use(team, "S-about")).result)["env"]["PYTHON"] == "3.10"

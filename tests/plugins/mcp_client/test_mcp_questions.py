@@ -91,12 +91,25 @@ async def test_a_person_can_decline(start):
     assert (await session.run("Decline.")).text == "Ann: decline"
 
 
-async def test_after_a_restart_the_call_is_sent_again_with_the_answer(start, shop):
+@pytest.mark.parametrize(("again", "holds", "end"), [("no", 1, "by then stands"), ("yes", 2, "Ann: size=4")])
+async def test_after_a_restart_nothing_is_repeated_unless_a_person_agrees(start, shop, again, holds, end):
+    team, session = start()
+    await session.run("Ann")
+    await team.aclose()
+    _, session = start()
+
+    assert "a second time" in said(await session.run("4"))
+    assert shop.did == ["hold Ann"]
+    assert end in (await session.run(again)).text
+    assert shop.did.count("hold Ann") == holds
+
+
+async def test_after_a_restart_a_tool_that_asks_first_is_sent_again_with_the_answer(start, shop):
     team, session = start()
     await session.run("Ann")
     await team.aclose()
 
-    done = await start()[1].run('{"size": 2, "room": "bar", "other": 1}')
+    done = await start(asks_first=["book"])[1].run('{"size": 2, "room": "bar", "other": 1}')
 
     assert shop.did == ["hold Ann", "hold Ann", "Ann: size=2 room='bar'"]
     assert done.text == shop.did[-1]
@@ -119,16 +132,14 @@ async def test_two_questions_of_one_call_repeat_nothing(start, shop, scripted):
     assert shop.did == ["charge"]
 
 
-@pytest.mark.parametrize(
-    ("again", "charges", "end"), [("no", 1, "earlier answers stands"), ("yes", 2, "receipt: True")]
-)
+@pytest.mark.parametrize(("again", "charges", "end"), [("no", 1, "by then stands"), ("yes", 2, "receipt: True")])
 async def test_what_followed_an_answer_is_repeated_only_if_a_person_agrees(start, shop, scripted, again, charges, end):
     calling(scripted, call("S-pay"))
     team, session = start()
     await session.run("Pay")
     await session.run("yes")
     await team.aclose()
-    _, session = start()
+    _, session = start(asks_first=True)
 
     assert "a second time" in (await session.run("yes")).text
     assert end in (await session.run(again)).text
@@ -146,7 +157,7 @@ async def test_an_answer_is_not_given_to_a_question_that_has_changed(start, shop
     team, session = start()
     await session.run("Buy")
     await team.aclose()
-    _, session = start()
+    _, session = start(asks_first=True)
 
     assert said(await session.run("yes")) == "Pay 99?"
     assert (await session.run("yes")).text == "accept"
@@ -155,7 +166,7 @@ async def test_an_answer_is_not_given_to_a_question_that_has_changed(start, shop
 @pytest.mark.parametrize("delay", [0, 0.4])
 async def test_sessions_on_one_connection_each_get_their_own_question_and_answer(team_with, shop, scripted, delay):
     scripted.respond(lambda it: it.last if it.after_result else call("S-book", name=it.last, delay=delay))
-    team = team_with(S={"url": shop.url})
+    team = team_with(S={"url": shop.url, "asks_first": True})
     sessions = {name: team.session() for name in ("Ann", "Bob", "Cy")}
 
     asked = await asyncio.gather(*(it.run(name) for name, it in sessions.items()))
@@ -165,6 +176,19 @@ async def test_sessions_on_one_connection_each_get_their_own_question_and_answer
     assert [it.text.split(" room")[0] for it in done] == ["Ann: size=1", "Bob: size=2", "Cy: size=3"]
     assert sum(":" in it for it in shop.did) == 3
     assert delay or len(shop.did) == 6
+
+
+async def test_calls_that_ask_at_once_are_not_repeated_unless_a_person_agrees(team_with, shop, scripted):
+    scripted.respond(lambda it: it.last if it.after_result else call("S-book", name=it.last, delay=0.8))
+    team = team_with(S={"url": shop.url})
+    ann, bob = team.session(), team.session()
+
+    asked = await asyncio.gather(ann.run("Ann"), bob.run("Bob"))
+
+    assert all("a second time" in said(it) for it in asked)
+    assert sorted(shop.did) == ["hold Ann", "hold Bob"]
+    assert said(await bob.run("yes")) == "How many for Bob?"
+    assert (await bob.run("2")).text.startswith("Bob: size=2")
 
 
 async def test_a_slow_call_beside_one_that_asks_gets_no_question(team_with, shop, scripted):
@@ -263,7 +287,7 @@ async def test_a_child_asks_in_one_process_and_is_answered_in_the_next(team_with
     calling(scripted, call("S-greet"))
     texts = []
     for text in ("Go", "小白"):
-        async with team_with(S={"command": [sys.executable, "-c", code]}) as team:
+        async with team_with(S={"command": [sys.executable, "-c", code], "asks_first": True}) as team:
             texts.append(said(await team.session("one", store=store).run(text)))
 
     assert texts == ["Who?", "Hello 小白"]
@@ -313,7 +337,7 @@ async def test_a_crash_after_any_commit_never_books_twice_or_asks_what_was_answe
     for stored in whole.snapshots[:-1]:
         shop.did.clear()
         kinds = {it["type"] for it in stored}
-        session = team_with(S={"url": shop.url}).session("s", store=ListStore(stored))
+        session = team_with(S={"url": shop.url, "asks_first": True}).session("s", store=ListStore(stored))
         result = await session.resume()
         if result.questions:
             assert "input_given" not in kinds
