@@ -36,6 +36,7 @@ async def fetch(
         before_hop(request)
         return await send(request)
 
+    risk, code = ("", "") if method == "GET" else ("; the request may still take effect", "outcome_unknown")
     try:
         # A session for each call shares no cookie between users, and belongs to no event loop.
         async with (
@@ -50,13 +51,14 @@ async def fetch(
             session.request(method, url, headers=headers, data=body, ssl=_certificates()) as response,
         ):
             return response, await _content(response, limit)
+    except ToolError as error:  # A refused redirect or too large an answer, either of which may follow a success.
+        raise ToolError(f"{str(error).removesuffix('.')}{risk}.", code=code) from None
     except aiohttp.ClientConnectorError as error:
         cause = getattr(error.__cause__, "strerror", None) or type(error).__name__
         raise ToolError(f"Could not connect to {url.origin()} ({cause}).") from None
     except (aiohttp.ClientError, ValueError) as error:  # Its text may hold the address, keys and all.
         what = "The answer was cut short" if isinstance(error, aiohttp.ClientPayloadError) else "No proper answer came"
-        risk = "" if method == "GET" else "; the request may still take effect"
-        raise ToolError(f"{what} ({type(error).__name__}){risk}.", code="outcome_unknown" if risk else "") from None
+        raise ToolError(f"{what} ({type(error).__name__}){risk}.", code=code) from None
     except TimeoutError:
         raise ToolError(f"There was no answer within {seconds:g} s." if seconds else "There was no answer.") from None
 

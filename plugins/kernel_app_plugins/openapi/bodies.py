@@ -3,27 +3,27 @@
 import re
 from typing import Any
 
-from kernel_app_plugins.openapi.operation import FORM, JSON, MULTIPART, Slot, UnsupportedError, described, essence
+from kernel_app_plugins.openapi.operation import FORM, JSON, MULTIPART, Slot, UnsupportedError, bare_type, described
 from kernel_app_plugins.openapi.schemas import Schema, Schemas
 
-_WRITTEN = JSON.pattern, re.escape(FORM), MULTIPART, r"\*/\*", "text/plain"
+_ENCODABLE = JSON.pattern, re.escape(FORM), MULTIPART, r"\*/\*", "text/plain"
 """What can be written from a model's arguments, the best first. Any other body is a file."""
 _FILE = "The name of a file in this conversation."
 
 
 def body_of(body: dict[str, Any], schemas: Schemas) -> tuple[str, list[Slot]]:
-    if not (content := {essence(kind): it or {} for kind, it in (body.get("content") or {}).items()}):
+    if not (content := {bare_type(kind): it or {} for kind, it in (body.get("content") or {}).items()}):
         return "", []
-    written = [kind for wanted in _WRITTEN for kind in content if re.fullmatch(wanted, kind)]
-    kind = next(iter(written or content))
-    schema = schemas.written_out(content[kind].get("schema"))
+    encodable = [kind for wanted in _ENCODABLE for kind in content if re.fullmatch(wanted, kind)]
+    kind = next(iter(encodable or content))
+    schema = schemas.inlined(content[kind].get("schema"))
     if kind != MULTIPART and MULTIPART in content and _files(schema) & {*schema.get("required", ())}:
-        kind, schema = MULTIPART, schemas.written_out(content[MULTIPART].get("schema"))
-    if not written and (schema.get("type", "string") != "string" or "anyOf" in schema):
+        kind, schema = MULTIPART, schemas.inlined(content[MULTIPART].get("schema"))
+    if not encodable and (schema.get("type", "string") != "string" or "anyOf" in schema):
         raise UnsupportedError(f"its body is {' or '.join(content)}")
-    if not written or (kind == "*/*" and _is_file(schema)):
+    if not encodable or (kind == "*/*" and _is_file(schema)):
         return kind if len(content) == 1 else "*/*", [
-            Slot("body", "body", _naming(described({}, body)), True, upload=True)
+            Slot("body", "body", _file_names(described({}, body)), True, upload=True)
         ]
     return kind, _slots(kind, schema, content[kind].get("encoding") or {}, body)
 
@@ -41,22 +41,29 @@ def _slots(kind: str, schema: Schema, encoding: dict[str, Any], body: dict[str, 
         how = encoding.get(name, {})
         style = how.get("style", "json" if field.get("type") == "object" else "form")
         if name in files and kind == MULTIPART:
-            slots.append(Slot("field", name, _naming(field), name in required, upload=True))
+            slots.append(Slot("field", name, _file_names(_not_null(field)), name in required, upload=True))
         elif name in required or name not in files:
             slots.append(Slot("field", name, field, name in required, style, how.get("explode", True)))
     return slots
 
 
 def _files(schema: Schema) -> set[str]:
-    return {name for name, it in schema.get("properties", {}).items() if _is_file(it.get("items", it))}
+    fields = {name: _not_null(it) for name, it in schema.get("properties", {}).items()}
+    return {name for name, it in fields.items() if _is_file(it.get("items", it))}
+
+
+def _not_null(schema: Schema) -> Schema:
+    """OpenAPI 3.1 writes an optional field as a choice between its schema and null."""
+    options = [it for it in schema.get("anyOf", ()) if it.get("type") != "null"]
+    return described(options[0], schema) if len(options) == 1 else schema
 
 
 def _is_file(schema: Schema) -> bool:
     return schema.get("format") == "binary"
 
 
-def _naming(schema: Schema) -> Schema:
-    """For the names of the files that the schema is about."""
+def _file_names(schema: Schema) -> Schema:
+    """The schema of an argument that names files, in place of that of their content."""
     about, name = schema.get("description", ""), {"type": "string", "description": _FILE}
     if "items" in schema:
         return described({"type": "array", "items": name}, schema)

@@ -54,7 +54,7 @@ class Operation:
         return {"properties": properties, "required": required, "additionalProperties": False}
 
 
-def essence(media_type: str) -> str:
+def bare_type(media_type: str) -> str:
     return media_type.partition(";")[0].strip().lower()
 
 

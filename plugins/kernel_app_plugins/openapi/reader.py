@@ -9,7 +9,7 @@ from typing import Any
 from kernel_app import ConfigError, unknown
 from kernel_app_plugins.openapi.bodies import body_of
 from kernel_app_plugins.openapi.document import Document
-from kernel_app_plugins.openapi.operation import JSON, PLACEHOLDER, SEPARATORS, Operation, Slot, described, essence
+from kernel_app_plugins.openapi.operation import JSON, PLACEHOLDER, SEPARATORS, Operation, Slot, bare_type, described
 from kernel_app_plugins.openapi.schemas import Schemas
 
 _STYLES = ("form", "simple", "label", "matrix", *SEPARATORS, "deepObject", "json")
@@ -22,7 +22,7 @@ _SIGNS = {
     "!": "not",
     "+": "plus",
 }
-_NOT_THE_MODELS = re.compile(
+_RESERVED_HEADERS = re.compile(
     r"authorization|cookie|host|accept|connection|upgrade|te|forwarded|transfer-encoding|content-(type|length|encoding)"
     r"|proxy-.*|x-(forwarded-.*|original-url|rewrite-url|(http-)?method(-override)?)"
 )
@@ -42,7 +42,7 @@ class Reader:
         media_type, in_body = body_of(body, self.schemas)
         slots += in_body
         required = bool(body.get("required"))
-        return Operation(method, path, _named(slots), essence(media_type), required, self._accept(given))
+        return Operation(method, path, _named(slots), bare_type(media_type), required, self._accept(given))
 
     def _accept(self, given: dict[str, Any]) -> str:
         """JSON if a success can be had as that, or else all that it can be."""
@@ -52,11 +52,13 @@ class Reader:
                 if status.startswith("2") or list(given["responses"]) == ["default"]:
                     kinds |= (self._follow(response) or {}).get("content") or {}
         usable = [it for it in kinds if re.fullmatch(r"[ -~]+/[ -~]+", it)]
-        as_json = sorted((it for it in usable if JSON.fullmatch(essence(it))), key=lambda it: it != "application/json")
+        as_json = sorted(
+            (it for it in usable if JSON.fullmatch(bare_type(it))), key=lambda it: it != "application/json"
+        )
         return ", ".join(as_json[:1] or usable)
 
     def _is_offered(self, place: str, name: str) -> bool:
-        reserved = place == "header" and _NOT_THE_MODELS.fullmatch(name.lower())
+        reserved = place == "header" and _RESERVED_HEADERS.fullmatch(name.lower())
         return not reserved and (place, name.lower()) not in self._fixed
 
     def _parameter(self, given: dict[str, Any]) -> Slot:
@@ -64,7 +66,7 @@ class Reader:
         if place not in ("path", "query", "header", "cookie"):
             raise ConfigError(f'the parameter "{given["name"]}" cannot be in "{place}"')
         source = next(iter(content.values())) if content else given
-        schema = described(self.schemas.written_out(source.get("schema")), given)
+        schema = described(self.schemas.inlined(source.get("schema")), given)
         style = "json" if content else given.get("style", "form" if place in ("query", "cookie") else "simple")
         if style not in _STYLES:
             raise ConfigError(f'the parameter "{given["name"]}": {unknown("style", str(style), _STYLES)}')

@@ -30,7 +30,7 @@ class Schemas:
         self.total = 0
         """The parts of all that has been written out."""
 
-    def written_out(self, schema: Any) -> Schema:
+    def inlined(self, schema: Any) -> Schema:
         for depth in _DEPTHS:
             self._parts = 0
             with suppress(_TooLargeError):

@@ -54,7 +54,7 @@ class Server:
         headers = {**{name: it for name, it in request.headers.items() if name.lower() not in taken}, **self.headers}
         url = self._address(request)
         response, content = await fetch(
-            request.method, url, headers, request.body, limit=limit, seconds=seconds, before_hop=self._stay
+            request.method, url, headers, request.body, limit=limit, seconds=seconds, before_hop=self._refuse_if_outside
         )
         if response.status >= 300:
             said = f"HTTP {response.status} {response.reason}: {content.decode(errors='replace').strip()}"
@@ -74,7 +74,7 @@ class Server:
         whole = "&".join(filter(None, [fixed, URL().with_query(query).raw_query_string]))
         return URL(f"{self.url.with_path(path, encoded=True)}?{whole}".removesuffix("?"), encoded=True)
 
-    def _stay(self, request: aiohttp.ClientRequest) -> None:
+    def _refuse_if_outside(self, request: aiohttp.ClientRequest) -> None:
         url = URL(str(request.url))  # Parsed again, which resolves ".." in any spelling.
         below = f"{url.path}/".startswith(self.url.path.rstrip("/") + "/")
         if url.origin() != self.url.origin() or not below:

@@ -471,6 +471,7 @@ def test_yaml_is_read_as_version_1_2_with_its_aliases(team_file):
     [
         ("a: 1\na: 2", ':2: "a" is given twice'),
         ("a: [1", "not valid YAML"),
+        ("\n<!DOCTYPE html>\n<title>Swagger UI</title>", "is a web page"),
         ("a: &a [*a]", "stands for nothing"),
         ("a: 1\n---\nb: 2", "a second YAML document"),
         ("a:\n\tb: 1", "indented with tabs"),
@@ -589,3 +590,24 @@ async def test_a_field_name_from_the_model_cannot_add_a_header_to_its_part(team_
     assert 'name="a\\"; filename=\\"x"' in api.seen[0].body
     assert refused.error
     assert not any("X: y" in it.body for it in api.seen)
+
+
+async def test_an_optional_upload_as_fastapi_declares_it_sends_the_file(upload, api):
+    def optional(schema):
+        return {"anyOf": [schema, {"type": "null"}]}
+
+    fields = {"main": optional(BINARY), "more": optional({"type": "array", "items": BINARY})}
+    source = document(method="post", requestBody=body({"properties": fields}, "multipart/form-data"))
+
+    await upload(source, main="b.csv", more=["b.csv"])
+
+    assert api.seen[0].body.count('filename="b.csv"\r\n\r\nx,y') == 2
+
+
+async def test_a_post_whose_redirect_is_refused_is_not_reported_as_undone(team_with, use, api, other):
+    api.replies.append((303, {"Location": f"{other.url}/thanks"}, b""))
+
+    result = await use(team_with(document(method="post")))
+
+    assert "may still take effect" in result.error
+    assert not other.seen
