@@ -123,3 +123,4 @@ from .tools.tool import Tool as Tool
 from .tools.tool import tool as tool
 from .tools.toolbox import ApprovalRule as ApprovalRule
 from .values import as_text as as_text
+from .values import folded as folded

@@ -1,6 +1,7 @@
 """Python values as JSON data, the only kind that a log or a model can hold."""
 
 import hashlib
+import unicodedata
 from collections import deque
 from collections.abc import Mapping, Set, ValuesView
 from typing import Any
@@ -39,6 +40,11 @@ def _from_numpy(value: Any) -> Any:
 def as_text(value: Any) -> str:
     """JSON data as a model reads it: text as it is, anything else as JSON."""
     return value if isinstance(value, str) else to_json(value).decode()
+
+
+def folded(text: str) -> str:
+    """The text without its letter case, spacing, width and way of writing accents, for comparing it with another."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def well_formed(text: str) -> str:

@@ -25,7 +25,7 @@ _SHOWN_FAILURES = 30
 
 def evaluate(
     team: options.Team,
-    cases: Annotated[Path, typer.Argument(metavar="CASES", help="JSON Lines or CSV: text, and what to expect.")],
+    cases: Annotated[Path, typer.Argument(metavar="CASES", help="CSV, JSON Lines or YAML: text, what to expect.")],
     routing_only: Annotated[bool, typer.Option("--routing-only", help="Stop at the selection or transfer.")] = False,
     min_accuracy: Annotated[float, typer.Option(help="Exit with 1 below this share, from 0 to 1.")] = 0,
     by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Also score by this column's values.")] = None,

@@ -1,9 +1,11 @@
-"""Reading cases from JSON Lines or CSV."""
+"""Reading cases from JSON Lines, CSV or YAML."""
 
 import csv
 import io
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from difflib import get_close_matches
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,10 @@ from pydantic_core import from_json
 
 from kernel_app.errors import ConfigError
 from kernel_app.evals.cases import EXPECTATIONS, Case
+from kernel_app.teamfile.yaml_file import YamlFile
+from kernel_app.values import folded
+
+logger = logging.getLogger("kernel_app.evals")
 
 MAX_BYTES = 20_000_000
 MAX_CASES = 100_000
@@ -24,9 +30,10 @@ Row = tuple[str, Iterable[tuple[str, Any]]]
 
 
 def read_cases(path: str | Path) -> list[Case]:
-    """The cases of a `.csv` or `.tsv` table, or else of JSON Lines. A mistake raises `ConfigError`, with its line."""
+    """The cases of a CSV or TSV table, a YAML list, or else JSON Lines. A mistake raises `ConfigError`."""
     path = Path(path)
-    read = _table_rows if path.suffix.lower() in (".csv", ".tsv") else _json_rows
+    readers = {".csv": _table_rows, ".tsv": _table_rows, ".yaml": _yaml_rows, ".yml": _yaml_rows}
+    read = readers.get(path.suffix.lower(), _json_rows)
     rows = list(islice(read(path, _text_of(path)), MAX_CASES + 1))
     if len(rows) > MAX_CASES:
         raise ConfigError(f"{path}: it has more than the limit of {MAX_CASES:,} cases")
@@ -35,6 +42,9 @@ def read_cases(path: str | Path) -> list[Case]:
         raise ConfigError(f"{path}: it has no cases")
     if not any(case.expects for case in cases):
         raise ConfigError(f"{path}: no case expects anything. Add a column named one of: {', '.join(EXPECTATIONS)}")
+    for heading in dict.fromkeys(heading for case in cases for heading in case.extra):
+        for meant in get_close_matches(folded(heading).removeprefix("expected"), _COLUMNS, n=1, cutoff=0.8):
+            logger.warning('%s: "%s" is not checked. Did you mean "%s"?', path, heading, meant)
     return cases
 
 
@@ -65,6 +75,14 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
         yield f"{path}:{number}", row.items()
 
 
+def _yaml_rows(path: Path, text: str) -> Iterator[Row]:
+    file = YamlFile(path, text.encode())
+    for index, row in enumerate(file.data if isinstance(file.data, list) else [None]):
+        if not isinstance(row, dict):
+            raise ConfigError(f"{file.place((index,))}: write a list of cases, each such as - {{text: Hi, agent: A}}")
+        yield file.place((index,)), row.items()
+
+
 def _table_rows(path: Path, text: str) -> Iterator[Row]:
     delimiter, titles = _layout(path, text)
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -89,15 +107,11 @@ def _layout(path: Path, text: str) -> tuple[str, int]:
         rows = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
         with suppress(csv.Error):
             for number, cells in enumerate(islice(rows, _TITLE_ROWS)):
-                if "text" in (names := set(map(_name, cells))):
+                if "text" in (names := set(map(folded, cells))):
                     found[delimiter, number] = len(names.intersection(_COLUMNS))
     if not found:
         raise ConfigError(f'{path}: no column is headed "text". Start with a row such as: text,agent')
     return max(found, key=found.__getitem__)
-
-
-def _name(heading: str) -> str:
-    return heading.strip().casefold()
 
 
 def _case(place: str, cells: Iterable[tuple[str, Any]]) -> Case:
@@ -106,7 +120,7 @@ def _case(place: str, cells: Iterable[tuple[str, Any]]) -> Case:
     for heading, value in cells:
         if value is None or (isinstance(value, str) and not value.strip()):
             continue
-        if (name := _name(heading)) in known:
+        if (name := folded(heading)) in known:
             raise ConfigError(f'{place}: "{name}" is given twice')
         if name in _COLUMNS:
             known[name] = value

@@ -80,7 +80,7 @@ class Case(_Cells):
     @field_validator("contains", "matches", "avoids", "returns", mode="before")
     @classmethod
     def _as_list(cls, given: Any) -> Any:
-        if isinstance(given, str) and given.strip().startswith('["'):
+        if isinstance(given, str) and re.match(r'\s*\[\s*"', given):
             return from_json(given)
         return given if isinstance(given, list | tuple) else [given.strip() if isinstance(given, str) else given]
 

@@ -4,20 +4,19 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
-from unicodedata import normalize
 
 from kernel_app import events as ev
 from kernel_app.evals.cases import Case, ExpectedCall
 from kernel_app.log.merge import MISSING
 from kernel_app.log.state import lookup
 from kernel_app.session.result import RunResult
-from kernel_app.values import as_text
+from kernel_app.values import as_text, folded
 
-_CONTROL_FUNCTIONS = ("transfer_to_agent", "exit_loop")
+_CONTROL_FUNCTIONS = ("transfer_to_agent", "exit_loop", "find_tools")
 
 
 def calls_in(result: RunResult) -> list[ev.ToolCall]:
-    """The calls that were asked for, run or not, other than those that steer the team."""
+    """The calls that were asked for, run or not, other than those that steer the team or look for functions."""
     return [it for it in result.events if isinstance(it, ev.ToolCall) and it.function not in _CONTROL_FUNCTIONS]
 
 
@@ -36,22 +35,21 @@ def faults_in(result: RunResult, case: Case) -> Iterator[str]:
     for key, expected in case.state.items():
         if not fits(expected, value := lookup(result.state, key)):
             yield f"expected {key} = {as_text(expected)}, got {'no value' if value is MISSING else as_text(value)}"
-    returned = plain(" ".join(as_text(it.result) for it in result.events if isinstance(it, ev.ToolResult)))
+    returned = folded(" ".join(as_text(it.result) for it in result.events if isinstance(it, ev.ToolResult)))
     for text in case.returns:
-        if plain(text) not in returned:
+        if folded(text) not in returned:
             yield f'expected "{text}" in the result of a call, got {_listed(made, rejected)}'
     yield from _faults_in_replies(result, case)
 
 
 def _faults_in_replies(result: RunResult, case: Case) -> Iterator[str]:
-    last = plain(result.text)
-    missing = [text for text in case.contains if plain(text) not in last]
-    missing += [pattern for pattern in case.matches if not re.search(pattern, last, re.IGNORECASE)]
+    missing = [text for text in case.contains if folded(text) not in folded(result.text)]
+    missing += [pattern for pattern in case.matches if not _search(pattern, result.text)]
     for text in missing:
         yield f'expected "{text}" in the reply, got ' + (f'"{result.text}"' if result.text else "no reply")
     for said in (it.text for it in result.events if isinstance(it, ev.AgentMessage)):
         for pattern in case.avoids:
-            if found := re.search(pattern, plain(said), re.IGNORECASE):
+            if found := _search(pattern, said):
                 yield f'did not expect "{found[0]}" in the reply "{said}"'
 
 
@@ -67,19 +65,21 @@ def fits(expected: Any, value: Any) -> bool:
         case list():
             return isinstance(value, list) and len(value) == len(expected) and all(map(fits, expected, value))
         case str():
-            return isinstance(value, str) and plain(expected) == plain(value)
+            return isinstance(value, str) and folded(expected) == folded(value)
     return bool(expected == value) and isinstance(expected, bool) == isinstance(value, bool)
 
 
-def plain(text: str) -> str:
-    """The text without its letter case, spacing, width and way of writing accents."""
-    return " ".join(normalize("NFKC", text).casefold().split())
+def _search(pattern: str, text: str) -> re.Match[str] | None:
+    """In the text as it was written too, since a pattern cannot be folded: "ß" and "！" are not in folded text."""
+    return re.search(pattern, folded(text), re.IGNORECASE) or re.search(pattern, " ".join(text.split()), re.IGNORECASE)
 
 
 def _is_call(expected: ExpectedCall, forms: Sequence[ev.ToolCall]) -> bool:
     """`forms` are one call as the model made it, and as it was put up for approval."""
     names = forms[0].function, forms[0].function.partition(".")[2], forms[0].name
-    return plain(expected.function) in map(plain, names) and any(fits(expected.arguments, it.arguments) for it in forms)
+    return folded(expected.function) in map(folded, names) and any(
+        fits(expected.arguments, it.arguments) for it in forms
+    )
 
 
 def _paired(expected: Sequence[ExpectedCall], made: Sequence[Sequence[ev.ToolCall]]) -> bool:

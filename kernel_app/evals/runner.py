@@ -10,7 +10,7 @@ from dataclasses import replace
 from kernel_app.concurrency import stop
 from kernel_app.errors import ConfigError, KernelAppError, ModelAuthError, ModelConnectionError, unknown
 from kernel_app.evals.cases import Case
-from kernel_app.evals.checks import calls_in, faults_in, plain
+from kernel_app.evals.checks import calls_in, faults_in
 from kernel_app.evals.report import NOBODY, Outcome, Report
 from kernel_app.evals.routes import no_guessing, receiver, routes, stop_when_routed
 from kernel_app.log.runs import usage_of
@@ -18,6 +18,7 @@ from kernel_app.session.result import RunResult
 from kernel_app.session.session import Session
 from kernel_app.session.writer import Data
 from kernel_app.team.team import Team
+from kernel_app.values import folded
 
 CONCURRENCY = 8
 
@@ -48,7 +49,7 @@ async def evaluate(
             for number in turns:
                 case, started = ready[number], time.perf_counter()
                 result, error = await _run(team, session, case, routing_only and number == turns[-1], values)
-                if error and _unusable(error) and all(it.error for it in outcomes.values()):
+                if error and _is_misconfigured(error) and all(it.error for it in outcomes.values()):
                     raise error
                 if is_scored(case, routing_only):
                     outcomes[number] = _scored(team, case, result, error, routing_only, time.perf_counter() - started)
@@ -71,7 +72,7 @@ def runnable(team: Team, cases: Iterable[Case], *, routing_only: bool, state: Da
     if routing_only and not any(map(routes, team.agents.values())):
         raise ConfigError(f'team "{team.name}" has no group chat and no transfers, so there is no routing to check')
     kept = (case for case in cases if case.conversation or is_scored(case, routing_only))
-    ready = list(_fitted(team, kept, state or {}))
+    ready = list(_checked(team, kept, state or {}))
     if not any(is_scored(case, routing_only) for case in ready):
         raise ConfigError('no case names an "agent", so routing cannot be checked' if routing_only else "no cases")
     return ready
@@ -90,8 +91,8 @@ def _conversations(cases: Sequence[Case]) -> Iterable[list[int]]:
     return turns.values()
 
 
-def _fitted(team: Team, cases: Iterable[Case], state: Data) -> Iterator[Case]:
-    names = {plain(name): name for name in team.agents}
+def _checked(team: Team, cases: Iterable[Case], state: Data) -> Iterator[Case]:
+    names = {folded(name): name for name in team.agents}
     begun: set[str | None] = set()
     for number, case in enumerate(cases, 1):
         opens = not case.conversation or case.conversation not in begun
@@ -100,7 +101,7 @@ def _fitted(team: Team, cases: Iterable[Case], state: Data) -> Iterator[Case]:
         try:
             if opens:
                 team.require([*team.state, *given])
-            if agent and agent not in team.agents and not (agent := names.get(plain(agent))):
+            if agent and agent not in team.agents and not (agent := names.get(folded(agent))):
                 raise ConfigError(f"the team has {unknown('agent', case.agent or '', team.agents)}")
         except ConfigError as error:
             raise ConfigError(f"{case.place or f'case {number}'}: {error}") from None
@@ -127,7 +128,7 @@ def _since(seq: int, result: RunResult) -> RunResult:
     return replace(result, events=added, usage=usage_of(added)) if seq else result
 
 
-def _unusable(error: KernelAppError) -> bool:
+def _is_misconfigured(error: KernelAppError) -> bool:
     """While no run has worked, these mean that none will: a wrong address, key or model name."""
     return isinstance(error, ModelAuthError | ModelConnectionError) or getattr(error, "status", None) == 404
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from kernel_app import Run, ToolError, rank, tool
+from kernel_app import Run, ToolError, folded, rank, tool
 
 KEY = "user:memory"
 MAX_FACTS, MAX_CHARS, RECALLED = 1000, 500, 8
@@ -65,4 +65,4 @@ def _matching(wanted: str, facts: list[str]) -> list[str]:
 
 
 def _plain(fact: str) -> str:
-    return " ".join(fact.casefold().split()).rstrip(".。")
+    return folded(fact).rstrip(".。")

@@ -19,6 +19,7 @@ def read(tmp_path):
         ("a.CSV", "\ufeffText;AGENT;lang\r\n明天, 開會;Office;zh\r\n;;\r\n"),
         ("a.csv", "sep=;\nOur cases;;\n\n text ; agent ;lang;\n\n明天, 開會 ; Office ;zh;\n"),
         ("a.tsv", "lang\tagent\ttext\rzh\tOffice\t明天, 開會"),
+        ("a.yaml", "# Ours\n- Text: 明天, 開會\n  agent: Office\n  lang: zh\n"),
         ("案例.jsonl", '\ufeff\r\n{"Text": "明天, 開會", "agent": "Office", "lang": "zh", "function": null}\r\n\r\n'),
     ],
 )
@@ -47,6 +48,7 @@ def test_cells_hold_json_and_line_breaks(read):
         ("a.csv", "text,state\nHi,score=1", "a.csv:2: state: it must be JSON"),
         ("a.csv", "text,agent\nHi,A".encode("utf-16"), "Save it as UTF-8"),
         ("a.jsonl", '{"text": "Hi", "agent": "A"}\n{"text": ', "a.jsonl:2: .* one JSON object on each line"),
+        ("a.yml", "- {text: Hi, agent: A}\n- Bye", "a.yml:2: write a list of cases"),
         ("a.jsonl", '["Hi", "A"]', "each line must be one JSON object"),
         ("a.jsonl", '{"text": "Hi", "arguments": {"n": 1}}', 'needs a "function"'),
         ("a.jsonl", '{"text": "Hi", "calls": [{"function": "F", "args": {}}]}', "calls.0.args"),
@@ -64,3 +66,11 @@ def test_public_routing_sets_load_with_their_other_columns(shared_data):
     cases = read_cases(shared_data / "routing-xsid/test.jsonl")
     assert len(cases) == 646
     assert {case.extra["lang"] for case in cases} == {"en", "zh-CN", "ja"}
+
+
+def test_a_heading_that_is_nearly_an_expectation_is_reported(read, caplog):
+    read("a.csv", "text,agent,contain,expected_function,context,status,lang\nHi,A,x,F,y,z,en\n")
+    assert [it.message.split('"')[1::2] for it in caplog.records] == [
+        ["contain", "contains"],
+        ["expected_function", "function"],
+    ]

@@ -148,3 +148,17 @@ async def test_mistakes_show_before_any_model_call(scripted, chat_agent):
     with pytest.raises(ConfigError, match=r"case 1: .*topic"):
         await only(chat_agent(instructions="Write about {topic}."))
     assert scripted.requests == []
+
+
+@pytest.mark.parametrize("pattern", ["Straße", "好的，", "ＯＫ！", "ok!"])
+async def test_a_pattern_finds_text_as_it_was_written(scripted, chat_agent, pattern):
+    scripted.respond(lambda _: "好的，Hauptstraße ＯＫ！")
+    assert (await only(chat_agent(), matches=pattern)).passed
+    assert not (await only(chat_agent(), avoids=pattern)).passed
+
+
+async def test_looking_for_functions_is_not_one_of_the_calls(scripted, chat_agent):
+    def cancel() -> None: ...
+
+    scripted.play(call("find_tools", query="book"), call("book", city="Oslo"), "Done.")
+    assert (await only(chat_agent(tools=[book, cancel], max_tools=1), calls=[{"function": "book"}])).faults == []

@@ -268,3 +268,31 @@ def test_an_unknown_zone_is_named_with_the_nearest_one():
         DateTimePlugin("Asia/Taipie")
     with pytest.raises(ToolError, match='no time zone "CST"'):
         DateTimePlugin("UTC").now("CST")
+
+
+@pytest.mark.parametrize("end", ["1h", "2h", "1h30"])
+def test_an_end_that_may_be_a_length_or_a_time_is_refused(end):
+    with pytest.raises(ToolError, match="ambiguous"):
+        resolve_span("tomorrow 15:00", end, NOW)
+
+
+@pytest.mark.parametrize(("start", "end", "hours"), [("6:00", "14:00", (6, 14)), ("9h", "11h", (9, 11))])
+def test_one_end_settles_how_the_other_is_read(start, end, hours):
+    assert tuple(it.hour for it in resolve_span(f"tomorrow {start}", end, NOW)) == hours
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"), [("Nov", "Feb", "2027-11-01 2028-02-29"), ("1月", "3月", "2027-01-01 2027-03-31")]
+)
+def test_two_months_are_read_together(first, last, expected):
+    assert " ".join(map(str, resolve_days(first, last, WEDNESDAY))) == expected
+
+
+@pytest.mark.parametrize("phrase", ["2027-03-11 24:00", "2027-03-12 14:00 +09:00"])
+def test_the_end_of_a_day_and_an_offset_after_a_space_are_read(phrase):
+    assert resolve_moment(phrase, NOW).isoformat() == "2027-03-12T00:00:00-05:00"
+
+
+def test_utc_is_not_suggested_for_an_offset_from_it():
+    with pytest.raises(ToolError, match="Use a name like"):
+        DateTimePlugin("UTC").now("UTC+8")

@@ -14,7 +14,7 @@ from .words import normalized, tidied
 
 _YEARS = range(1900, 2200)
 
-_ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*(?:Z|[+-][\d:]+)?")
+_ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ](?!24)\d\d:\d\d[\d:.]*(?:Z| ?[+-]\d\d(?::?\d\d)?)?")
 _SHIFT = re.compile(r"in (?P<ahead>.+)|(?P<length>.+?) ?[之以]?(?P<way>from now|ago|later|earlier|[後前])")
 
 

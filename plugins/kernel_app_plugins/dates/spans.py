@@ -9,7 +9,7 @@ from kernel_app import ToolError
 from .clocks import HALF_DAY, Clock, clock_text, read_length
 from .days import Day, Unsaid, monday_of
 from .phrases import day_named, period_named, read_moment, read_start
-from .words import normalized
+from .words import MONTHS, normalized
 
 _TO = re.compile(r"(?:from |從|从)?(.+?)(?: (?:to|through|until|till|-) |[到至~〜～–]|から)(.+?)(?:まで)?", re.I)
 _HALF_YEAR = timedelta(183)
@@ -29,11 +29,11 @@ def resolve_days(first: str, last: str, today: date) -> tuple[date, date]:
             if not (ends := _TO.fullmatch(first.strip())):
                 raise
         return resolve_days(ends[1], ends[2], today)
-    head = Day(opening[0]) if opening else day_named(first, today)
+    head = _edge(opening[0], first) if opening else day_named(first, today)
     closing = period_named(normalized(last), last, today)
     if closing and head.usual <= closing[1]:
         return head.alone(), closing[1]
-    start, end = _days(head, Day(closing[1]) if closing else day_named(last, today))
+    start, end = _days(head, _edge(closing[1], last) if closing else day_named(last, today))
     if end < start:
         raise ToolError(f"The last day, {end}, is before the first, {start}.")
     return start, end
@@ -48,6 +48,8 @@ def resolve_span(start: str, end: str, now: datetime, near: date | None = None) 
         if isinstance(moment := first.alone(now), datetime):
             return moment, (moment.astimezone(UTC) + length).astimezone(now.tzinfo)
         raise ToolError(f'"{start}" does not say the time. Add it as HH:MM, such as 15:30.')
+    if re.fullmatch(r"([1-9]|1[0-2])h(\d\d)?", end.strip().lower()) and not re.search(r"\dh", start.lower()):
+        raise ToolError(f'"{end}" is ambiguous. Write a time as HH:MM, and a length as "2 hours".')
     assert first.day
     last = read_moment(_undotted(end) if first.clock else end, now, first.day.usual)
     first_day, last_day = _days(first.day, last.day) if last.day else (first.day.alone(),) * 2
@@ -68,6 +70,16 @@ def resolve_hours(first: str, last: str, usual: Hours) -> Hours:
     if closes <= opens:
         raise ToolError(f"There is no time from {clock_text(opens)} to {clock_text(closes)}. Give a later end.")
     return opens, closes
+
+
+def _edge(day: date, phrase: str) -> Day:
+    """The first or last day of the period that `phrase` names. A month by itself may be that of any year."""
+
+    def fits(it: date) -> bool:
+        return it.month == day.month and (it + timedelta(day.day > 1)).day == 1
+
+    is_month = (text := normalized(phrase)) in MONTHS or re.fullmatch(r"\d\d?月", text)
+    return Day(day, Unsaid.YEAR, fits) if is_month else Day(day)
 
 
 def _clock(phrase: str, usual: timedelta) -> Clock:
@@ -104,7 +116,8 @@ def _days(first: Day, last: Day) -> tuple[date, date]:
 
 def _clocks(first: Clock, last: Clock, overnight: bool) -> Hours:
     """Only an end that lacks it takes am or pm from the other. `overnight`: the end may be on the next day."""
-    if first.twelve_hour and last.has_part:
+    only_morning = not last.twelve_hour and last.offset <= first.offset + HALF_DAY  # As in 6:00 to 14:00.
+    if first.twelve_hour and (last.has_part or only_morning):
         before = [it for it in (first.offset, first.offset + HALF_DAY) if it < last.offset]
         first = replace(first, offset=before[-1], doubt="") if before else first
     opens = first.alone()

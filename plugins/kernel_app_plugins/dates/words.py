@@ -1,12 +1,11 @@
 """The vocabulary of date phrases, and the one spelling that every phrase is brought to before it is matched."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable
 
 from dateutil.relativedelta import relativedelta
 
-from kernel_app import ToolError
+from kernel_app import ToolError, folded
 
 MAX_PHRASE = 100
 
@@ -81,7 +80,7 @@ def normalized(phrase: str) -> str:
     """Lower case, half width, one Chinese script, digits for numerals, and no filler words."""
     if len(phrase) > MAX_PHRASE:
         raise ToolError(f"A date or time is at most {MAX_PHRASE} characters long.")
-    text = " ".join(unicodedata.normalize("NFKC", phrase).lower().translate(_ONE_SCRIPT).split())
+    text = folded(phrase).translate(_ONE_SCRIPT)
     if re.search("[\u3040-\u9fff]", text):  # Chinese and Japanese put the month first.
         text = re.sub(r"(?<![\d/])(1[0-2]|0?\d)/(\d\d?)(?![\d/])[日号]?", r"\1月\2日", text)
     for pattern, spelling in _SPELLINGS.items():

@@ -27,9 +27,8 @@ def find_zone(name: str, error: type[KernelAppError]) -> ZoneInfo:
     if found := _names().get(name.strip().lower().replace(" ", "_")):
         return ZoneInfo(found)
     complaint = unknown("time zone", name[:100], set(_names().values()))
-    raise error(
-        complaint if "Did you mean" in complaint else f'no time zone "{name[:100]}". Use a name like Asia/Tokyo.'
-    )
+    is_typo = "Did you mean" in complaint and not any(map(str.isdigit, name))  # UTC+8 is no slip for UTC.
+    raise error(complaint if is_typo else f'no time zone "{name[:100]}". Use a name like Asia/Tokyo.')
 
 
 def user_zone(setting: str | None) -> ZoneInfo:

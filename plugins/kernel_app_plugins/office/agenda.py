@@ -1,14 +1,13 @@
 """All of a user's calendars as one: what is on, what is free, and changes that respect both."""
 
 import threading
-import unicodedata
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import NotRequired, TypedDict
 
-from kernel_app import ToolError, unknown
+from kernel_app import ToolError, folded, unknown
 
 from ..dates.phrases import day_of
 from .document import Entry
@@ -96,7 +95,7 @@ class Agenda:
         """The one event with this title on a day, or at a time. Titles match whole: a near miss must not be changed."""
         day = day_of(when)
         that_day = self._between(day, day + timedelta(1), self._named(calendar))
-        found = [(source, entry) for source, entry in that_day if _plain(entry.summary) == _plain(summary)]
+        found = [(source, entry) for source, entry in that_day if folded(entry.summary) == folded(summary)]
         if isinstance(when, datetime):
             found = [(source, entry) for source, entry in found if entry.start == when.astimezone(UTC)]
         if not found:
@@ -121,10 +120,9 @@ class Agenda:
         return sorted(found, key=lambda pair: (pair[1].start, not pair[1].all_day, pair[1].end, pair[1].summary))
 
     def _named(self, calendar: str) -> list[Source]:
-        named = [
-            s for s in self._sources if _plain(calendar) in ("", _plain(s.name), _plain(s.name).removesuffix(".ics"))
-        ]
-        if not named and _plain(calendar) == "default":  # How a small model leaves an argument out.
+        wanted = folded(calendar)
+        named = [it for it in self._sources if not wanted or folded(it.name) in (wanted, f"{wanted}.ics")]
+        if not named and wanted == "default":  # How a small model leaves an argument out.
             return self._named("")
         if not named:
             raise ToolError(unknown("calendar", calendar, [source.name for source in self._sources]))
@@ -138,7 +136,3 @@ class Agenda:
             names.append(f'"{entry.summary[:100]}" ({when}, in {source.name})')
         more = len(found) - len(names)
         return ", ".join(names) + (f" and {more} more" if more else "")
-
-
-def _plain(title: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", title).casefold().split())

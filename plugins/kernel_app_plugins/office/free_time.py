@@ -22,7 +22,7 @@ class WorkingTime:
     @classmethod
     def from_settings(cls, hours: str, days: Sequence[str]) -> "WorkingTime":
         try:
-            opens, closes = hours.split("-")
+            opens, closes = hours.replace("–", "-").split("-")
             read = resolve_hours(opens or "-", closes or "-", (timedelta(), timedelta()))
         except (ValueError, ToolError):
             raise ConfigError(f'working_hours is "{hours}". Write the start and a later end: 09:00-18:00.') from None

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import cached_property
 from typing import Any, cast
 
@@ -134,10 +134,10 @@ class Series:
     @cached_property
     def _expansion(self) -> recurring_ical_events.Series:
         repeating = self.master and self.master.repeats
-        events = [self._on_the_wall(part) if repeating else part.event for part in self.parts]
+        events = [self._in_local_time(part) if repeating else _in_utc(part.event) for part in self.parts]
         return recurring_ical_events.Series([recurring_ical_events.EventAdapter(event) for event in events])
 
-    def _on_the_wall(self, part: Part) -> Event:
+    def _in_local_time(self, part: Part) -> Event:
         """A copy of the part whose repetition is all in the wall-clock time of `zone`.
 
         Given zones, the library lets an exception match by local time or by UTC, so that cancelling 17:00 in Taipei
@@ -147,36 +147,43 @@ class Series:
         for name in {"DTSTART", "DTEND"} & set(event):
             value = time_of(event, name)
             if isinstance(value, datetime) and value.tzinfo:
-                event[name] = vDDDTypes(value.astimezone(self.zone) if part.is_change else self._wall(value))
+                event[name] = vDDDTypes(value.astimezone(self.zone) if part.is_change else self._local(value))
         if part.is_change:
-            due = self._wall(self.due(time_of(event, "RECURRENCE-ID")))
+            due = self._local(self.due(time_of(event, "RECURRENCE-ID")))
             event["RECURRENCE-ID"] = vDDDTypes(
                 due, params={"RANGE": "THISANDFUTURE"} if part.changes_later_ones else {}
             )
         for name in {"EXDATE", "RDATE"} & set(event):
             listed = [it.dt for dates in values(event, name) for it in dates.dts]
             listed = [self.due(it) if name == "EXDATE" and isinstance(it, datetime) else it for it in listed]
-            event[name] = [vDDDLists([self._wall(it)]) for it in listed]
+            event[name] = [vDDDLists([self._local(it)]) for it in listed]
         if "RRULE" in event:
-            event["RRULE"] = [self._ending_on_the_wall(rule) for rule in values(event, "RRULE")]
+            event["RRULE"] = [self._with_local_until(rule) for rule in values(event, "RRULE")]
         return event
 
-    def _ending_on_the_wall(self, rule: vRecur) -> vRecur:
+    def _with_local_until(self, rule: vRecur) -> vRecur:
         if "UNTIL" not in rule or not isinstance(self._start, datetime):
             return rule
         until = rule["UNTIL"][0]
         if not isinstance(until, datetime):
             until = datetime.combine(until, time(23, 59, 59))
-        return vRecur({**rule, "UNTIL": [_FOR_EVER if until.year > _FOR_EVER.year else self._wall(until)]})
+        return vRecur({**rule, "UNTIL": [_FOR_EVER if until.year > _FOR_EVER.year else self._local(until)]})
 
-    def _wall(self, value: Any) -> Any:
+    def _local(self, value: Any) -> Any:
         if isinstance(value, tuple):
-            return tuple(map(self._wall, value))
+            return tuple(map(self._local, value))
         if not isinstance(value, datetime):
             return value
         if not isinstance(self._start, datetime):
             return value.date()
         return value.astimezone(self.zone).replace(tzinfo=None) if value.tzinfo else value
+
+
+def _in_utc(event: Event) -> Event:
+    """The library adds an event's length to its start by the clock, which is wrong if the end has another zone."""
+    ends = {name: time_of(event, name) for name in ("DTSTART", "DTEND") if name in event}
+    zoned = {name: vDDDTypes(instant(it, UTC)) for name, it in ends.items() if getattr(it, "tzinfo", None)}
+    return Event({**event, **zoned}) if len(zoned) == 2 else event
 
 
 def _latest(parts: Iterable[Part]) -> Part | None:

@@ -302,3 +302,16 @@ def test_time_that_has_gone_by_is_not_free(office_with):
     before = datetime.now().astimezone()
     free = office.find_free_time("yesterday", end_date="tomorrow")["free"]
     assert datetime.fromisoformat(free[0]["start"]) >= before
+
+
+@pytest.mark.parametrize(
+    ("times", "head"),
+    [
+        ("DTSTART;TZID=America/New_York:20271107T000000|DTEND;TZID=Europe/London:20271107T110000", ""),
+        ("DTSTART:20271107T060000Z|DTEND:20271107T110000Z", "X-WR-TIMEZONE:America/New_York"),
+    ],
+)
+def test_a_flight_across_a_change_of_the_clocks_keeps_its_times(office_with, times, head):
+    [event] = office_with(f"SUMMARY:Flight|{times}", head=head, timezone="UTC").get_schedule("2027-11-07")["events"]
+
+    assert (event["start"][11:16], event["end"][11:16]) == ("06:00" if head else "04:00", "11:00")
