@@ -59,6 +59,7 @@ class YamlFile:
         return f"{self.name}:{line}"
 
     def error(self, where: Where, message: object) -> ConfigError:
+        """A `ConfigError` to raise, which names the file and the line of that value."""
         error = ConfigError(str(message))
         error.place = self.place(where)
         return error

@@ -174,7 +174,8 @@ class McpPlugin:
             effect = "may or may not have taken effect" if error.delivered else "was not made"
             raise ToolError(
                 f'The connection to "{self._name}" was lost ({self._secrets.hide(str(error))}), so the call {effect}. '
-                "The next call connects again."
+                "The next call connects again.",
+                code="outcome_unknown" if error.delivered else "",
             ) from None
         except (McpError, ValidationError) as error:
             raise ToolError(self._secrets.hide(str(error))[:2000]) from None
