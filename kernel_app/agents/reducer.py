@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from semantic_kernel.contents import ChatHistoryReducer
+from semantic_kernel.contents import ChatHistoryReducer, ChatHistorySummarizationReducer
 
 from kernel_app.errors import ConfigError, ModelContextError, ModelError
 from kernel_app.log.transcript import SUMMARY
@@ -13,6 +13,7 @@ from kernel_app.models.fitting import BYTES_A_TOKEN, clipped
 from kernel_app.models.request import ModelRequest, Question, Service
 from kernel_app.run.run import Run
 from kernel_app.sk.contents import from_contents, to_content
+from kernel_app.sk.tool_kernel import in_run
 
 SUMMARIZE = (
     "Summarize this conversation for someone who must carry it on. Keep every name, number, date, decision and "
@@ -61,7 +62,10 @@ class _SkReducer(Reducer):
     async def reduce(self, messages: Sequence[Message], run: Run, view: str) -> Sequence[Message]:
         contents = [to_content(message) for message in messages]
         ours = {id(content): message for content, message in zip(contents, messages, strict=True)}
-        reduced = await self._reducer.model_copy(update={"messages": list(contents)}).reduce()
+        own = self._reducer.model_copy(update={"messages": list(contents)})
+        if isinstance(own, ChatHistorySummarizationReducer):
+            own.service = in_run(own.service, lambda: run, "summary")
+        reduced = await own.reduce()
         if reduced is None:
             return messages
         if any(id(content) not in ours and not content.content.strip() for content in reduced.messages):

@@ -1,4 +1,4 @@
-"""The kernel that a function is handed, whose model calls are the run's: limited, filtered and logged."""
+"""The kernels and services that stock code is handed, whose model calls are the run's: limited, filtered and logged."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -18,20 +18,27 @@ class _InRun(ChatService):
     """Sends each request to the `real` service by way of `run.ask`."""
 
     real: Any
-    run: Any
+    run: Callable[[], Run]
+    purpose: str
     loop: Any
+    """The run's, if the caller may be in another thread."""
 
     async def complete(self, request: ModelRequest, on_text: OnText | None = None) -> ModelReply:
         async def ask(show: OnText) -> ModelReply:
-            reply: ModelReply = await self.run.ask(Question(self.real, replace(request, purpose="prompt")), show)
-            return reply
+            return await self.run().ask(Question(self.real, replace(request, purpose=self.purpose)), show)
 
-        if asyncio.get_running_loop() is self.loop:
+        if self.loop in (None, asyncio.get_running_loop()):
             return await ask(on_text or ignore)
         # A blocking function has run a loop of its own, in its thread.
         reply = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(ask(ignore), self.loop))
         await (on_text or ignore)(reply.text)
         return reply
+
+
+def in_run(service: Any, run: Callable[[], Run], purpose: str, loop: Any = None) -> ChatService:
+    """The service, for code that would otherwise call it behind the back of the run that `run` gives."""
+    names = {"ai_model_id": service.ai_model_id, "service_id": service.service_id}
+    return _InRun(real=service, run=run, purpose=purpose, loop=loop, **names)
 
 
 def kernel_for(run: Run, *, approved: bool) -> Any:
@@ -44,9 +51,7 @@ def kernel_for(run: Run, *, approved: bool) -> Any:
     models = chat_services(kernel) or next(filter(None, map(chat_services, run.kernels)), {})
     if not chat_services(kernel) and all(it is not default for it in models.values()):
         models = {default.service_id: default}
-    services = {
-        id: _InRun(ai_model_id=it.ai_model_id, service_id=id, real=it, run=run, loop=loop) for id, it in models.items()
-    }
+    services = {id: in_run(it, lambda: run, "prompt", loop) for id, it in models.items()}
     filters = {kind: [it for each in run.kernels for it in getattr(each, kind)] for kind in _FILTERS}
     filters["auto_function_invocation_filters"].append((id(_tell_unapproved), _tell_unapproved))
     own = kernel.model_copy(update={"services": kernel.services | services, **filters})

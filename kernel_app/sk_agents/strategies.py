@@ -7,8 +7,13 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
-from semantic_kernel.agents.strategies import SelectionStrategy, TerminationStrategy
-from semantic_kernel.contents import ChatHistoryReducer, ChatMessageContent
+from semantic_kernel.agents.strategies import (
+    KernelFunctionSelectionStrategy,
+    KernelFunctionTerminationStrategy,
+    SelectionStrategy,
+    TerminationStrategy,
+)
+from semantic_kernel.contents import ChatHistoryReducer, ChatHistorySummarizationReducer, ChatMessageContent
 
 from kernel_app import events as ev
 from kernel_app.agents.agent import AnyAgent
@@ -17,6 +22,8 @@ from kernel_app.errors import AgentError, ConfigError
 from kernel_app.messages import Message
 from kernel_app.run.run import Run
 from kernel_app.sk.contents import to_content
+from kernel_app.sk.service import chat_services
+from kernel_app.sk.tool_kernel import in_run, without_approvals
 from kernel_app.values import as_text, digest, jsonable
 
 T = TypeVar("T")
@@ -180,4 +187,19 @@ def _own_copy(value: Any) -> Any:
         twin = value.model_copy()
         for fields in (twin.__dict__, twin.__pydantic_private__ or {}):
             fields.update(_own_copy(fields))
+        _ask_through_run(twin)
     return twin
+
+
+def _ask_through_run(own: Any) -> None:
+    """Have one of Semantic Kernel's prompted strategies, or its reducer, make its model calls as the run's."""
+
+    def run() -> Run:
+        return current_floor.get().run
+
+    if isinstance(own, ChatHistorySummarizationReducer):
+        own.service = in_run(own.service, run, "summary")
+    elif isinstance(own, KernelFunctionSelectionStrategy | KernelFunctionTerminationStrategy):
+        purpose = "selection" if isinstance(own, SelectionStrategy) else "termination"
+        services = {id: in_run(it, run, purpose) for id, it in chat_services(own.kernel).items()}
+        own.kernel = without_approvals(own.kernel).model_copy(update={"services": own.kernel.services | services})
