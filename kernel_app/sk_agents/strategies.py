@@ -202,4 +202,4 @@ def _ask_through_run(own: Any) -> None:
     elif isinstance(own, KernelFunctionSelectionStrategy | KernelFunctionTerminationStrategy):
         purpose = "selection" if isinstance(own, SelectionStrategy) else "termination"
         services = {id: in_run(it, run, purpose) for id, it in chat_services(own.kernel).items()}
-        own.kernel = without_approvals(own.kernel).model_copy(update={"services": own.kernel.services | services})
+        own.kernel = without_approvals(own.kernel).model_copy(update={"services": {**own.kernel.services, **services}})
