@@ -6,15 +6,16 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Container, Iterable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from kernel_app.errors import AgentError, KernelAppError
 from kernel_app.files import File, info_of
-from kernel_app.messages import Call, Opaque, Reasoning
+from kernel_app.messages import Call, Message, Opaque, Reasoning
 from kernel_app.models.request import ModelReply, OnText, ignore
 from kernel_app.values import as_text, well_formed
 
 Guardrail: TypeAlias = Callable[[str], str | Awaitable[str]]
+Said = TypeVar("Said", ModelReply, Message)
 
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+"|-?\d[\d.eE+-]*)')
 _LONG_NUMBER = re.compile(r"\d{7,}")
@@ -46,7 +47,7 @@ def chained(first: Guardrail | None, second: Guardrail | None) -> Guardrail | No
     return both
 
 
-async def with_guarded_reasoning(guardrail: Guardrail, reply: ModelReply) -> ModelReply:
+async def with_guarded_reasoning(guardrail: Guardrail, reply: Said) -> Said:
     """A thought that is changed loses its opaque data, which signs or repeats the old words, and so is never sent."""
     parts = list(reply.parts)
     for index, part in enumerate(parts):
@@ -65,6 +66,14 @@ async def with_guarded_arguments(guardrail: Guardrail, call: Call, fixed: Contai
     else:
         arguments = await _guarded_json(by_line, call.arguments, fixed)
     return call if arguments == call.arguments else replace(call, arguments=arguments)
+
+
+async def guarded_message(guardrail: Guardrail, message: Message) -> Message:
+    """An earlier reply, call or result, or a system message, that a host or a client brings with a request."""
+    message = await with_guarded_reasoning(guardrail, message)
+    parts = [await with_guarded_arguments(guardrail, it) if isinstance(it, Call) else it for it in message.parts]
+    message, text = replace(message, parts=tuple(parts)), await guarded(guardrail, message.text)
+    return message if text == message.text else replace(message, text=text)
 
 
 async def guarded_data(guardrail: Guardrail, value: Any) -> Any:

@@ -9,7 +9,7 @@ from kernel_app.errors import ConfigError
 from kernel_app.files import File
 from kernel_app.log.session_files import SessionFiles
 from kernel_app.messages import Message
-from kernel_app.run.guardrails import guarded
+from kernel_app.run.guardrails import guarded, guarded_message
 from kernel_app.run.scope import TeamLike
 from kernel_app.schemas.arguments import parse_arguments
 from kernel_app.session.attachments import Attachments, as_files
@@ -65,7 +65,7 @@ async def opening_events(given: Input, team: TeamLike, kept: SessionFiles, files
         elif message.files:
             raise ConfigError("only the user's messages can hold files")
         else:
-            events += _events_of(message)
+            events += _events_of(await guarded_message(team.on_input, message) if team.on_input else message)
     return Opening(events, attached.data if attached else {})
 
 

@@ -10,8 +10,10 @@ import pytest
 from kernel_app import (
     AgentError,
     AgentGroupChat,
+    Call,
     ConfigError,
     File,
+    Message,
     ModelError,
     SequentialAgent,
     SqlStore,
@@ -19,6 +21,7 @@ from kernel_app import (
     ToolError,
     agent,
     load_team,
+    to_content,
     tool,
 )
 from kernel_app.testing import Reply, call
@@ -196,6 +199,22 @@ async def test_a_result_that_a_guardrail_refuses_is_withheld_and_the_run_goes_on
     session = Team(chat_agent(plugins=[look]), on_input=refuse).session()
     assert (await session.run("go")).text == "ok"
     assert ("withheld" in scripted.requests[1].last, "secret" in stored(session)) == (True, False)
+
+
+async def test_history_that_comes_with_a_request_is_guarded(scripted, chat_agent):
+    made = Call("c1", "look", '{"card": "1111 2222"}')
+    history = [
+        Message("system", "Her card is 1111 2222"),
+        Message("user", "Look it up"),
+        Message("assistant", "Looking for 1111 2222", "A", calls=[made]),
+        Message("tool", "1111 2222 is valid", "A", answers=made),
+        Message("assistant", "Yours is 1111 2222", "A"),
+    ]
+    scripted.play("ok")
+    session = Team(chat_agent(), on_input=redact).session()
+    await session.run([*map(to_content, history), "Thanks"])
+    sent = str(scripted.requests[0].body)
+    assert (sent.count("[card]"), "1111 2222" in sent + stored(session)) == (5, False)
 
 
 async def test_a_function_can_be_kept_from_the_guardrails(scripted, chat_agent):
