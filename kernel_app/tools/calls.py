@@ -190,7 +190,7 @@ class _Call:
                 self._end(error=INTERRUPTED, outcome_unknown=True)
             raise
         except ToolError as error:
-            raise ToolError(await guarded_result(inside.scope, offered.tool, str(error))) from None
+            raise ToolError(await guarded_result(inside.scope, offered.tool, str(error)), code=error.code) from None
         except (StoreError, ResumeError):
             raise
         except (Exception, SystemExit) as error:

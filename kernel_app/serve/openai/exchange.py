@@ -4,11 +4,12 @@ import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernel_app import events as ev
 from kernel_app.messages import Message
+from kernel_app.run.guardrails import guarded
 from kernel_app.run.scope import OnEvent
 from kernel_app.serve.caller import Caller
 from kernel_app.serve.forks import owned_fork, removed_if_unused
@@ -51,7 +52,7 @@ class Exchange:
 
     async def whole(self) -> Answer:
         async with self._running() as (session, hear):
-            await session.run(self._input(session), state=self.body.state, on_event=hear, by=self.caller.id)
+            await session.run(await self._input(session), state=self.body.state, on_event=hear, by=self.caller.id)
         return self.answer
 
     async def pieces(self) -> AsyncGenerator[str, None]:
@@ -59,7 +60,7 @@ class Exchange:
         narrator, begun = Narrator(self.service.speakers[self.team.name]), False
         async with (
             self._running() as (session, hear),
-            aclosing(session.stream(self._input(session), state=self.body.state, by=self.caller.id)) as events,
+            aclosing(session.stream(await self._input(session), state=self.body.state, by=self.caller.id)) as events,
         ):
             async for event in events:
                 if hear:
@@ -141,16 +142,18 @@ class Exchange:
         self.messages = [*(it for it in self.messages if it.role == "system"), said[-1]]
         return asked
 
-    def _input(self, session: Session) -> list[ChatMessageContent]:
+    async def _input(self, session: Session) -> list[ChatMessageContent]:
         """The messages to run on. Instructions go ahead of them, less those that are in force already."""
         log, answers = session.events, bool(session.questions)
         own_run = log[-1].run if answers else None
         known = {it.text for it in log if isinstance(it, ev.Instruction) and (not it.once or it.run == own_run)}
         wanted = [ev.Instruction(self.instructions, once=True)] if self.instructions else []
         wanted += [ev.Instruction(it.text) for it in self.messages if it.role == "system"]
+        wanted = [replace(it, text=await guarded(self.team.on_input, it.text)) for it in wanted]
+        echo = {**self.echo, "instructions": wanted[0].text} if self.echo and self.instructions else self.echo
         session.preface = [
             Boundary(self.id),
-            Requested(self.id, self.created, session.reply_format is not None, self.echo),
+            Requested(self.id, self.created, session.reply_format is not None, echo),
             *(it for it in wanted if it.text not in known),
         ]
         return [to_content(it) for it in self.messages if it.role != "system"]
