@@ -1,6 +1,6 @@
 """Reading the `path` of events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from kernel_app.events import AgentMessage, Event, ModelCalled, Path, RunEnded, StepStarted
 
@@ -9,7 +9,7 @@ TURN, PASS, BRANCH, CALL = MARKERS = "turn:", "pass:", "branch:", "call:"
 
 def in_call(path: Path) -> bool:
     """True inside a function call, where what is said stays between the caller and the function."""
-    return any(part.startswith(CALL) for part in path)
+    return bool(path) and any(part.startswith(CALL) for part in path)
 
 
 def effective_events(run: Sequence[Event]) -> list[Event]:
@@ -28,11 +28,13 @@ def effective_events(run: Sequence[Event]) -> list[Event]:
             retried.add(event.path)
         if not isinstance(event, RunEnded):
             kept.append(event)
-    return list(in_tree_order(kept[::-1], 0))
+    return in_tree_order(kept[::-1], 0)
 
 
-def in_tree_order(events: Sequence[Event], depth: int) -> Iterator[Event]:
+def in_tree_order(events: Sequence[Event], depth: int) -> list[Event]:
     """Each subtree's events together: branches in member order, and delegations in the order of asking."""
+    if len({event.path for event in events}) == 1:
+        return list(events)
     groups: dict[int | str, list[Event]] = {}
     for index, event in enumerate(events):
         groups.setdefault(event.path[depth] if len(event.path) > depth else index, []).append(event)
@@ -42,5 +44,7 @@ def in_tree_order(events: Sequence[Event], depth: int) -> Iterator[Event]:
     if branches := [step for step in order if str(step).startswith(BRANCH)]:
         numbered = iter(sorted(branches, key=lambda step: int(str(step).removeprefix(BRANCH))))
         order = [next(numbered) if str(step).startswith(BRANCH) else step for step in order]
+    ordered: list[Event] = []
     for step in order:
-        yield from groups[step] if len(groups[step]) == 1 else in_tree_order(groups[step], depth + 1)
+        ordered += groups[step] if len(groups[step]) <= 1 else in_tree_order(groups[step], depth + 1)
+    return ordered

@@ -1,9 +1,11 @@
 """The message order that the strictest chat templates demand."""
 
+import re
 from collections.abc import Sequence
 
 from kernel_app.messages import Message
 
+_OUT_OF_TURN = re.compile("s|uu|aa|tu")
 _GO_ON = Message("user", "Continue.")
 _STOPPED = Message("assistant", "(My turn ended here.)")
 
@@ -14,7 +16,7 @@ def alternating(messages: Sequence[Message]) -> list[Message]:
     A later request repeats an earlier one and adds to it, so a server's prompt cache stays valid.
     """
     roles = "".join([message.role[0] for message in messages]).removeprefix("s")
-    if roles[:1] == "u" and roles[-1] != "a" and not any(it in roles for it in ("s", "uu", "aa", "tu")):
+    if roles[:1] == "u" and roles[-1] != "a" and not _OUT_OF_TURN.search(roles):
         return list(messages)  # Nearly always.
     system: list[str] = []
     ordered: list[Message] = []

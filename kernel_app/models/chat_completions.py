@@ -12,13 +12,12 @@ import orjson
 
 from kernel_app.errors import ModelError
 from kernel_app.messages import Call, Message, Opaque, Part, Reasoning, Text
-from kernel_app.models.alternation import alternating
 from kernel_app.models.call_assembler import CallAssembler
 from kernel_app.models.dialect import PLAIN_ID, Dialect, Quirk
 from kernel_app.models.failures import error_in_stream, is_incomplete
 from kernel_app.models.media import pdfs_in, written_out
 from kernel_app.models.reader import ReplyReader, reply_of
-from kernel_app.models.request import ModelReply, ModelRequest
+from kernel_app.models.request import ModelReply, ModelRequest, ToolSpec
 from kernel_app.models.settings import settings_for
 from kernel_app.models.think_tags import ThinkingHabit
 
@@ -33,18 +32,9 @@ _NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought
 
 
 def body_of(request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
-    key = f"{dialect.provider} {sorted(dialect.quirks)}"
-    ordered = dialect.with_usable_ids(alternating(request.messages))
-    messages = [it.encoded.get(key) or it.encoded.setdefault(key, _encoded(it, dialect)) for it in ordered]
-    body: dict[str, Any] = {"model": dialect.model, "messages": messages}
+    body: dict[str, Any] = {"model": dialect.model, "messages": dialect.encoded_messages(request.messages, _message)}
     if request.tools:
-        body["tools"] = [
-            {
-                "type": "function",
-                "function": {"name": it.name, "description": it.description, "parameters": it.parameters},
-            }
-            for it in request.tools
-        ]
+        body["tools"] = dialect.encoded_tools(request.tools, _tool)
     body |= settings_for(request, dialect)
     if Quirk.MAX_COMPLETION_TOKENS in dialect.quirks and "max_tokens" in body:
         body.setdefault("max_completion_tokens", body.pop("max_tokens"))
@@ -53,15 +43,16 @@ def body_of(request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
 
 def messages_of(request: ModelRequest, dialect: Dialect) -> list[dict[str, Any]]:
     """The body's messages as data."""
-    return [_message(it, dialect) for it in dialect.with_usable_ids(alternating(request.messages))]
+    messages: list[dict[str, Any]] = orjson.loads(orjson.dumps(dialect.encoded_messages(request.messages, _message)))
+    return messages
 
 
-def _encoded(message: Message, dialect: Dialect) -> orjson.Fragment:
-    written = orjson.dumps(_message(message, dialect), default=dict)
-    return orjson.Fragment(bytes(memoryview(written)))  # A copy, without the spare buffer.
+def _tool(tool: ToolSpec) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
 
 
-def _message(message: Message, dialect: Dialect) -> dict[str, Any]:
+def _message(message: Message, dialect: Dialect) -> list[dict[str, Any]]:
     message = written_out(message) if message.files else message
     wire: dict[str, Any] = {"role": message.role, "content": message.text}
     if message.role == "assistant":
@@ -79,7 +70,7 @@ def _message(message: Message, dialect: Dialect) -> dict[str, Any]:
         media = [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
         media += [{"type": "file", "file": {"filename": it.name, "file_data": it.url}} for it in pdfs_in(message)]
         wire["content"] = [{"type": "text", "text": message.text}, *media] if message.text else media
-    return wire
+    return [wire]
 
 
 def _call(call: Call, dialect: Dialect) -> dict[str, Any]:

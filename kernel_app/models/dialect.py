@@ -1,17 +1,26 @@
 """How one server departs from its protocol. We learn that from its refusals, as no list of servers stays true."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property, lru_cache
+from functools import cached_property
+from itertools import compress, count, filterfalse
+from operator import not_
+from typing import Any
+
+import orjson
 
 from kernel_app.messages import Call, Message, Part, Result
+from kernel_app.models.alternation import alternating
+from kernel_app.models.request import ToolSpec
 from kernel_app.values import digest
 
 PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 """A call id that every provider but Mistral takes."""
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+_TOOLBOXES = 256
+"""How many agents' functions are kept encoded."""
 
 
 class Quirk(StrEnum):
@@ -62,6 +71,7 @@ class Dialect:
     model: str
     provider: str = ""
     quirks: frozenset[Quirk] = frozenset()
+    _tools: dict[int, tuple[object, orjson.Fragment]] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def takes_reasoning(self) -> bool:
@@ -71,20 +81,43 @@ class Dialect:
         """The run enforces `required` and `none` itself, so `auto` will do where they are refused."""
         return "auto" if f"tool_choice={wanted}" in self.quirks else wanted
 
-    def with_usable_ids(self, messages: list[Message]) -> list[Message]:
+    def with_usable_ids(self, messages: list[Message], conversation: Sequence[Message]) -> list[Message]:
         """With new call ids where the server would refuse the old. They are the same in every request."""
-        calls = [call for message in messages if message.calls for call in message.calls]
+        given = [call.id for it in messages for call in ((it.answers,) if it.answers else it.calls)]
         if Quirk.SHORT_IDS in self.quirks:
-            ids = {it.id: digest(it.id)[:9] for it in calls if not _SHORT_ID.fullmatch(it.id)}
-        else:
-            odd = [it for it in calls if not _is_plain(it.id) and it.data_for(self.provider) is None]
-            ids = {it.id: f"call_{digest(it.id)}" for it in odd}
+            ids = {id: digest(id)[:9] for id in filterfalse(_SHORT_ID.fullmatch, given)}
+        elif ids := {id: f"call_{digest(id)}" for id in filterfalse(PLAIN_ID.fullmatch, given)}:
+            own = {call.id for it in conversation for call in it.calls if call.data_for(self.provider) is not None}
+            ids = {id: new for id, new in ids.items() if id not in own}
         if not ids:
             return messages
         return [replace(it, parts=tuple(_renamed(part, ids) for part in it.parts)) for it in messages]
 
+    def encoded_messages(
+        self, messages: Sequence[Message], write: Callable[[Message, "Dialect"], list[dict[str, Any]]]
+    ) -> orjson.Fragment:
+        """The conversation as a JSON array. Each message is encoded once, for all the requests that repeat it."""
+        key, messages = self._key, alternating(messages)
+        encoded = [it.encoded.get(key) for it in messages]
+        new = [*compress(count(), map(not_, encoded))]
+        for at, usable in zip(new, self.with_usable_ids([messages[at] for at in new], messages), strict=True):
+            encoded[at] = messages[at].encoded[key] = orjson.dumps(write(usable, self), default=dict)[1:-1]
+        return orjson.Fragment(b"[%b]" % b",".join(filter(None, encoded)))
 
-_is_plain = lru_cache(4096)(PLAIN_ID.fullmatch)
+    def encoded_tools(self, tools: Sequence[ToolSpec], write: Callable[[ToolSpec], dict[str, Any]]) -> orjson.Fragment:
+        """The same for functions. Only a tuple is known not to have changed since the last request."""
+        if known := self._tools.get(id(tools)):
+            return known[1]
+        encoded = orjson.Fragment(orjson.dumps([*map(write, tools)], default=dict))
+        if type(tools) is tuple:
+            if len(self._tools) >= _TOOLBOXES:
+                self._tools.clear()
+            self._tools[id(tools)] = tools, encoded
+        return encoded
+
+    @cached_property
+    def _key(self) -> str:
+        return f"{self.provider} {sorted(self.quirks)}"
 
 
 def _renamed(part: Part, ids: dict[str, str]) -> Part:

@@ -2,12 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
-import httpx2
+import aiohttp
 import openai
 import orjson
 
@@ -20,6 +20,7 @@ from kernel_app.models.media import EVERYTHING, media_after_results
 from kernel_app.models.reader import ReplyReader
 from kernel_app.models.request import ModelReply, ModelRequest, OnText
 from kernel_app.models.think_tags import ThinkingHabit
+from kernel_app.models.transport import BROKEN
 from kernel_app.models.truncation import TruncationCheck
 from kernel_app.values import digest
 
@@ -73,6 +74,7 @@ class OpenAIModel:
         self.reads = usual if reads is None else tuple(dict.fromkeys(["text", *reads]))
         # One address may be a gateway to many providers, so each model there counts as a provider of its own.
         self._provider = digest(f"{endpoint.address} {name}")
+        self._dialects: dict[frozenset[Quirk], Dialect] = {}
         self._habit, self._check_all_was_read = ThinkingHabit(name), TruncationCheck()
 
     async def complete(self, request: ModelRequest, on_text: OnText | None) -> ModelReply:
@@ -90,7 +92,7 @@ class OpenAIModel:
             raise self._explained(error) from None
         return reply
 
-    async def _post(self, request: ModelRequest) -> tuple[httpx2.Response, ReplyReader]:
+    async def _post(self, request: ModelRequest) -> tuple[aiohttp.ClientResponse, ReplyReader]:
         """Send the request, and again with one more quirk for as long as a refusal points to one."""
         quirks = self._quirks
         refusals: dict[Quirk, str] = {}
@@ -120,28 +122,30 @@ class OpenAIModel:
     def _written(self, request: ModelRequest, quirks: frozenset[Quirk]) -> tuple[_Protocol, Dialect, bytes]:
         if (api := self._api_with(quirks)) == "chat" and "results" in self.reads:
             request = replace(request, messages=media_after_results(request.messages))
-        protocol, dialect = _PROTOCOLS[api], Dialect(self._name, f"{api}:{self._provider}", quirks)
+        if quirks not in self._dialects:
+            self._dialects[quirks] = Dialect(self._name, f"{api}:{self._provider}", quirks)
+        protocol, dialect = _PROTOCOLS[api], self._dialects[quirks]
         return protocol, dialect, orjson.dumps(protocol.body_of(request, dialect), default=dict)
 
-    async def _stream(self, response: httpx2.Response, reader: ReplyReader, on_text: OnText | None) -> None:
+    async def _stream(self, response: aiohttp.ClientResponse, reader: ReplyReader, on_text: OnText | None) -> None:
         """What `on_text` raises is the caller's own, so it passes untouched and ends the connection."""
-        body, over = response.aiter_bytes(), False
+        body, over = response.content, False
         try:
             while not over:
                 try:
-                    data = None if reader.done else await anext(body, None)
-                except httpx2.HTTPError as error:
-                    cause = "went silent" if isinstance(error, httpx2.TimeoutException) else "dropped the connection"
+                    data = b"" if reader.done else await body.readany()
+                except BROKEN as error:
+                    cause = "went silent" if isinstance(error, TimeoutError) else "dropped the connection"
                     broken = ModelConnectionError(f"the server {cause} in mid-reply", retry=True)
                     raise self._explained(broken) from None
-                over = data is None
-                for text in reader.end() if data is None else reader.feed(data):
+                over = not data
+                for text in reader.end() if over else reader.feed(data):
                     if on_text:
                         await on_text(text)
-            if not reader.failed:
+            if not (body.is_eof() or reader.failed):
                 await _drain(body)
         finally:
-            await response.aclose()
+            response.release()
 
     def _explained(self, error: ModelError) -> ModelError:
         if error.status == 401 and not self.endpoint.has_key:
@@ -152,9 +156,9 @@ class OpenAIModel:
         return reworded(error, about, self.endpoint.hide, hint)
 
 
-async def _drain(body: AsyncIterator[bytes]) -> None:
+async def _drain(body: aiohttp.StreamReader) -> None:
     """Reading to the end frees the connection for another request. The reply is whole, so a failure is no loss."""
-    with suppress(httpx2.HTTPError, TimeoutError):
+    with suppress(*BROKEN):
         async with asyncio.timeout(1):
-            async for _ in body:
+            while await body.readany():
                 pass

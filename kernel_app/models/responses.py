@@ -7,12 +7,11 @@ from typing import Any
 
 from kernel_app.errors import ModelError
 from kernel_app.messages import Call, Message, Opaque, Part, Reasoning, Text
-from kernel_app.models.alternation import alternating
 from kernel_app.models.dialect import Dialect, Quirk
 from kernel_app.models.failures import error_in_stream, is_incomplete
 from kernel_app.models.media import pdfs_in, written_out
 from kernel_app.models.reader import ReplyReader, reply_of
-from kernel_app.models.request import ModelReply, ModelRequest
+from kernel_app.models.request import ModelReply, ModelRequest, ToolSpec
 from kernel_app.models.settings import settings_for
 from kernel_app.models.think_tags import ThinkingHabit
 
@@ -23,20 +22,20 @@ _MIN_OUTPUT_TOKENS = 16
 
 
 def body_of(request: ModelRequest, dialect: Dialect) -> dict[str, Any]:
-    messages = dialect.with_usable_ids(alternating(request.messages))
-    items = [item for message in messages for item in _items(message, dialect)]
+    items = dialect.encoded_messages(request.messages, _items)
     body: dict[str, Any] = {"model": dialect.model, "input": items, "store": False}
     if request.tools:
-        # Strict is the default here, and makes every optional parameter required.
-        body["tools"] = [
-            {"type": "function", "name": it.name, "description": it.description, "parameters": it.parameters}
-            | {"strict": False}
-            for it in request.tools
-        ]
+        body["tools"] = dialect.encoded_tools(request.tools, _tool)
     body |= _translated(settings_for(request, dialect))
     if Quirk.NO_INCLUDE not in dialect.quirks:
         body["include"] = list(dict.fromkeys([*body.get("include", ()), "reasoning.encrypted_content"]))
     return body
+
+
+def _tool(tool: ToolSpec) -> dict[str, Any]:
+    """Strict is the default here, and makes every optional parameter required."""
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", **function, "strict": False}
 
 
 def _translated(chat: dict[str, Any]) -> dict[str, Any]:
@@ -104,7 +103,7 @@ class Reader(ReplyReader):
 
     def __init__(self, request: ModelRequest, dialect: Dialect, habit: ThinkingHabit) -> None:
         super().__init__(request, dialect, habit)
-        settings = settings_for(request, dialect)
+        settings = settings_for(request, dialect) if request.settings else {}
         self._most, stops = _translated(settings).get("max_output_tokens"), settings.get("stop")
         self._stops = _Stops([stops] if isinstance(stops, str) else stops) if stops else None
         self._deltas: list[str] = []

@@ -100,7 +100,7 @@ class Place:
     def events_in_branch(self) -> list[ev.Event]:
         """What a fork has to show for itself, logged in this attempt or an earlier one."""
         whole = [event for event in self.branch.events if not getattr(event, "interrupted", False)]
-        return list(in_tree_order(whole, len(self.path)))
+        return in_tree_order(whole, len(self.path))
 
     def call_id(self, seed: str) -> str:
         """An id for a call that came without one: the same on a resume, and of nine characters, as Mistral demands."""

@@ -97,7 +97,10 @@ class RunResult(Generic[Output]):
 
     @cached_property
     def _replies(self) -> list[ev.AgentMessage]:
-        return [it for it in effective_events(self.events) if isinstance(it, ev.AgentMessage) and is_reply(it)]
+        said = [it for it in self.events if type(it) is ev.AgentMessage]
+        if len(said) > 1 or (said and said[0].interrupted):
+            said = [it for it in effective_events(self.events) if type(it) is ev.AgentMessage]
+        return [it for it in said if is_reply(it)]
 
 
 def given_up(run: Sequence[ev.Event], agents: Mapping[str, Any]) -> list[ev.Judged]:

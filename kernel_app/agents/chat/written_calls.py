@@ -96,11 +96,13 @@ def _calls_in(value: Any) -> Iterator[Call]:
 def may_be_call(text: str, toolbox: Toolbox) -> bool:
     """Whether a reply that begins like this could still turn out to be nothing but a call."""
     start = text[:_PROBE].lstrip()
-    names = [spec.name for spec in toolbox.specs]
     if _OPENING.match(start):
-        return len(text) < _PROBE or bool(_TAG.match(start)) or any(name.rpartition("-")[2] in start for name in names)
-    return any(
-        f"{name}(".startswith(start) or start.startswith(f"{name}(") for name in (*names, "print", "default_api")
+        named = (spec.name.rpartition("-")[2] in start for spec in toolbox.specs)
+        return len(text) < _PROBE or bool(_TAG.match(start)) or any(named)
+    name, bracket, _ = start.partition("(")
+    return " " not in name and any(
+        it == name if bracket else it.startswith(name)
+        for it in ("print", "default_api", *(it.name for it in toolbox.specs))
     )
 
 
