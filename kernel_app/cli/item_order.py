@@ -37,7 +37,7 @@ class ItemOrder:
                 return True
         return False
 
-    def _release(self, above: ev.Path) -> Iterator[ev.Event]:
+    def _release(self, above: ev.Path) -> list[ev.Event]:
         """The maps at that place and below it are over. If they are played again, it is from their first items."""
         self._current = {path: it for path, it in self._current.items() if path[: len(above)] != above}
         over = [item for item in self._held if item[0][: len(above)] == above]

@@ -1,15 +1,17 @@
 """Reading the `path` of events."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from kernel_app.events import AgentMessage, Event, ModelCalled, Path, RunEnded, StepStarted
 
 TURN, PASS, BRANCH, CALL = MARKERS = "turn:", "pass:", "branch:", "call:"
 
 
+@lru_cache(1024)
 def in_call(path: Path) -> bool:
     """True inside a function call, where what is said stays between the caller and the function."""
-    return bool(path) and any(part.startswith(CALL) for part in path)
+    return any(part.startswith(CALL) for part in path)
 
 
 def effective_events(run: Sequence[Event]) -> list[Event]:

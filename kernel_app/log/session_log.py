@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Container, Mapping, Sequence
-from contextlib import nullcontext
+from operator import attrgetter
 from typing import Any, cast
 
 from kernel_app import events as ev
@@ -16,6 +16,7 @@ from kernel_app.log.state import TEMP, State, Values, encoded
 from kernel_app.log.store import Store
 from kernel_app.log.transcript import Transcript
 
+_ID = attrgetter("id")
 _WITH_FILES = (ev.FilesAttached, ev.ToolResult, ev.InputGiven)
 
 
@@ -82,7 +83,7 @@ class SessionLog:
             await self._commit(run, events, erase_temp)
             return
         # A cancel must not leave it unknown whether the store has them, so the commit is seen to its end.
-        commit = asyncio.ensure_future(self._commit(run, events, erase_temp))
+        commit = asyncio.ensure_future(self._commit_in_turn(run, events, erase_temp))
         try:
             await asyncio.shield(commit)
         except asyncio.CancelledError:
@@ -107,20 +108,25 @@ class SessionLog:
         self._folded = runs
         return self._transcript
 
+    async def _commit_in_turn(self, run: str, events: Sequence[ev.Event], erase_temp: bool) -> None:
+        async with exclusive(self):
+            await self._commit(run, events, erase_temp)
+
     async def _commit(self, run: str, events: Sequence[ev.Event], erase_temp: bool) -> None:
-        async with exclusive(self) if self._store is not None else nullcontext():
-            now, erase = time.time(), self._temp if erase_temp else []
-            for seq, event in enumerate(events, self._seq + 1):
-                event.session, event.run, event.seq, event.time = self.session, run, seq, now
+        now, erase = time.time(), self._temp if erase_temp else ()
+        for seq, event in enumerate(events, self._seq + 1):
+            event.session, event.run, event.seq, event.time = self.session, run, seq, now
+        if self._named or self._opened_as:
+            self._name_user(events)
+        if self._store is not None or ev.StateChanged in map(type, events):
             await self._save(events, erase)
-            if gone := set(erase):
-                self.last_run[:] = [event for event in self.last_run if event.seq not in gone]
-                self._temp = []
-            self._add(events)
+        if erase:
+            gone, self._temp = set(erase), []
+            self.last_run[:] = [event for event in self.last_run if event.seq not in gone]
+        self._add(events)
 
     async def _save(self, events: Sequence[ev.Event], erase: Sequence[int]) -> None:
         """Where one store has both, the shared writes are committed with the events."""
-        self._name_user(events)
         store = cast(Any, self._store)
         writes = writes_in(events, self.user, self._defaults, stored=store is not None)
         changes = store is self._shared and any(type(it) is ev.StateChanged for it in events)
@@ -147,7 +153,7 @@ class SessionLog:
             self.runs[-1].append(event)
             self._seq, self._run = event.seq or 0, event.run
             if isinstance(event, ev.ModelCalled):
-                self.call_ids.update(call.id for call in event.calls)
+                self.call_ids.update(map(_ID, event.calls))
             elif isinstance(event, ev.UserMessage):
                 self._named = self._named or event.user
                 self.files.add(event.run, event.files or ())

@@ -12,7 +12,7 @@ from typing import Any
 
 from kernel_app import events as ev
 from kernel_app.files import FileInfo
-from kernel_app.log.paths import CALL, in_call
+from kernel_app.log.paths import in_call
 from kernel_app.messages import (
     START_BYTES,
     WHOLE_BYTES,
@@ -139,10 +139,9 @@ class Transcript:
             kind = _Exchange if event.audience == "all" else _Overheard
             self.add(kind("assistant", event.question, event.agent))
             self.add(kind("user", event.text, event.agent, parts=_refs(event.files)))
-        if in_call(path[:-1]):
-            return
-        if path and path[-1].startswith(CALL):
-            self._apply_signal(event)
+        if in_call(path):
+            if not in_call(path[:-1]):
+                self._apply_signal(event)
             return
         match event:
             case ev.ModelCalled() if event.outcome != "discarded":

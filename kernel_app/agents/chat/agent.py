@@ -86,7 +86,6 @@ class ChatCompletionAgent(Agent, Generic[Output]):
     """As a sub-agent, it may transfer back to its parent."""
     speculate: bool = False
 
-    _tools: ChatTools = PrivateAttr(default_factory=ChatTools)
     _guesser: Guesser = PrivateAttr(default_factory=Guesser)
 
     if TYPE_CHECKING:
@@ -190,14 +189,11 @@ class ChatCompletionAgent(Agent, Generic[Output]):
             own = rendered if isinstance(rendered, str) else "\n".join(message.text for message in rendered)
         else:
             own = render(self._instructions, values, self.name, sk=self.origin is not None)
-        parts = [
-            *(render(text, values, self.name) for text in run.place.scope.team.inherited(self).instructions),
-            own,
-            *run.transcript.instructions,
-        ]
+        parts = [render(text, values, self.name) for text in run.place.scope.team.inherited(self).instructions]
+        parts += own, *run.transcript.instructions
         if shape := self._shape_in(run):
             parts.append(f"Give your final reply as JSON alone, fitting this schema: {as_text(shape.schema)}")
-        text = "\n\n".join(part for part in parts if part.strip())
+        text = "\n\n".join(filter(str.strip, parts))
         return [Message("system", text)] if text else []
 
     def _shape_in(self, run: Run) -> Shape | None:
@@ -227,11 +223,14 @@ class ChatCompletionAgent(Agent, Generic[Output]):
 
     def _execution_settings(self) -> PromptExecutionSettings | None:
         """Those of `arguments`, where a later entry is an override, or else the agent's own."""
-        by_service = (self.arguments and self.arguments.execution_settings) or {}
-        usable = [it for id, it in by_service.items() if id in ("default", *self.kernel.services)] or [
-            *by_service.values()
-        ]
-        return usable[-1] if usable else None if isinstance(self.settings, dict) else self.settings
+        if by_service := self.arguments and self.arguments.execution_settings:
+            usable = [it for id, it in by_service.items() if id in ("default", *self.kernel.services)]
+            return (usable or [*by_service.values()])[-1]
+        return None if isinstance(self.settings, dict) else self.settings
+
+    @cached_property
+    def _tools(self) -> ChatTools:
+        return ChatTools()
 
     @property
     def _given(self) -> list[Any]:
@@ -244,9 +243,10 @@ class ChatCompletionAgent(Agent, Generic[Output]):
     @property
     def _arguments(self) -> dict[str, Any]:
         """Its `arguments`, over the defaults that its template declares."""
-        declared = self._config.input_variables if self._config else ()
-        defaults = {it.name: it.default for it in declared if it.default or not it.is_required}
-        return {**defaults, **(self.arguments or {})}
+        given: dict[str, Any] = {**self.arguments} if self.arguments else {}
+        if config := self._config:
+            return {it.name: it.default for it in config.input_variables if it.default or not it.is_required} | given
+        return given
 
     @property
     def _instructions(self) -> str:

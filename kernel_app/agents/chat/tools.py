@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from inspect import getclosurevars
+from itertools import repeat
 from typing import Any, Protocol
 
 from kernel_app.agents.chat.agent_tool import AgentPlugin, AgentTool
@@ -110,12 +111,11 @@ def pick(tools: Sequence[Tool], plugin: str, wanted: str) -> Sequence[Tool]:
 async def _sources(agent: ToolOwner, team: TeamLike) -> list[Source]:
     """As in Semantic Kernel, an agent has its kernel's plugins, unless `plugins` is empty or names the ones to have."""
     given = agent.plugins
-    named = list(given.items()) if isinstance(given, Mapping) else [(None, it) for it in given or ()]
-    exact = given is not None and (not given or any(isinstance(it, str) for _, it in named))
-    sources: list[Source] = [] if exact else [(name, it, "") for name, it in agent.kernel.plugins.items()]
-    for name, plugin in [*named, *((None, it) for it in agent.tools)]:
-        sources.append(await _by_name(plugin, agent, team) if isinstance(plugin, str) else (name, plugin, ""))  # type: ignore[arg-type]
-    return sources
+    named = [*given.items()] if isinstance(given, dict) else [*zip(repeat(""), given or ())]
+    if given is None or (given and not any(isinstance(it, str) for _, it in named)):
+        named[:0] = agent.kernel.plugins.items()
+    named += zip(repeat(""), agent.tools)
+    return [await _by_name(it, agent, team) if isinstance(it, str) else (name, it, "") for name, it in named]
 
 
 async def _by_name(reference: str, agent: ToolOwner, team: TeamLike) -> Source:
