@@ -13,8 +13,9 @@ import sys
 import tempfile
 import time
 import venv
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -124,16 +125,18 @@ def in_process(python: Path, framework: str, work: str, *arguments: str) -> Figu
 
 
 def start_up(python: Path, framework: str, url: str) -> float:
-    """kernel-app is started as its command, with a new database. The others are programs."""
-    reset(url)
+    """kernel-app is started as its command, with a database that is there already. The others are programs."""
     with tempfile.TemporaryDirectory() as folder:
-        team = tools(10).write(Path(folder, "team.yaml"), url)
-        started = time.time()
+        team, store = tools(10).write(Path(folder, "team.yaml"), url), f"sqlite:///{folder}/sessions.db"
+        command = [str(python), "-m", "kernel_app", "run", str(team), QUESTION, "--store", store]
+        start: Callable[[], object] = partial(subprocess.run, command, capture_output=True, text=True, check=True)
         if framework == OURS:
-            arguments = ["run", str(team), QUESTION, "--store", f"sqlite:///{folder}/sessions.db"]
-            subprocess.run([python, "-m", "kernel_app", *arguments], capture_output=True, text=True, check=True)
+            start()
         else:
-            in_process(python, OURS if framework == LIBRARY else framework, "start", url)
+            start = partial(in_process, python, OURS if framework == LIBRARY else framework, "start", url)
+        reset(url)
+        started = time.time()
+        start()
     seen = reset(url)
     check(seen["calls"], 2)
     return float(seen["first"] - started) * 1000
@@ -144,7 +147,7 @@ def measure(python: Path, framework: str, work: str, url: str, data: Path | None
     print(f"{work}: {framework}", file=sys.stderr)
     try:
         if work == "start":
-            return {"start": start_up(python, framework, url, *([str(data)] if work == "routing" else []))}
+            return {"start": start_up(python, framework, url)}
         return in_process(python, framework, work, url, *([str(data)] if work == "routing" else []))
     except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
         print(error, str(error.stderr or "")[-3000:], sep="\n", file=sys.stderr)

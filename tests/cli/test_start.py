@@ -18,3 +18,17 @@ import pybars
 print("pymeta.boot" in sys.modules, pybars.Compiler().compile("{{#each it}}{{this}}{{/each}}")({"it": "ab".split("x")}))
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "False ab\n"
+
+
+def test_the_openai_clients_types_are_imported_when_they_are_used():
+    program = """
+import sys
+from kernel_app.cli.quick_start import defer_what_can_wait
+defer_what_can_wait()
+import openai, kernel_app.team.team
+print("openai.types.responses.response" in sys.modules)
+from openai.types.chat import *
+print(openai.types.responses.Response.__name__, ChatCompletion.__name__, hasattr(openai.types, "Nothing"))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.split() == ["False", "Response", "ChatCompletion", "False"]
