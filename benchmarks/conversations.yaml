@@ -1,5 +1,5 @@
 # Conversations with four of the samples, for embedded_conversations.py. A model wrote and labelled them.
-# Every third conversation of each language is `unseen`: it is for scoring, and never for tuning.
+# The last third is `unseen`: it is for scoring, and never for tuning.
 #
 # A turn has the columns of `kernel-app eval`, and these, which the script turns into checks against the calendar:
 #   days    The days that must be looked up. The reply must give each of their events with its start, and no other.
@@ -25,7 +25,7 @@
     - {text: "And on 25 December 2023?", days: ["2023-12-25"]}
 - team: office
   lang: en
-  split: unseen
+  split: tune
   turns:
     - {text: "Show me Thursday and Friday, please.", days: [thursday, friday]}
     - {text: "Where is the demo?", about: friday, agent: OfficeSecretaryAgent, contains: Boardroom}
@@ -53,7 +53,7 @@
       calls: [{function: MoveEvent, arguments: {summary: Design review, new_start: "@wednesday 10:00"}}]
 - team: secretary
   lang: en
-  split: unseen
+  split: tune
   turns:
     - {text: "How does Tuesday look?", days: [tuesday]}
     - text: "Push the call with the supplier to 1pm."
@@ -80,7 +80,7 @@
     - {text: 2023年12月25日有行程嗎？, days: ["2023-12-25"]}
 - team: office_zh
   lang: zh
-  split: unseen
+  split: tune
   turns:
     - {text: 後天我有哪些安排？, days: [+2]}
     - {text: 週五呢？, days: [friday]}
@@ -104,7 +104,7 @@
     - {text: 寫一句麵包店的廣告。, agent: CopyWriterAgent, calls: [], matches: [麵包|烘|香]}
 - team: office_zh
   lang: zh
-  split: unseen
+  split: tune
   turns:
     - {text: 幫我查週三和週四的行程。, days: [wednesday, thursday]}
     - {text: 預算會議幾點開始？, about: wednesday, agent: OfficeSecretaryAgent, matches: ["16|4"]}
@@ -129,7 +129,7 @@
     - {text: その料金を抑えるコツは？, agent: CloudEngineer, matches: [クエリ|パーティション|データ]}
 - team: consult_ja
   lang: ja
-  split: unseen
+  split: tune
   turns:
     - {text: 画像ファイルを Google Cloud に保存するなら何を使いますか？, agent: CloudEngineer, matches: [storage|ストレージ]}
     - {text: それを一般公開するには？, agent: CloudEngineer, matches: [公開|アクセス|権限]}
@@ -153,9 +153,88 @@
     - {text: Google Cloud で PostgreSQL を使いたいです。, agent: CloudEngineer, matches: [cloud sql|alloydb]}
 - team: consult_ja
   lang: ja
-  split: unseen
+  split: tune
   turns:
     - {text: 日本で一番高い山は何ですか？, agent: Generalist, contains: 富士}
     - {text: その高さは？, agent: Generalist, matches: ["3,?776"]}
     - {text: 契約の更新を渋っている顧客がいます。, agent: SalesAdviser, matches: [顧客|客|契約]}
     - {text: Cloud Run の起動が遅いのですが。, agent: CloudEngineer, matches: [インスタンス|イメージ|コンテナ|コールド|メモリ|cpu]}
+
+- team: office
+  lang: en
+  split: unseen
+  turns:
+    - {text: "Morning! What have I got on Wednesday?", days: [wednesday]}
+    - {text: "Who am I having lunch with?", about: wednesday, agent: OfficeSecretaryAgent, contains: Mei}
+    - {text: "ok, and the weekend - anything Saturday or Sunday?", days: [saturday, sunday]}
+    - {text: "Perfect, cheers.", says: thanks}
+- team: office
+  lang: en
+  split: unseen
+  turns:
+    - {text: "We're launching a reusable water bottle. Can you come up with a line for the poster?", agent: CopyWriterAgent, calls: [], matches: ["bottle|water|refill|sip|drink|hydrat|plastic|thirst"]}
+    - {text: "Have you got the time?", says: time}
+    - {text: "Was there anything in my diary on 14 November 2023?", days: ["2023-11-14"]}
+- team: secretary
+  lang: en
+  split: unseen
+  turns:
+    - {text: "Run me through Thursday.", days: [thursday]}
+    - text: "Can we do the design review at 4pm instead?"
+      calls: [{function: MoveEvent, arguments: {summary: Design review, new_start: "@thursday 16:00"}}]
+    - text: "Also add coffee with Sam, Friday 11am."
+      calls: [{function: AddEvent, arguments: {start: "@friday 11:00"}}]
+    - {text: "Remind me what's happening tomorrow?", days: [+1]}
+    - {text: "That's everything, thank you!", says: thanks}
+
+- team: office_zh
+  lang: zh
+  split: unseen
+  turns:
+    - {text: 早安，禮拜五我有哪些事？, days: [friday]}
+    - {text: 最後一個是幾點？, about: friday, agent: OfficeSecretaryAgent, matches: ["17|5|五點"]}
+    - {text: 那禮拜六跟禮拜天呢？, days: [saturday, sunday]}
+    - {text: 了解，感謝你！, says: thanks}
+- team: office_zh
+  lang: zh
+  split: unseen
+  turns:
+    - {text: 我們要推出一款保溫瓶，幫我想個廣告詞。, agent: CopyWriterAgent, calls: [], matches: [瓶|溫|熱|暖]}
+    - {text: 對了，現在幾點了？, says: time}
+    - {text: 明天忙不忙？幫我看一下行事曆。, days: [+1]}
+    - {text: 去查一下2023年11月14日有沒有會議。, days: ["2023-11-14"]}
+- team: secretary
+  lang: zh
+  split: unseen
+  turns:
+    - {text: 星期三排了什麼？, days: [wednesday]}
+    - text: 預算會議改到下午兩點。
+      calls: [{function: MoveEvent, arguments: {summary: Budget meeting, new_start: "@wednesday 14:00"}}]
+    - text: 星期四早上十點半幫我排看牙醫。
+      calls: [{function: AddEvent, arguments: {start: "@thursday 10:30"}}]
+    - {text: 這樣就好，謝啦。, says: thanks}
+
+- team: consult_ja
+  lang: ja
+  split: unseen
+  turns:
+    - {text: 競合他社のほうが安いと言われて、失注しそうです。, agent: SalesAdviser, matches: [価値|価格|強み|差別化|品質]}
+    - {text: 次の打ち合わせでは何を聞けばいいでしょう？, agent: SalesAdviser, matches: [ニーズ|課題|予算|要望|期待|重視|求め|理由]}
+    - {text: 話は変わりますが、Google Cloud で毎晩バッチを動かすには？, agent: CloudEngineer, matches: [scheduler|スケジューラ|cloud run|composer|batch|functions]}
+    - {text: よくわかりました。感謝します。, says: thanks}
+- team: consult_ja
+  lang: ja
+  split: unseen
+  turns:
+    - {text: こんにちは。オーストラリアの首都ってどこでしたっけ？, agent: Generalist, contains: キャンベラ}
+    - {text: カナダは？, agent: Generalist, contains: オタワ}
+    - {text: 飛び込みの電話でアポを取るコツを教えてください。, agent: SalesAdviser, matches: [電話|相手|顧客|客]}
+    - {text: 参考になりました、ありがとうございます。, says: thanks}
+- team: consult_ja
+  lang: ja
+  split: unseen
+  turns:
+    - {text: BigQuery のクエリが遅くて困っています。, agent: CloudEngineer, matches: [パーティション|クラスタ|最適化|スキャン]}
+    - {text: ほかに試せることはありますか？, agent: CloudEngineer, matches: [クエリ|データ|テーブル|キャッシュ]}
+    - {text: 最近よく眠れないのですが、何かいい方法は？, agent: Generalist, matches: [睡眠|寝|眠|リラックス]}
+    - {text: どうも、やってみます！, agent: Generalist, calls: [], matches: ["頑張|がんば|どういたしまして|お役に|いつでも|気軽|応援|願って|祈って|お大事|ぜひ|幸い"]}
