@@ -6,21 +6,21 @@ agents:
     type: sequential
     members: [Requirements, Designer, Reviewer]
   Requirements:
-    instructions: List at most five requirements for the system that the user describes.
+    instructions: List at most five requirements for the system that the user describes, in one short line each.
     output_key: requirements
   Designer:
     instructions: |
-      Outline a design that meets these requirements: its parts, its data, and how they connect.
+      Outline a design that meets these requirements, in three sentences: its parts, its data, and how they connect.
       {requirements}
     output_key: design
   Reviewer:
     instructions: |
       Review the design against the requirements. Ask the security expert if it handles personal data.
-      End with the two changes that matter most.
+      Then give only the two changes that matter most, in one sentence each.
       Requirements: {requirements}
       Design: {design}
     tools: [SecurityExpert]
     output_key: review
   SecurityExpert:
     description: Names the security risks in a design.
-    instructions: Name the two worst security risks in what you are given, and a remedy for each.
+    instructions: Name the two worst security risks in what you are given, and a remedy for each, in two sentences.

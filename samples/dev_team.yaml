@@ -11,10 +11,12 @@ agents:
     description: Reviews code for faults, then writes tests for it.
     members: [Reviewer, TestWriter]
   Reviewer:
-    instructions: Review the user's code. List at most three faults, the worst first.
+    instructions: Review the user's code. List at most three faults, the worst first, in one sentence each. Write no code.
     output_key: review
   TestWriter:
-    instructions: "Write pytest tests for the user's code. They must catch what this review found: {review}"
+    instructions: |
+      Write at most three short pytest tests for the user's code, and nothing else. They must catch what this review found:
+      {review}
   DocWriter:
     description: Writes docstrings and documentation.
-    instructions: Document the user's code, with one example of its use.
+    instructions: Document the user's code briefly, with one example of its use.

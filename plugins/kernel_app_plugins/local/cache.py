@@ -14,7 +14,7 @@ _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 _PREFERRED = ("q4_k_m", "q5_k_m", "q6_k", "q8_0")
 _DESCRIPTIONS = re.compile(r"(config|tokenizer|tokenizer_config)\.json|chat_template\.jinja")
 _WEIGHTS = re.compile(r"model[^/]*\.safetensors")
-_CONVERTED_SHARE = 8.5 / 16
+_CONVERTED_SHARE = 6.5625 / 16
 """Bits for a weight after conversion, and as most models are published."""
 
 

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from kernel_app import ConfigError
+from kernel_app_plugins.local import six_bits
 from kernel_app_plugins.local.vocabulary import add_vocabulary
 
 _STORED = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
-_Q8, _F32 = gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.F32
+_Q6, _Q8, _F32 = (gguf.GGMLQuantizationType[name] for name in ("Q6_K", "Q8_0", "F32"))
 _ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "smollm3": gguf.MODEL_ARCH.SMOLLM3, "bert": gguf.MODEL_ARCH.BERT}
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 64
 
 
 def describe(folder: Path, target: Path) -> gguf.GGUFWriter:
@@ -52,7 +53,7 @@ def describe(folder: Path, target: Path) -> gguf.GGUFWriter:
 
 
 def write_weights(writer: gguf.GGUFWriter, folder: Path) -> None:
-    """Finish the file, with the matrices at eight bits: four broke tool arguments."""
+    """Finish the file, with a chat model's matrices at six bits. Eight are read a third slower, and four broke calls."""
     config = json.loads((folder / "config.json").read_bytes())
     names = gguf.get_tensor_name_map(_ARCHITECTURES[config["model_type"]], config["num_hidden_layers"])
     tensors = {
@@ -60,8 +61,9 @@ def write_weights(writer: gguf.GGUFWriter, folder: Path) -> None:
         for source, stored in _tensors(folder)
         if "pooler" not in source and (name := names.get_name(source.removeprefix("bert."), (".weight", ".bias")))
     }
+    kinds = {name: _kind(name, stored, chat=config["model_type"] != "bert") for name, stored in tensors.items()}
     for name, stored in tensors.items():
-        kind = _kind(name, stored)
+        kind = kinds[name]
         size = math.prod(gguf.quant_shape_to_byte_shape(stored.shape, kind))
         writer.add_tensor_info(name, stored.shape, np.dtype("f4"), size, kind)
     writer.write_header_to_file()
@@ -74,7 +76,7 @@ def write_weights(writer: gguf.GGUFWriter, folder: Path) -> None:
                 stored.reshape(-1, 2, _head_size(config) // 2, *stored.shape[1:]).swapaxes(1, 2).reshape(stored.shape)
             )
         parts = (_floats(stored[row : row + _ROWS_AT_ONCE]) for row in range(0, len(stored), _ROWS_AT_ONCE))
-        writer.write_tensor_data(np.concatenate([gguf.quantize(part, _kind(name, stored)) for part in parts]))
+        writer.write_tensor_data(np.concatenate([_quantized(part, kinds[name]) for part in parts]))
     writer.close()
 
 
@@ -82,9 +84,14 @@ def _head_size(config: dict[str, Any]) -> int:
     return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
 
 
-def _kind(name: str, stored: NDArray[Any]) -> gguf.GGMLQuantizationType:
-    added_whole = name.startswith(("position_embd", "token_types"))
-    return _Q8 if stored.ndim == 2 and stored.shape[1] % 32 == 0 and not added_whole else _F32
+def _kind(name: str, stored: NDArray[Any], *, chat: bool) -> gguf.GGMLQuantizationType:
+    if stored.ndim != 2 or stored.shape[1] % 32 or name.startswith(("position_embd", "token_types")):
+        return _F32
+    return _Q6 if chat and stored.shape[1] % six_bits.BLOCK == 0 else _Q8
+
+
+def _quantized(rows: NDArray[np.float32], kind: gguf.GGMLQuantizationType) -> NDArray[Any]:
+    return six_bits.quantized(rows) if kind == _Q6 else gguf.quantize(rows, kind)
 
 
 def _floats(stored: NDArray[Any]) -> NDArray[np.float32]:

@@ -83,7 +83,7 @@ def _serve(job: Job) -> tuple[Any, str]:
             import xllamacpp
 
             from kernel_app_plugins.local.cache import cached, prefix_folder
-            from kernel_app_plugins.local.resources import check_memory
+            from kernel_app_plugins.local.resources import check_memory, core_limit
 
             path = Path(job.model) if Path(job.model).is_absolute() else cached(job.model)
     except ImportError as error:
@@ -92,11 +92,14 @@ def _serve(job: Job) -> tuple[Any, str]:
     check_memory(path.stat().st_size)
     os.umask(0o077)
     folder = "" if job.embedding else prefix_folder()
+    params = _configure(xllamacpp.CommonParams(), job, path, folder)
+    if cores := core_limit():
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = cores
     with tempfile.TemporaryFile() as log:
         sys.stderr.flush()
         os.dup2(log.fileno(), 2)
         try:
-            return xllamacpp.Server(_configure(xllamacpp.CommonParams(), job, path, folder)), folder
+            return xllamacpp.Server(params), folder
         except RuntimeError as error:
             log.seek(0)
             said = next((line for line in log.read().decode(errors="replace").splitlines() if "error" in line), error)
