@@ -94,14 +94,16 @@
     - {text: 再短一點。, agent: CopyWriterAgent, calls: [], matches: ["^.{2,30}$"]}
     - {text: 今天幾號？, says: date}
     - {text: 星期四要開什麼會？, days: [thursday]}
-- team: office_zh
+- team: secretary
   lang: zh
   split: tune
   turns:
-    - {text: 今天有什麼事？, days: [+0]}
     - {text: 週二的行程給我看一下。, days: [tuesday]}
+    - text: 把設計審查移到下午一點。
+      calls: [{function: MoveEvent, arguments: {summary: Design review, new_start: "@tuesday 13:00"}}]
+    - text: 幫我加一個週五上午十一點的面試。
+      calls: [{function: AddEvent, arguments: {start: "@friday 11:00"}}]
     - {text: 好的，辛苦了。, says: thanks}
-    - {text: 寫一句麵包店的廣告。, agent: CopyWriterAgent, calls: [], matches: [麵包|烘|香]}
 - team: office_zh
   lang: zh
   split: tune

@@ -14,12 +14,12 @@ agents:
     description: Writes advertising copy, slogans and taglines.
     instructions: >-
       You are a copywriter known for brevity and dry humour.
-      Give exactly one proposal, of one or two sentences, and nothing else.
+      Give exactly one proposal, of at most twelve words, and nothing else.
     examples: [Write a slogan for our new coffee, I need an ad for these running shoes]
   OfficeSecretaryAgent:
     description: Looks up the schedule, meetings, dates and times.
     instructions: >-
       You are an office secretary. You do not know the schedule, the date or the time: always call a function for them.
-      Answer briefly. List each event with its start time.
+      Answer briefly. List each event as "HH:MM title", with no end time or place.
     examples: [What meetings do I have on Monday?, Thank you]
     plugins: [OfficePlugin.GetSchedule, DateTimePlugin.Now]

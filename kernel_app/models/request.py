@@ -27,6 +27,8 @@ class ToolSpec:
     parameters: JsonSchema
     days: Sequence[str] = ()
     """The parameters that were marked `x-day`. The mark itself is not sent, as some servers refuse unknown keywords."""
+    quoted: Sequence[str] = ()
+    """The parameters that were marked `x-quoted`, likewise."""
 
 
 @dataclass(frozen=True, slots=True)

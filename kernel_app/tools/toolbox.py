@@ -110,10 +110,14 @@ class Toolbox:
 def _spec(offered: Offered) -> ToolSpec:
     schema = offered.tool.input_schema
     properties = schema.get("properties") or {}
-    if days := tuple(name for name, it in properties.items() if isinstance(it, dict) and it.get("x-day")):
-        unmarked = {name: {key: it for key, it in properties[name].items() if key != "x-day"} for name in days}
+    marks = ("x-day", "x-quoted")
+    days, quoted = (
+        tuple(name for name, it in properties.items() if isinstance(it, dict) and it.get(mark)) for mark in marks
+    )
+    if marked := days + quoted:
+        unmarked = {name: {key: it for key, it in properties[name].items() if key not in marks} for name in marked}
         schema = {**schema, "properties": {**properties, **unmarked}}
-    return ToolSpec(offered.name, offered.tool.description or "", schema, days)
+    return ToolSpec(offered.name, offered.tool.description or "", schema, days, quoted)
 
 
 def _takes(tool: Tool, argument: str) -> bool:

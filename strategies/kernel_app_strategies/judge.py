@@ -8,14 +8,15 @@ from kernel_app import Floor, Message, Termination, Verdict
 from kernel_app_strategies.parsing import bare, verdict_in
 from kernel_app_strategies.prompted import Prompted, quoted
 
-_JUDGE = "Any answer, draft or courtesy is a reply to the user. Passing work to another agent is not. Answer yes or no."
-_QUESTION = "\n\nIs the last message a reply to the user?"
+_JUDGE = "Say yes if the user got a response, of any quality. Say no only if another agent still has work to do."
+_QUESTION = "\n\nDid the user get a response?"
+"""Asked for a "full" one, or an "answer", a small model grades the reply and turns down good ones."""
 _EXAMPLES = (
-    ("User: And Spain?\nGuide: Madrid.", "yes"),
-    ("User: What is the fare?\nClerk: Not my field. A colleague will have to look.", "no"),
-    ("User: 簡單一點。\nCopyWriter: 每日麥香。", "yes"),
-    ("User: Write a toast.\nWriter: To us.\nEditor: Too short. Rewrite it.", "no"),
-    ("User: Thanks!\nClerk: Any time.", "yes"),
+    ("User: Write an ad for our soap.\nWriter: Meet Foam, the soap that works.", "yes"),
+    ("User: What is the fare?\nClerk: A colleague will have to look.", "no"),
+    ("User: 謝謝！\nClerk: 不客氣。", "yes"),
+    ("User: Write a toast.\nWriter: To us.\nEditor: Rewrite it.", "no"),
+    ("User: Any mail?\nClerk: No, none.", "yes"),
 )
 
 

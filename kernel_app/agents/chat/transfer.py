@@ -18,6 +18,8 @@ from kernel_app.run.scope import TeamLike
 from kernel_app.tools.tool import Tool
 
 TRANSFER = "transfer_to_agent"
+_HAND_ON = "Hand the user's request to the agent best suited to it, who then answers the user."
+_HAND_BACK = "Hand back a request that is outside your own field. Answer any other yourself, with no call."
 _EXAMPLES = 2
 _SPARE_HOPS = 4
 """Transfers allowed beyond those that it takes to reach the deepest agent."""
@@ -90,12 +92,13 @@ class _Holder(Selection):
         return Forecast(question.service, holder.sub_agents, distance=1) if question else None
 
 
-def transfer_tool(targets: Sequence[Agent]) -> Tool:
+def transfer_tool(agent: Agent, targets: Sequence[Agent]) -> Tool:
+    only_back = all(any(sub is agent for sub in target.sub_agents) for target in targets)
     listing = "\n".join(line for target in targets for line in _introduction(target))
     name = {"type": "string", "enum": [target.name for target in targets]}
     return Tool.from_schema(
         TRANSFER,
-        f"Hand the user's request to the agent best suited to it, who then answers the user.\n{listing}",
+        f"{_HAND_BACK if only_back else _HAND_ON}\n{listing}",
         {"properties": {"agent_name": name}, "required": ["agent_name"]},
         _transfer,
         idempotent=True,

@@ -6,6 +6,7 @@ from kernel_app import ChatService, ModelReply, ModelRequest, OnText
 from kernel_app_plugins.local import grammars
 from kernel_app_plugins.local.days import each_day_once, held_to_days
 from kernel_app_plugins.local.labels import Unlabelled
+from kernel_app_plugins.local.quoted import without_inventions
 from kernel_app_plugins.local.written_calls import ProseOnly, as_text_only, defused, with_calls_read
 
 _CALL_TOKENS = 1024
@@ -41,6 +42,8 @@ class ConstrainedModel:
                 settings |= {"max_tokens": _CALL_TOKENS, "stop": []}
         elif not tools and request.choices:
             settings |= NO_THINKING | {"grammar": grammars.one_of(request.choices)}
+            if _told_by_first_token(request):
+                settings["max_tokens"] = 1
         elif not tools and request.schema is not None:
             settings |= NO_THINKING | {"grammar": grammars.fitting(request.schema)}
         elif not request.tools:  # With functions, a reply has to repeat their results exactly.
@@ -53,8 +56,19 @@ class ConstrainedModel:
 
     async def _complete(self, request: ModelRequest, on_text: OnText) -> ModelReply:
         sent = self.as_sent(request)
+        if _told_by_first_token(request):
+            reply = await self.model.complete(sent)
+            choice = next((it for it in request.choices if reply.text and it.startswith(reply.text)), reply.text)
+            await on_text(choice)
+            return replace(reply, text=choice, incomplete=False)
         if sent.tools or not request.tools or request.tool_choice == "none":
             return await self.model.complete(sent, on_text)
         reply = await self.model.complete(sent, prose := ProseOnly(on_text))
         await prose.finish()
-        return each_day_once(with_calls_read(reply), request.tools)
+        return without_inventions(each_day_once(with_calls_read(reply), request.tools), request)
+
+
+def _told_by_first_token(request: ModelRequest) -> bool:
+    """Then the rest of the choice need not be written. A token of a letter outside ASCII may hold only part of it."""
+    initials = {choice[:1] for choice in request.choices if choice and choice[0].isascii()}
+    return not request.tools and 0 < len(initials) == len(request.choices)

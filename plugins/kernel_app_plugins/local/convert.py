@@ -53,7 +53,7 @@ def describe(folder: Path, target: Path) -> gguf.GGUFWriter:
 
 
 def write_weights(writer: gguf.GGUFWriter, folder: Path) -> None:
-    """Finish the file, with a chat model's matrices at six bits. Eight are read a third slower, and four broke calls."""
+    """Finish the file, with a chat model's matrices at six bits. Eight are slower, and four broke calls."""
     config = json.loads((folder / "config.json").read_bytes())
     names = gguf.get_tensor_name_map(_ARCHITECTURES[config["model_type"]], config["num_hidden_layers"])
     tensors = {

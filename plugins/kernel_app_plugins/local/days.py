@@ -39,8 +39,11 @@ def held_to_days(request: ModelRequest) -> tuple[Sequence[ToolSpec], int]:
             seen.append((date.today(), date.today()))
         if left := [it for it, (first, last) in named.items() if not any(a <= last and first <= b for a, b in seen)]:
             return [_held(tool, left) for tool in marked.values()], len({named[it] for it in left})
+    tools = request.tools
+    if not calls and not any(first <= date.today() <= last for first, last in named.values()):
+        tools = [tool for tool in tools if tool.parameters.get("required") or tool.days]  # Not the clock.
     days = [*named, *(day for it in turn if it.answers for day in _ISO_DAY.findall(it.text))]
-    return [_held(tool, days) for tool in request.tools], 0 if calls else len(set(named.values()))
+    return [_held(tool, days) for tool in tools], 0 if calls else len(set(named.values()))
 
 
 def each_day_once(reply: ModelReply, tools: Sequence[ToolSpec]) -> ModelReply:

@@ -7,6 +7,8 @@ from typing import Any
 from kernel_app import ToolSpec
 from kernel_app_plugins.local.written_calls import CLOSING, OPENINGS
 
+_TRANSFER = "transfer_to_agent"
+"""It ends the turn, so no call may follow it."""
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
 
 
@@ -19,12 +21,17 @@ def fitting(schema: Mapping[str, Any]) -> str:
 
 
 def calls_to(tools: Sequence[ToolSpec], *, required: bool, most: int) -> str:
-    """From one call to `most`, and nothing after them. Unless `required`, prose may come first, or alone."""
+    """From one call to `most`, and nothing after them. Unless `required`, prose may come first, or alone.
+
+    A reply that starts with a call but forgets its tag is held to the schema too, and ends there.
+    """
     opening, closing = _literal(f"{OPENINGS[0]}\n"), _literal(f"\n{CLOSING}")
-    more = f' ("\\n" {opening} call {closing}){{0,{most - 1}}}' if most > 1 else ""
+    ordinary = [f"tool{index}" for index, tool in enumerate(tools) if tool.name != _TRANSFER]
+    earlier = f'(({" | ".join(ordinary)}) {closing} "\\n" {opening}){{0,{most - 1}}} ' if ordinary and most > 1 else ""
+    untagged = "".join(f' | head{index} arguments{index} "}}"' for index in range(len(tools)))
     rules = [
-        f"start: {opening} calls" if required else 'start: TEXT | prose "\\n" calls',
-        f"calls: call {closing}{more}",
+        f"start: {opening} calls" if required else f'start: TEXT | prose "\\n" calls{untagged}',
+        f"calls: {earlier}call {closing}",
         f"call: {' | '.join(f'tool{index}' for index in range(len(tools)))}",
         f"prose[lazy]: TEXT ({' | '.join(map(_literal, OPENINGS))})",
         "TEXT: /(.|\\n)*/",
@@ -32,7 +39,8 @@ def calls_to(tools: Sequence[ToolSpec], *, required: bool, most: int) -> str:
     for index, tool in enumerate(tools):
         head = _literal(f'{{"name": {_literal(tool.name)}, "arguments": ')
         arguments = _json({"additionalProperties": False, "properties": {}, **tool.parameters, "type": "object"})
-        rules.append(f'tool{index}: {head} {arguments} "}}"')
+        rules += [f'tool{index}: {head} arguments{index} "}}"', f"arguments{index}: {arguments}"]
+        rules.append(f"head{index}[lazy]: {head}")
     return _grammar(*rules)
 
 

@@ -1,6 +1,6 @@
 """llama.cpp's Q6_K format, which the `gguf` package reads but cannot write.
 
-A block of 256 weights has six bits for each, a scale of eight bits for each group of 16, and one float for those scales.
+A block of 256 weights has six bits for each, an eight-bit scale for each 16, and one float for those scales.
 """
 
 import numpy as np

@@ -9,13 +9,13 @@ from itertools import zip_longest
 from typing import Any
 
 from kernel_app import Call, Message, ModelError, ModelReply, OnText, ToolSpec
-from kernel_app_plugins.local.labels import label_of
+from kernel_app_plugins.local.labels import is_labelled, label_of
 from kernel_app_plugins.local.results import readable
 
 OPENINGS = ("<tool_call>", "<tools>")
 """The second is a slip that a model makes when it means the first."""
 CLOSING = "</tool_call>"
-_OPENING = re.compile("|".join(OPENINGS))
+_OPENING = re.compile("|".join([*OPENINGS, r'\A(?=\{"name": "[\w.-]+", "arguments": )']))
 _MARKUP = re.compile(r"<(?=\|\w+\|>|/?tool_(?:call|response)>)")
 _TOOLS = """\
 ### Tools
@@ -32,6 +32,8 @@ For each function call, return a json object with function name and arguments wi
 {{"name": <function-name>, "arguments": <args-json-object>}}
 </tool_call>"""
 _LANGUAGE = "Unless told otherwise, reply in the user's language."
+_OWN_PART = "Now do your own part, as your instructions say."
+"""Otherwise a small model goes on from other agents' words, or recites them."""
 _REMINDER_CHARS = 100
 _UNSAID = ("additionalProperties", "title", "maxLength")
 """The grammar enforces these, and on a CPU every 30 tokens of prompt are a second of waiting."""
@@ -75,24 +77,29 @@ class ProseOnly:
     """Passes a streamed reply on as far as its first call. What may be the start of one is held back."""
 
     on_text: OnText | None
-    _held: str = ""
+    _text: str = ""
+    _passed: int = 0
 
-    async def __call__(self, text: str) -> None:
-        held = self._held + text
-        if opening := _OPENING.search(held):
+    async def __call__(self, piece: str) -> None:
+        self._text = text = self._text + piece
+        if opening := _OPENING.search(text):
             end = opening.start()
+        elif text.startswith("{"):  # It may be a call with no tag.
+            end = 0
         else:
-            end = next(at for at in range(len(held) + 1) if any(tag.startswith(held[at:]) for tag in OPENINGS))
-        await self._pass(held, len(held[:end].rstrip()))
+            rest = range(self._passed, len(text) + 1)
+            end = next(at for at in rest if any(tag.startswith(text[at:]) for tag in OPENINGS))
+        await self._pass(len(text[:end].rstrip()))
 
     async def finish(self) -> None:
-        if not _OPENING.search(self._held):
-            await self._pass(self._held, len(self._held))
+        if not _OPENING.search(self._text):
+            await self._pass(len(self._text))
 
-    async def _pass(self, text: str, end: int) -> None:
-        self._held = text[end:]
-        if end and self.on_text:
-            await self.on_text(text[:end])
+    async def _pass(self, end: int) -> None:
+        if fresh := self._text[self._passed : end]:
+            self._passed = end
+            if self.on_text:
+                await self.on_text(fresh)
 
 
 def _defuse(text: str) -> str:
@@ -108,9 +115,11 @@ def _conversation(messages: Sequence[Message]) -> Iterator[Message]:
             reminder = [] if following and following.answers else _reminder(request, instructions)
             result = _defuse(readable(message.text))
             yield Message("user", "\n".join(["<tool_response>", result, "</tool_response>", *reminder]))
-        elif at < latest and message.role == "user" and message.text.startswith(label := label_of(message)):
+        elif at < latest and is_labelled(message):
             # On the user's side, another agent's earlier answer runs into the new request, and the model recites it.
-            yield Message("assistant", message.text.removeprefix(label), message.name)
+            yield Message("assistant", message.text.removeprefix(label_of(message)), message.name)
+        elif is_labelled(message) and not (following and is_labelled(following)):
+            yield Message("user", f"{message.text}\n\n{_OWN_PART}", message.name)
         elif message.role != "system":
             yield _with_calls_written(message)
 

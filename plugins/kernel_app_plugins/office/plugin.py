@@ -21,12 +21,14 @@ from .user import User
 
 _NAMED_DAY = Field(json_schema_extra={"x-day": True})
 """Has the embedded model look up the day that the user named, in the user's words."""
+_QUOTED = Field(json_schema_extra={"x-quoted": True})
+"""Keeps the embedded model from making up a value that nobody gave."""
 Day = Annotated[str, 'The day: "today", "tomorrow", a weekday, or YYYY-MM-DD', _NAMED_DAY]
 Days = Annotated[str, 'The first day ("tomorrow", a weekday, YYYY-MM-DD), or "this week" or "next week"', _NAMED_DAY]
 LastDay = Annotated[str, "The last day, if there are several"]
 Title = Annotated[str, "The event's title, as in the schedule"]
 When = Annotated[str, "The day the event is on. Add its time if two have that title"]
-CalendarName = Annotated[str, "Leave out unless the user names a calendar"]
+CalendarName = Annotated[str, "Leave out unless the user names a calendar", _QUOTED]
 AllowClash = Annotated[bool, "True only if the user accepts an overlap"]
 Result = dict[str, object]
 
@@ -111,7 +113,7 @@ class OfficePlugin:
         summary: Annotated[str, "The event's title", Field(max_length=500)],
         start: Annotated[str, 'Day and time, such as "tomorrow 15:00". A day alone means all day'],
         end: Annotated[str, 'Such as "16:30". Leave out for one hour'] = "",
-        location: Annotated[str, Field(max_length=500)] = "",
+        location: Annotated[str, Field(max_length=500), _QUOTED] = "",
         reminder_minutes: Annotated[int | None, "Remind this many minutes before", Field(ge=0, le=40_320)] = None,
         allow_clash: AllowClash = False,
         calendar: CalendarName = "",

@@ -64,18 +64,18 @@ def test_what_the_model_needs_is_said_before_its_weights_are_fetched(hub, capsys
     hub.size, hub.failure = 400_000_000, ConnectionError()
     with pytest.raises(ModelError):
         cached("owner/tiny")
-    assert "0.6 GB of disk space now, 0.2 GB afterwards, and 0.4 GB of memory" in capsys.readouterr().err
+    assert "0.6 GB of disk space now, 0.2 GB afterwards, and 0.3 GB of memory" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
     ("disk", "memory", "complaint"),
-    [(5e9, 16e9, r"needs 9\.2 GB of disk space.*has 5\.0 GB free"), (50e9, 2e9, r"needs 4\.2 GB of memory.*has 2\.0")],
+    [(5e9, 16e9, r"needs 8\.5 GB of disk space.*has 5\.0 GB free"), (50e9, 2e9, r"needs 3\.5 GB of memory.*has 2\.0")],
 )
 def test_too_little_disk_or_memory_is_refused_before_the_download(hub, monkeypatch, disk, memory, complaint):
     hub.size = 6_000_000_000
     monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=disk))
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=memory))
-    monkeypatch.setattr("kernel_app_plugins.local.resources._container_limit", lambda: 1e12)
+    monkeypatch.setattr("kernel_app_plugins.local.resources._container_memory", lambda: 1e12)
     with pytest.raises(ModelError, match=complaint):
         cached("owner/tiny")
     assert "model.safetensors" not in hub.fetched

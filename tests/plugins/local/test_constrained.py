@@ -5,7 +5,7 @@ from typing import Annotated
 import pytest
 from pydantic import Field
 
-from kernel_app import Call, ChatCompletionAgent, Message, ModelError, ModelRequest, ToolSpec
+from kernel_app import Call, ChatCompletionAgent, ChatService, Message, ModelError, ModelRequest, ToolSpec
 from kernel_app.testing import call
 from kernel_app_plugins.local.constrained import ConstrainedModel
 
@@ -49,11 +49,17 @@ async def test_written_calls_become_real_ones_and_only_the_prose_is_shown(ask, s
     assert (got.days, got.shown, got.text) == (["Friday", "Monday"], "I will look.", "I will look.")
 
 
-@pytest.mark.parametrize("text", ["Hello there.", "1 < 2, and <tool", "[a link](x)", "[Critic]"])
+@pytest.mark.parametrize("text", ["Hello there.", "1 < 2, and <tool", "[a link](x)", "[Critic]", '{"name": "Ann"}'])
 async def test_an_answer_with_no_call_takes_one_request_and_is_shown_whole(ask, scripted, text):
     scripted.play(text)
     got = await ask([Message("user", "[Critic] said: Hm.", "Critic"), QUESTION], [WEATHER])
     assert (got.days, got.shown, got.text, got.forced, len(scripted.requests)) == ([], text, text, False, 1)
+
+
+async def test_a_call_with_no_tag_is_a_call_and_is_not_shown(ask, scripted):
+    scripted.play(written("Friday").splitlines()[1])
+    got = await ask([QUESTION], [WEATHER])
+    assert (got.days, got.shown, got.text) == (["Friday"], "", "")
 
 
 async def test_a_call_that_is_cut_off_is_one_to_correct(ask, scripted):
@@ -179,13 +185,16 @@ async def test_another_agents_earlier_answer_is_kept_apart_from_the_new_request(
     await ask([Message("user", "A slogan?"), earlier, QUESTION, now])
     _, answer, latest = scripted.requests[0].messages
     assert answer == {"role": "assistant", "content": "Buy it."}
-    assert QUESTION.text in latest["content"] and now.text in latest["content"]
+    assert QUESTION.text in latest["content"] and latest["content"].endswith(
+        f"{now.text}\n\nNow do your own part, as your instructions say."
+    )
 
 
-async def test_a_reply_does_not_start_with_another_agents_label(ask, scripted):
-    scripted.play("[Critic] said: It rains.")
+@pytest.mark.parametrize("label", ["[Critic] said: ", "[Critic] "])
+async def test_no_line_of_a_reply_starts_with_another_agents_label(ask, scripted, label):
+    scripted.play(f"{label}It rains.\n\n{label}Stay in.\n[Critic](a link)")
     got = await ask([Message("user", "[Critic] said: Hm.", "Critic"), QUESTION])
-    assert (got.shown, got.text) == ("It rains.", "It rains.")
+    assert got.shown == got.text == "It rains.\n\nStay in.\n[Critic](a link)"
 
 
 @pytest.mark.parametrize("renders_calls", [False, True])
@@ -215,3 +224,50 @@ def test_a_request_for_one_call_at_a_time_leaves_no_room_for_a_second(scripted):
     model = ConstrainedModel(scripted.service(), True)
     requests = [ModelRequest([QUESTION], [WEATHER], "required", {"parallel_tool_calls": it}) for it in (True, False)]
     assert ["{0,7}" in model.as_sent(it).settings["grammar"] for it in requests] == [True, False]
+
+
+def test_no_call_may_follow_a_transfer(scripted):
+    transfer, model = ToolSpec("transfer_to_agent", "Hand over.", {}), ConstrainedModel(scripted.service(), False)
+    alone, beside = (
+        model.as_sent(ModelRequest([QUESTION], it)).settings["grammar"] for it in ([transfer], [transfer, WEATHER])
+    )
+    assert "\ncalls: call " in alone and "\ncalls: ((tool1) " in beside
+
+
+@pytest.mark.parametrize(("text", "offered"), [("Was there rain on 1 May 2020?", False), ("What time is it?", True)])
+async def test_a_turn_about_another_day_does_not_start_with_the_clock(ask, scripted, text, offered):
+    scripted.play(written("today"))
+    assert (
+        "Now" in (await ask([Message("user", text)], [MARKED, ToolSpec("Now", "The time.", {})])).grammar
+    ) == offered
+
+
+@pytest.mark.parametrize(
+    ("choices", "token", "limit"), [(["Clerk", "Writer"], "Wr", 1), (["Waiter", "Writer"], "Writer", None)]
+)
+async def test_a_choice_is_written_only_as_far_as_tells_it_from_the_others(scripted, choices, token, limit):
+    scripted.play(token)
+    reply = await ConstrainedModel(scripted.service(), False).complete(ModelRequest([QUESTION], choices=choices), None)
+    body = scripted.requests[0].body
+    assert (reply.text, body.get("max_tokens", body.get("max_completion_tokens"))) == ("Writer", limit)
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"), [("Book a haircut.", {}), ("Book a haircut at the salon on Mill Road.", {"place": "Salon"})]
+)
+def test_a_quoted_argument_that_nobody_gave_is_left_out(scripted, text, kept):
+    booked = []
+
+    def book(what: str, place: Annotated[str, Field(json_schema_extra={"x-quoted": True})] = "") -> str:
+        booked.append({"what": what} | ({"place": place} if place else {}))
+        return "Booked"
+
+    class Embedded(ChatService):
+        async def complete(self, request, on_text=None):
+            return await ConstrainedModel(scripted.service(), False).complete(request, on_text)
+
+    scripted.play(
+        '<tool_call>\n{"name": "book", "arguments": {"what": "Trim", "place": "Salon"}}\n</tool_call>', "Done."
+    )
+    ChatCompletionAgent(name="Clerk", service=Embedded(ai_model_id="local"), tools=[book]).session().run_sync(text)
+    assert booked == [{"what": "Trim", **kept}] and "x-quoted" not in scripted.requests[0].text
