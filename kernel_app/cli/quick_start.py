@@ -3,12 +3,12 @@
 import ast
 import atexit
 import gc
-import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -56,7 +56,7 @@ class _LazyExports(SourceFileLoader):
                     exports.setdefault(source, []).extend(it.name for it in names)
                 case _:
                     return super().exec_module(module)
-        modules = [it.removesuffix(".py") for it in os.listdir(os.path.dirname(self.path)) if it[0] != "_"]
+        modules = [it.stem for it in Path(self.path).parent.iterdir() if not it.name.startswith("_")]
         lazy = lazy_loader.attach(self.name, modules, exports)
         vars(module).update(zip(("__getattr__", "__dir__", "__all__"), lazy, strict=True))
         return None
