@@ -121,6 +121,7 @@ _ONLY_IF_SET = frozenset(
         "files",
         "file_limits",
         "once",
+        "computed",
         "user",
     )
 )

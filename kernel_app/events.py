@@ -360,6 +360,7 @@ class StateChanged(Event):
     """A state key was written, or `deleted`. It is `relative` if the writer had read the earlier value.
 
     A `loaded` value is no write of this session's: it came from other sessions, or is the team's default.
+    `computed` names the numbers in it that changed in another way than by adding, where other work ran beside it.
     """
 
     type: ClassVar[Literal["state"]] = "state"
@@ -368,8 +369,9 @@ class StateChanged(Event):
     deleted: bool = False
     relative: bool = False
     loaded: bool = False
+    computed: tuple[str, ...] | None = None
     base: bytes | None = field(default=None, init=False, repr=False, compare=False, metadata={"logged": False})
-    """The JSON that a write to a shared key built on, until the event is logged. It is not stored."""
+    """The JSON that the write built on, until the event is logged. It is not stored."""
 
     @property
     def slot(self) -> str:
@@ -496,6 +498,7 @@ class RunEnded(Event):
     After an `error`, `code`, `agent` and `status` are that error's. `model` is as on `user_message`.
     After a pause, `waiting` has the ids of the calls and questions that it is for.
     `user` is whose session it is, where no `user_message` has said so.
+    `state` has the keys that several unfinished branches added to, each with all their additions.
     """
 
     type: ClassVar[Literal["run_ended"]] = "run_ended"
@@ -509,6 +512,7 @@ class RunEnded(Event):
     model: dict[str, Any] | None = None
     waiting: tuple[str, ...] | None = None
     user: str | None = None
+    state: dict[str, Any] | None = None
 
     @property
     def resumable(self) -> bool:

@@ -1,5 +1,6 @@
 """Putting one writer's change onto a value that another has changed since."""
 
+from collections.abc import Iterator
 from typing import Any
 
 MISSING: Any = object()
@@ -29,9 +30,33 @@ def merged(base: Any, ours: Any, theirs: Any) -> Any:
     return {key: value for key, value in both.items() if value is not MISSING}
 
 
+def changed_by_both(base: Any, ours: Any, theirs: Any, where: str) -> Iterator[str]:
+    """The places of the numbers whose changes `merged` adds up, named as in `amounts`."""
+    kind = _kind(ours)
+    if base in (ours, theirs) or any(it is not MISSING and _kind(it) is not kind for it in (base, theirs)):
+        return
+    if kind is int:
+        yield where
+    elif kind is dict:
+        sides = [{} if it is MISSING else it for it in (base, ours, theirs)]
+        for key in ours:
+            old, own, other = (it.get(key, MISSING) for it in sides)
+            yield from changed_by_both(old, own, other, f"{where}.{key}")
+    elif kind is list and MISSING not in (base, theirs) and _in_place(base, ours, theirs):
+        for old, own, other in zip(base, ours, theirs, strict=True):
+            yield from changed_by_both(old, own, other, f"{where}[]")
+
+
+def _in_place(base: list[Any], ours: list[Any], theirs: list[Any]) -> bool:
+    """True if the items changed where they stand."""
+    return len(base) == len(ours) == len(theirs) and not _shifted(base, ours, theirs)
+
+
 def _merged_list(base: list[Any], ours: list[Any], theirs: list[Any]) -> list[Any]:
-    if len(base) == len(ours) == len(theirs) and not _shifted(base, ours, theirs):  # Items changed where they stand.
+    if _in_place(base, ours, theirs):
         return [merged(*items) for items in zip(base, ours, theirs, strict=True)]
+    if ours[: len(base)] == base:
+        return theirs + ours[len(base) :]
     added, kept = list(ours), list(theirs)
     for item in base:
         if item in added:

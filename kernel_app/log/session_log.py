@@ -14,6 +14,7 @@ from kernel_app.log.session_files import SessionFiles
 from kernel_app.log.shared import SharedStore, copies_in, loaded, writes_in
 from kernel_app.log.state import TEMP, State, Values, encoded
 from kernel_app.log.store import Store
+from kernel_app.log.tally import Tally
 from kernel_app.log.transcript import Transcript
 
 _ID = attrgetter("id")
@@ -40,6 +41,7 @@ class SessionLog:
         self._seq, self._run = 0, ""
         self._temp: list[int] = []
         self._transcript, self._folded = Transcript(), 0
+        self._tally = Tally()
         self.state, self.state_before_last_run = Values(), Values()
 
     @property
@@ -64,7 +66,7 @@ class SessionLog:
             loaded = await self._store.load(self.session, (known.seq or 1) - 1 if known else self._seq)
             if known and not (loaded and loaded[0].run == known.run):
                 raise SessionChangedError(f'session "{self.session}" has been deleted. Open it again to start anew.')
-            self._add([event for event in loaded if (event.seq or 0) > self._seq])
+            self._add([event for event in loaded if (event.seq or 0) > self._seq], own=False)
 
     async def inherited_state(self, given: Container[str]) -> list[ev.StateChanged]:
         """What other sessions have changed since this one last looked, and the defaults of keys that are not set."""
@@ -97,7 +99,7 @@ class SessionLog:
         self._name_user(events)
         if self._store is not None:
             await self._store.append(self.session, events, team=self._team, source=self._source)
-        self._add(events)
+        self._add(events, own=False)
 
     def history(self, runs: int) -> Transcript:
         """The conversation as agents are given it, after the first `runs` runs. Each run is read once."""
@@ -116,6 +118,8 @@ class SessionLog:
         now, erase = time.time(), self._temp if erase_temp else ()
         for seq, event in enumerate(events, self._seq + 1):
             event.session, event.run, event.seq, event.time = self.session, run, seq, now
+        if events and type(end := events[-1]) is ev.RunEnded and end.resumable:
+            end.state = self._tally.corrections(self.state.logged)
         if self._named or self._opened_as:
             self._name_user(events)
         if self._store is not None or ev.StateChanged in map(type, events):
@@ -145,11 +149,11 @@ class SessionLog:
             if isinstance(event, ev.UserMessage) or (isinstance(event, ev.RunEnded) and not named):
                 event.user = named = self.user
 
-    def _add(self, events: Sequence[ev.Event]) -> None:
+    def _add(self, events: Sequence[ev.Event], *, own: bool = True) -> None:
         for event in events:
             if not self.runs or self._run != event.run:
                 self.runs.append([])
-                self.state_before_last_run = Values(self.state)
+                self.state_before_last_run, self._tally = Values(self.state), Tally()
             self.runs[-1].append(event)
             self._seq, self._run = event.seq or 0, event.run
             if isinstance(event, ev.ModelCalled):
@@ -158,12 +162,26 @@ class SessionLog:
                 self._named = self._named or event.user
                 self.files.add(event.run, event.files or ())
             elif isinstance(event, ev.RunEnded):
-                self._named = self._named or event.user
+                self._named, self._tally = self._named or event.user, Tally()
+                for key, value in (event.state or {}).items():
+                    self.state.rebase(key, encoded(value))
             elif isinstance(event, ev.ToolCall):
                 self.call_ids.add(event.id)
             elif isinstance(event, _WITH_FILES) and event.files:
                 self.files.add(event.run, event.files)
-            elif isinstance(event, ev.StateChanged) and event.key.startswith(TEMP):
-                self._temp.append(self._seq)
             elif isinstance(event, ev.StateChanged):
-                self.state.apply(event)
+                self._change(event, own)
+            elif isinstance(event, ev.Retried):
+                self._tally.exact = False
+
+    def _change(self, event: ev.StateChanged, own: bool) -> None:
+        if event.key.startswith(TEMP):
+            self._temp.append(self._seq)
+        else:
+            before = self.state.logged.get(event.key)
+            self.state.apply(event)
+            if own:
+                self._tally.note(event, before, self.state.logged.get(event.key))
+            elif event.path:
+                self._tally.exact = False
+        event.base = None

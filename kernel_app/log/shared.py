@@ -28,6 +28,8 @@ class SharedWrite(NamedTuple):
     """True if nothing is written, but the session takes the user's value, which must not have been erased since."""
 
     def onto(self, current: Stored, *, known: bool) -> Stored:
+        if known and (conflict := self.write.conflict(self.key, self.write.before, current or self.default)):
+            raise conflict
         return self.write.onto((current or self.default) if known else self.first)
 
 
@@ -51,9 +53,11 @@ class SharedInMemory:
 
     async def share(self, team: str, writes: Sequence[SharedWrite]) -> None:
         with _lock:
+            changed: dict[str, dict[str, Stored]] = {}
             for it in writes:
-                own = self._values.setdefault(it.user, {})
+                own = changed[it.user] = changed.get(it.user) or dict(self._values.get(it.user, {}))
                 own[it.key] = it.onto(own.get(it.key), known=it.key in own)
+            self._values |= changed
 
 
 def loaded(shared: Mapping[str, Stored], own: Mapping[str, bytes]) -> list[ev.StateChanged]:
@@ -70,11 +74,11 @@ def writes_in(
     for event in events:
         if type(event) is ev.StateChanged and not event.loaded and event.key.startswith(SHARED if user else APP):
             key, before, after = event.key, event.base, None if event.deleted else encoded(event.value)
-            event.base, relative = None, event.relative and bool(event.path)  # What the host gives is simply set.
+            relative = event.relative and bool(event.path)  # What the host gives is simply set.
             if not (relative and before == after):
                 whose = user if user and key.startswith(USER) else EVERYONE
                 default = encoded(jsonable(defaults[key])) if before and key in defaults else None
-                write = Write(None, before, after, relative)
+                write = Write(None, before, after, relative, frozenset(event.computed or ()))
                 writes.append(SharedWrite(whose, key, write, default, before if stored else default))
     return writes
 

@@ -15,7 +15,8 @@ from pydantic_core import from_json, to_json
 
 from kernel_app.errors import ConfigError
 from kernel_app.events import Event, StateChanged
-from kernel_app.log.merge import MISSING, merged
+from kernel_app.log.amounts import computed_in, tracked
+from kernel_app.log.merge import MISSING, changed_by_both, merged
 from kernel_app.values import jsonable
 
 TEMP, USER, APP = "temp:", "user:", "app:"
@@ -23,6 +24,10 @@ SHARED = (USER, APP)
 Stored = bytes | None
 """A value as JSON, which forks can share safely. None if the key is not set."""
 
+_CONFLICT = (
+    'state "{}" was changed by other work while a new value was computed from it, so that value was not kept. '
+    "Only changes made with + and - can be merged; make any other in one step at a time."
+)
 _EMPTY = (b"0", b"0.0", b"[]", b"{}")
 _acting: ContextVar[tuple[object, object]] = ContextVar("acting", default=(None, None))
 _lock = threading.RLock()  # Blocking functions use the state from their threads.
@@ -48,6 +53,15 @@ class Write:
     before: Stored
     after: Stored
     relative: bool
+    computed: frozenset[str] = frozenset()
+    """The places of the numbers that it changed in another way than by adding."""
+
+    def conflict(self, key: str, seen: Stored, now: Stored) -> ConfigError | None:
+        """An error if one of those has changed since the writer had `seen` it. No order of the two gives their sum."""
+        if not (self.computed and self.relative) or seen == now:
+            return None
+        both = self.computed.intersection(changed_by_both(decoded(seen), decoded(self.after), decoded(now), key))
+        return ConfigError(_CONFLICT.format(min(both)), code="state_conflict") if both else None
 
     def onto(self, value: Stored) -> Stored:
         if not self.relative or value == self.before:
@@ -72,6 +86,9 @@ class Values:
         self._open: dict[str, tuple[Stored, list[Write]]] = {}
         """For a key with unlogged writes: its value before them, and each since. A logged write has no writer."""
         self._seqs: dict[str, int] = {}
+        self._unlogged = {key: parent.current(key) for key in list(parent._open)} if parent else {}
+        """What the parent had then, where that was not logged yet."""
+        self.is_fork = False
 
     def for_next_run(self) -> Values:
         fork = Values(self)
@@ -81,6 +98,7 @@ class Values:
     def fork(self) -> Values:
         """A copy in which the writes that are not logged yet can be seen, but never become part of what is logged."""
         fork = Values(self)
+        fork.is_fork = True
         for key, (_, writes) in self._open.items():
             fork._open[key] = self.logged.get(key), [replace(it) for it in writes if it.writer]
         return fork
@@ -88,6 +106,7 @@ class Values:
     def rebase(self, key: str, value: Stored, *, alone: bool = False) -> None:
         """Take that as the key's logged value: `alone`, or under the writes that are not logged yet."""
         self._set(key, value)
+        self._unlogged.pop(key, None)
         if alone:
             self._open.pop(key, None)
         if key in self._open:
@@ -106,8 +125,14 @@ class Values:
             self._note(event.key, event.relative)
             self.rebase(event.key, None if event.deleted else to_json(event.value))
 
-    def join(self, start: Values, events: Iterable[Event], written: Container[str] = ()) -> list[StateChanged]:
-        """Take in what a fork of `start` wrote.
+    def join(
+        self,
+        start: Values,
+        events: Iterable[Event],
+        written: Container[str] = (),
+        conflicts: list[ConfigError] | None = None,
+    ) -> list[StateChanged]:
+        """Take in what a fork of `start` wrote. Given `conflicts`, a write that cannot be merged is left out and noted.
 
         Returns an event for each key that had changed here meanwhile, or that its siblings have `written`.
         """
@@ -115,18 +140,21 @@ class Values:
         for event in events:
             if isinstance(event, StateChanged):
                 write = writes.setdefault(event.key, Write(start, start.logged.get(event.key), None, True))
-                write.after, write.relative = (
-                    None if event.deleted else to_json(event.value),
-                    write.relative and event.relative,
-                )
+                write.after = None if event.deleted else to_json(event.value)
+                write.relative &= event.relative
+                write.computed = write.computed.union(event.computed or ())
         with _lock:
             raced = {key for key, write in writes.items() if key in written or self.logged.get(key) != write.before}
             for key, write in writes.items():
+                seen = start._unlogged.get(key, write.before)
+                if conflicts is not None and (conflict := write.conflict(key, seen, self.current(key))):
+                    conflicts.append(conflict)
+                    raced.add(key)
+                    write.after = write.before
                 self.write(key, write)
             changes = [change for change in self.commit(start, writes) if change.key in raced]
-            for change in changes:
-                if change.key.startswith(SHARED):  # Other sessions have had each branch's change already.
-                    change.base = self.logged.get(change.key)
+            for change in changes:  # It adds nothing: each branch's change has been logged and shared already.
+                change.base = self.logged.get(change.key)
             return changes
 
     def current(self, key: str, *, logged_only: bool = False) -> Stored:
@@ -148,7 +176,7 @@ class Values:
         writes = self._open.setdefault(key, (self.logged.get(key), []))[1]
         last = writes[-1] if writes else None
         if last and last.writer is write.writer and last.after == write.before and last.relative >= write.relative:
-            last.after, last.relative = write.after, write.relative
+            last.after, last.relative, last.computed = write.after, write.relative, last.computed | write.computed
         else:
             writes.append(write)
 
@@ -172,7 +200,8 @@ class Values:
                 if keep:
                     self._note(key, relative := all(write.relative for write in own))
                     changes.append(change := StateChanged(key, value and from_json(value), value is None, relative))
-                    change.base = self.logged.get(key) if key.startswith(SHARED) else None
+                    change.base = self.logged.get(key)
+                    change.computed = tuple(sorted({it for write in own for it in write.computed})) or None
                     self._set(key, value)
         return changes
 
@@ -206,6 +235,10 @@ class State(MutableMapping[str, Any]):
         """A `concurrent` writer may be overtaken between its read and its write, which then counts as a change."""
         self._values, self._concurrent, self._own = values, concurrent, object()
         self._copies: dict[str, _Copy] = {}
+        self.has_siblings = False
+        """Whether other calls of the same reply use these values."""
+        self.conflicts: list[ConfigError] = []
+        """For each write that was left out, since it could not be merged with another's."""
 
     def __getitem__(self, key: str) -> Any:
         with _lock:
@@ -214,6 +247,12 @@ class State(MutableMapping[str, Any]):
             if copy.value is MISSING:
                 raise KeyError(key)
             return copy.value
+
+    def get(self, key: str, default: Any = None) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            return tracked(default, key) if type(default) in (int, float) and self._is_contested(key) else default
 
     def __contains__(self, key: object) -> bool:
         with _lock:
@@ -227,8 +266,9 @@ class State(MutableMapping[str, Any]):
             copy = known if known and known.read and self._concurrent else self._fresh(key)
             after = _checked(key, value)
             starts_empty = copy.seen is None and after in _EMPTY
-            self._values.write(key, Write(self._writer, copy.seen, after, copy.read or starts_empty))
-            copy.value, copy.seen = copy.value if value is copy.value else decoded(after), after
+            self._write(key, Write(self._writer, copy.seen, after, copy.read or starts_empty), value)
+            same = value is copy.value and isinstance(value, list | dict)
+            copy.value, copy.seen = copy.value if same else self._decoded(key, after), after
 
     def __delitem__(self, key: str) -> None:
         if key not in self:
@@ -303,9 +343,9 @@ class State(MutableMapping[str, Any]):
             holder._notice(key)
         now, copy = self._values.current(key), self._copies.get(key)
         if copy is None:
-            copy = self._copies[key] = _Copy(decoded(now), now)
+            copy = self._copies[key] = _Copy(self._decoded(key, now), now)
         elif copy.seen != now:
-            copy.seen, value = now, decoded(now)
+            copy.seen, value = now, self._decoded(key, now)
             if isinstance(value, list) and isinstance(copy.value, list):
                 copy.value[:] = value
             elif isinstance(value, dict) and isinstance(copy.value, dict):
@@ -321,8 +361,23 @@ class State(MutableMapping[str, Any]):
         """Find a change that was made in place."""
         copy = self._copies[key]
         if copy.read and isinstance(copy.value, list | dict) and (now := _checked(key, copy.value)) != copy.seen:
-            self._values.write(key, Write(copy.reader, copy.seen, now, True))
+            self._write(key, Write(copy.reader, copy.seen, now, True), copy.value)
             copy.seen = now
+
+    def _write(self, key: str, write: Write, given: Any) -> None:
+        if write.relative and self._is_contested(key):
+            before = write.before and from_json(write.before)
+            write.computed = frozenset(computed_in(before, decoded(write.after), given, key))
+        if self._concurrent and (conflict := write.conflict(key, write.before, self._values.current(key))):
+            self.conflicts.append(conflict)
+        else:
+            self._values.write(key, write)
+
+    def _is_contested(self, key: str) -> bool:
+        return self.has_siblings or self._values.is_fork or key.startswith(SHARED)
+
+    def _decoded(self, key: str, value: Stored) -> Any:
+        return tracked(decoded(value), key) if self._is_contested(key) else decoded(value)
 
 
 def _checked(key: str, value: Any) -> Stored:

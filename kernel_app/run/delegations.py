@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from kernel_app import events as ev
+from kernel_app.errors import ConfigError
 from kernel_app.log.failures import error_of, failure_of
 from kernel_app.log.paths import TURN
 from kernel_app.log.state import decoded, encoded
@@ -64,21 +65,25 @@ class Delegations:
                         raise
                     except Exception as failure:
                         error, ended = failure, ev.StepEnded(name, failure=failure_of(failure))
-                events = self._join(step, below, position)
+                # What was joined without a conflict has none now, though the joins may be replayed in another order.
+                conflicts = None if step.outcome and not ended.failure else list[ConfigError]()
+                events = self._join(step, below, position, conflicts)
+                if conflicts and not ended.failure:
+                    error, ended = conflicts[0], ev.StepEnded(name, failure=failure_of(conflicts[0]))
                 place.queue([ended], step.key)
                 await place.commit()
                 if ended.failure:
                     raise error or error_of(ended.failure)
         except asyncio.CancelledError:
             if events is None:  # The code may go on without it, as after a timeout. What it did by then has happened.
-                self._join(step, below, position)
+                self._join(step, below, position, [])
             raise
         return read(ended.result, events)
 
-    def _join(self, step: Step, below: Place, position: int) -> list[ev.Event]:
+    def _join(self, step: Step, below: Place, position: int, conflicts: list[ConfigError] | None) -> list[ev.Event]:
         place, values = self._place, self._place.branch.values
         place.branch.transcript.join(events := below.events_in_branch(), position)
-        changes = values.join(below.branch.start, below.branch.events)
+        changes = values.join(below.branch.start, below.branch.events, conflicts=conflicts)
         self._joined_anew |= not (step.logged and (step.outcome or step.logged.given_up))
         if self._joined_anew:
             place.queue(changes, step.key, anew=True)

@@ -50,7 +50,8 @@ async def fan_out(
         await _join(place, list(_with_work(place, begun, len(jobs))))
         raise
     check(branches := list(begun.values()))
-    await _join(place, branches)
+    if conflicts := await _join(place, branches):
+        raise conflicts[0]
     return turns
 
 
@@ -69,19 +70,22 @@ def _with_work(place: Place, begun: Mapping[int, Place], count: int) -> Iterator
             yield begun.get(number) or place.fork(f"{BRANCH}{number}")
 
 
-async def _join(place: Place, branches: Sequence[Place]) -> None:
+async def _join(place: Place, branches: Sequence[Place]) -> list[ConfigError]:
     """Logs the keys that several branches wrote, unless an earlier attempt did so after the last of their events."""
     raced: dict[str, ev.StateChanged] = {}
     written: set[str] = set()
+    conflicts: list[ConfigError] = []
     for branch in branches:
         place.branch.transcript.join(branch.events_in_branch())
-        raced |= {it.key: it for it in place.branch.values.join(branch.branch.start, branch.branch.events, written)}
+        changes = place.branch.values.join(branch.branch.start, branch.branch.events, written, conflicts)
+        raced |= {it.key: it for it in changes}
         written.update(it.key for it in branch.branch.events if isinstance(it, ev.StateChanged))
     logged = place.scope.journal.steps(place.path).get(_JOIN.id)
     latest = max((it.branch.events[-1].seq or 0 for it in branches if it.branch.events), default=0)
     if not (logged and (logged.changes[-1].seq or 0) > latest):
         place.queue([*raced.values()], _JOIN, anew=True)
         await place.commit()
+    return conflicts
 
 
 async def map_over(place: Place, agent: Speaker, items: Sequence[Any], key: str, concurrency: int) -> list[Turn]:

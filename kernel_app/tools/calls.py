@@ -172,7 +172,7 @@ class _Call:
     async def _run(self, execute: Execute) -> tuple[Any, bool]:
         offered, arguments, inside = self._offered, self._arguments, self._inside
         assert offered and arguments is not None
-        call = self._call
+        call, inside.state.has_siblings = self._call, self._position.calls > 1
         if self._resumed:
             inside.stay_paused()
         if self._approval:
@@ -220,9 +220,11 @@ class _Call:
         """The call's state changes are committed with its result, so a crash leaves both or neither."""
         if "error" in outcome:
             outcome["error"] = _capped(well_formed(outcome["error"]), Policy().max_chars)
-        call = self._call
+        call, changes = self._call, [*self._inside.changes(), *self._joined()]
+        if (conflicts := self._inside.state.conflicts) and "error" not in outcome:
+            outcome = {"error": f"The function ran, but {conflicts[0]}"}
         self._result = ev.ToolResult(call.agent, call.id, call.function, self._to_run, **outcome)
-        self._place.queue([*self._inside.changes(), *self._joined(), self._result])
+        self._place.queue([*changes, self._result])
 
     def _joined(self) -> list[ev.StateChanged]:
         inside, values = self._inside.branch, self._place.branch.values
@@ -231,7 +233,7 @@ class _Call:
         for event in self._inside.events_in_branch():
             if isinstance(event, ev.InputAccepted):
                 self._place.apply(event)
-        changes = values.join(inside.start, inside.events)
+        changes = values.join(inside.start, inside.events, conflicts=self._inside.state.conflicts)
         for change in changes:
             change.path = self._inside.path
         return changes

@@ -40,7 +40,7 @@ FORMAT_2 = {
     "transfer": "agent to",
     "tools_offered": "agent functions",
     "escalated": "agent loop",
-    "state": "key value deleted relative loaded",
+    "state": "key value deleted relative loaded computed",
     "summary": "view covers digest summary",
     "context_reduced": "agent tokens summary covers digest clipped without_images capped max_chars model limit"
     " file_limits",
@@ -50,7 +50,7 @@ FORMAT_2 = {
     "step_ended": "agent result failure",
     "failure_caught": "agent",
     "turn_ended": "agent",
-    "run_ended": "reason error usage detail code agent status model waiting user",
+    "run_ended": "reason error usage detail code agent status model waiting user state",
 }
 KILLED_IN_MIGRATION = """
 import asyncio, os, signal, sys
