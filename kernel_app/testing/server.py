@@ -43,9 +43,10 @@ class ScriptedServer:
         """Add answers, to be given in order."""
         self._answers += answers
 
-    def respond(self, function: Callable[[Request], Answer]) -> None:
+    def respond(self, function: Callable[[Request], Answer]) -> Callable[[Request], Answer]:
         """Have `function` answer each request for which no listed answer is left. It can be a decorator."""
         self._respond = function
+        return function
 
     def service(self, name: str = "scripted", **options: Any) -> OpenAIChatService:
         """A service that talks to this server, and does not retry."""
@@ -79,8 +80,17 @@ class ScriptedServer:
                 return Reply("; ".join(faults), status=400), number
             answer = self._answers.popleft() if self._answers else None
         if answer is None:
-            answer = self._respond(request) if self._respond else Reply("the script has run out", status=418)
+            answer = self._responded(request) if self._respond else Reply("the script has run out", status=418)
         return Reply(answer) if isinstance(answer, str) else answer, number
+
+    def _responded(self, request: Request) -> Answer:
+        """The function runs in the server's thread, where a failed `assert` would only drop the connection."""
+        try:
+            if not isinstance(answer := self._respond and self._respond(request), Reply | str):
+                raise TypeError(f"it must return text or a Reply, not {type(answer).__name__}")
+        except Exception as error:
+            return Reply(f"the script failed: {type(error).__name__}: {error}", status=418)
+        return answer
 
 
 class _Server(ThreadingHTTPServer):

@@ -81,6 +81,9 @@ def taping_filter(tape: Tape) -> ModelFilter:
 
     async def taping(context: ModelCallContext, next: Callable[[ModelCallContext], Awaitable[None]]) -> None:
         real, agent = context.service, context.run.agent.name
+        if isinstance(real, TapedService) and real.tape is tape and real.agent:  # A kernel above is attached too.
+            await next(context)
+            return
         context.service = services.get(key := (id(real), agent)) or services.setdefault(key, taped(real, agent))
         try:
             await next(context)

@@ -228,3 +228,18 @@ async def test_a_fallback_answers_while_recording_and_the_files_limits_hold_on_r
 def test_an_unknown_mode_is_refused_and_does_not_record(path, mode):
     with pytest.raises(ConfigError, match="no mode of recording"):
         Recording(path, mode)
+
+
+async def test_an_agent_and_its_team_may_both_be_attached(scripted, chat_agent, path):
+    scripted.play("Once.")
+    for _ in range(2):
+        with Recording(path) as recording:
+            team = recording.attach(Team(ParallelAgent(name="All", sub_agents=[recording.attach(chat_agent())])))
+            assert (await team.run("Hi")).text == "Once."
+
+
+@pytest.mark.parametrize(("script", "cause"), [(lambda request: 1 / 0, "ZeroDivisionError"), (print, "not NoneType")])
+async def test_a_script_that_fails_says_why(scripted, chat_agent, script, cause):
+    assert scripted.respond(script) is script
+    with pytest.raises(ModelError, match=cause):
+        await chat_agent().session().run("Hi")
