@@ -8,9 +8,9 @@ from pydantic import AliasChoices, Field, PositiveInt
 
 from kernel_app.agents.agent import Agent
 from kernel_app.agents.conversation import Conversation
-from kernel_app.agents.strategy import Choice, Floor, Selection, Termination, Verdict
+from kernel_app.agents.strategy import Choice, Floor, Selection, Termination, Verdict, agent_name
 from kernel_app.agents.traits import Traits
-from kernel_app.errors import AgentError
+from kernel_app.errors import AgentError, refuse_unknown
 from kernel_app.log.merge import MISSING
 from kernel_app.log.state import lookup
 from kernel_app.run.run import Run
@@ -109,6 +109,11 @@ class LoopAgent(Agent):
 
     def reads_at_end(self) -> Collection[str]:
         return self.until.state_keys if self.until else []
+
+    def model_post_init(self, context: Any, /) -> None:
+        super().model_post_init(context)
+        judged = map(agent_name, self.until.agents if self.until else ())
+        refuse_unknown("member", judged, [member.name for member in self.sub_agents])
 
     async def speak(self, run: Run) -> None:
         offered = self.until is None if self.exit_loop is None else self.exit_loop

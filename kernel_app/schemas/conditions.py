@@ -1,6 +1,7 @@
 """The one grammar of conditions, which `until`, `cases` and `approve` share."""
 
 import math
+from contextlib import suppress
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -22,15 +23,15 @@ class Condition(BaseModel):
     def holds(self, value: Any) -> bool:
         """Raises `ValueError` if a number is needed and the value is none."""
         if self.at_least is not None or self.at_most is not None:
-            value = bare(value) if isinstance(value, str) else value
-            if not isinstance(value, int | float | str) or math.isnan(number := float(value)):
+            if (number := _number(value)) is None:
                 raise ValueError(value)
-            return (self.at_least is None or number >= self.at_least) and (
-                self.at_most is None or number <= self.at_most
-            )
+            too_low = self.at_least is not None and number < self.at_least
+            return not too_low and (self.at_most is None or number <= self.at_most)
         if "equals" in self.model_fields_set:
-            return bool(value == self.equals) or means(as_text(value), as_text(self.equals))
-        return bool(value) and plain(text := as_text(value)) not in ("", "0") and yes_or_no(text) is not False
+            same_number = type(self.equals) in (int, float) and _number(value) == self.equals
+            return same_number or bool(value == self.equals) or means(as_text(value), as_text(self.equals))
+        text = as_text(value)
+        return bool(value and plain(text)) and _number(value) != 0 and yes_or_no(text) is not False
 
     def about(self, subject: str) -> str:
         """The condition in words, such as "review.score is at least 7"."""
@@ -52,3 +53,11 @@ class Condition(BaseModel):
         if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
             raise ConfigError("at_least is more than at_most, so this can never hold")
         return self
+
+
+def _number(value: Any) -> float | None:
+    """Models reply in text, and a `Decimal` is logged as text, so `"100.00"` is a number too."""
+    for kind in (int, float) if isinstance(value, str) else ():
+        with suppress(ValueError):
+            return _number(kind(bare(value)))
+    return value if isinstance(value, int) or (isinstance(value, float) and not math.isnan(value)) else None
