@@ -52,6 +52,9 @@ class Handlebars:
         for _ in range(5):
             outermost = re.sub(r"(?s)\{\{#(each|with) ([^{}]*)\}\}(?:(?!\{\{#\1).)*?\{\{/\1\}\}", r"{{\2}}", outermost)
         names = re.findall(r"\{\{~?\{?\s*(?:#(?:if|unless)\s+)?([^\W\d]\w*)(?:\.[\w.]+)?\s*~?\}\}", outermost)
+        names += re.findall(
+            r"\{\{~?\{?\s*(?:#\w+\s+)?(?:(?:\.\./)+|@root\.)([^\W\d]\w*)", template
+        )  # Read from a block.
         self.variables = sorted(set(names) - {"else", "this", *HANDLEBAR_SYSTEM_HELPERS} | {"message"} & set(names))
         self.shapes = dict.fromkeys(re.findall(r"\{\{~?#each\s+(\w+)\s*~?\}\}", template), _MANY)
         for name, field in re.findall(r"\{\{~?\s*(\w+)\.(\w+)", outermost):

@@ -224,3 +224,12 @@ def test_a_mistake_is_refused_at_load_with_its_file(team_with, tmp_path, files, 
 
     with pytest.raises(ConfigError, match=cause):
         team_with("prompts")
+
+
+async def test_a_variable_that_is_read_only_from_inside_a_block_is_offered(scripted, team_file):
+    template = "{{#each names}}{{../greeting}} {{this}}{{@root.end}}{{/each}}"
+    team_file(f"{{name: greet, template_format: handlebars, template: '{template}'}}", "greet.yaml")
+    team = team_file("{plugins: {P: {type: prompts, path: greet.yaml}}, agents: {A: {plugins: [P]}}}")
+    scripted.play(call("P-greet", names=["Ann"], greeting="Hi", end="!"), "Greeted.", "Done.")
+    await load_team(team, "scripted", scripted.url).run("Greet her")
+    assert scripted.requests[1].last == "Hi Ann!"
