@@ -150,6 +150,16 @@ class Kernel(SkKernel):
         else:
             super().add_filter(filter_type, filter)
 
+    def remove_filter(self, filter_type: Any = None, filter_id: int | None = None, position: int | None = None) -> None:
+        """As in Semantic Kernel, by the filter's `id()` or by its kind and position, and for `model_call` too."""
+        ids = [id(it) for it in self.model_call_filters]
+        if position is not None and filter_type == "model_call":
+            del self.model_call_filters[position]
+        elif filter_id in ids and filter_type in (None, "model_call"):
+            del self.model_call_filters[ids.index(filter_id)]
+        elif filter_type != "model_call":
+            super().remove_filter(filter_type, filter_id, position)
+
     def add_filters(self, filters: object) -> None:
         """Add each method of the object that is named for a kind of filter."""
         if not (kinds := [kind for kind in FILTER_KINDS if hasattr(filters, kind)]):

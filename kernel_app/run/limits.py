@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
+from kernel_app.errors import ConfigError
 from kernel_app.events import Reason, Usage
 
 
@@ -16,6 +17,11 @@ class Limits:
     tokens: int = 2_000_000
     seconds: float = 1800
     cost: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if not ((isinstance(value, int | float) and value >= 0) or (name, value) == ("cost", None)):
+                raise ConfigError(f"the limit of {name} must be a number, not {value!r}. For no limit, give math.inf.")
 
 
 class Stop(BaseException):

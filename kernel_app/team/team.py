@@ -69,10 +69,12 @@ class Team(Generic[Output]):
     ) -> None:
         self.root = adopt(root)
         self.agents: Mapping[str, Agent] = walk(self.root)
-        self.kernel = kernel or Kernel.around(self.root.kernel)
+        self.kernel = Kernel.around(kernel or self.root.kernel)
         self.name, self.description = name or self.root.name, description or self.root.description or ""
         self.limits, self.global_instructions, self.state = limits or Limits(), global_instructions, state or {}
-        self._given = Inherited((self.kernel,), (global_instructions,) if global_instructions else ())
+        # A stock kernel stays beside the one that is made around it, for its plugins and filters.
+        kernels = (self.kernel,) if kernel is None or kernel is self.kernel else (kernel, self.kernel)
+        self._given = Inherited(kernels, (global_instructions,) if global_instructions else ())
         self.on_input, self.on_output = on_input, on_output
         self.source = ""
         """What `load_team` needs to load it again: a file's full path, or a sample's name."""

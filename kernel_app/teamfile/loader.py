@@ -31,6 +31,8 @@ def load_team(
     plugins and filters. `inputs` are state keys that the host will supply. `last_model` is the `model` of a stored
     session's events, and stands where neither `model` nor `base_url` says otherwise.
     """
+    if not isinstance(kernel, Kernel | None):
+        raise ConfigError("a team file needs a kernel_app.Kernel, which takes the same arguments as Semantic Kernel's")
     path, source = samples.locate(team)
     build = Builder(path, kernel or Kernel())
     spec = build.spec
