@@ -1,4 +1,4 @@
-"""How many requests the `router` selection decides by itself, how many of those rightly, and how fast.
+"""How well the `router` selection routes, and how often `speculate` guesses the first speaker.
 
     python benchmarks/routing.py [DATA]
 
@@ -6,16 +6,25 @@ DATA holds `routing-clinc` and `routing-xsid`. Each team gets only `examples.jso
 """
 
 import asyncio
-import json
+import random
+import re
 import statistics
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
-from kernel_app import AgentGroupChat, ChatCompletionAgent, Choice, Floor, Selection
+from side_by_side.rig import table
+from side_by_side.routes import SETS, members, read
+
+from kernel_app import AgentGroupChat, ChatCompletionAgent, Choice, Embedder, Floor, Kernel, Selection, Team
+from kernel_app.agents.speculation.first_speaker import FirstSpeaker
 from kernel_app_strategies import Router
+
+COMPARES = {True: "meaning and wording", False: "wording"}
 
 
 class Nobody(Selection):
@@ -28,7 +37,7 @@ class Trial:
     language: str
     decided: bool
     right: bool
-    seconds: float
+    seconds: float = 0
 
 
 class Watched(Selection):
@@ -45,46 +54,85 @@ class Watched(Selection):
         return Choice(None, "benchmark")
 
 
-def read(path: Path) -> list[dict[str, str]]:
-    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+def with_examples(folder: Path) -> list[ChatCompletionAgent]:
+    return [ChatCompletionAgent(name=name, examples=texts) for name, texts in members(folder).items()]
 
 
-async def measure(folder: Path, *, embeddings: bool) -> list[Trial]:
-    examples: dict[str, list[str]] = {}
+def with_descriptions(folder: Path) -> list[ChatCompletionAgent]:
+    """An agent's description lists the names of its intents, which are in English."""
+    intents: dict[str, dict[str, None]] = {}
     for row in read(folder / "examples.jsonl"):
-        examples.setdefault(row["agent"], []).append(row["text"])
+        intents.setdefault(row["agent"], {})[" ".join(re.findall("[A-Z]?[a-z]+", row["intent"])).lower()] = None
+    return [ChatCompletionAgent(name=name, description=", ".join(own)) for name, own in intents.items()]
+
+
+async def route(folder: Path, kernel: Kernel, *, embeddings: bool) -> list[Trial]:
     watched = Watched(router=Router(otherwise=Nobody(), embeddings=embeddings))
-    members = [ChatCompletionAgent(name=name, examples=texts) for name, texts in examples.items()]
-    team = AgentGroupChat(agents=members, selection_strategy=watched)
-    await team.session().run("The first request waits for the examples to be learnt.")
+    team = Team(AgentGroupChat(agents=[*with_examples(folder)], selection_strategy=watched), kernel=kernel)
+    await team.run("The first request waits for the examples to be learnt.")
     trials = []
     for row in read(folder / "test.jsonl"):
-        await team.session().run(row["text"])
+        await team.run(row["text"])
         trials.append(Trial(row["lang"], bool(watched.chosen), watched.chosen == row["agent"], watched.seconds))
     return trials
 
 
-def figures(trials: list[Trial]) -> str:
-    decided, right = sum(it.decided for it in trials), sum(it.right for it in trials)
-    cuts = statistics.quantiles((it.seconds * 1000 for it in trials), n=20)
-    return (
-        f"{len(trials)} | {decided / len(trials):.1%} | {right / max(decided, 1):.1%} | {cuts[9]:.1f} | {cuts[18]:.1f}"
-    )
+async def guess(
+    folder: Path, agents: list[ChatCompletionAgent], embedder: Embedder | None, learns: bool
+) -> list[Trial]:
+    """The requests come in a seeded order, each when the learning is done. If it `learns`, it is told each agent."""
+    guesser, rows, trials = FirstSpeaker(agents), read(folder / "test.jsonl"), []
+    random.Random(0).shuffle(rows)
+    guesser.note(agents[0].name, agents[0].name)  # The embedding model starts on the first doubt after a decision.
+    await guesser.guess("!", embedder)
+    for row in rows:
+        if guesser.learning:
+            await guesser.learning
+        trials.append(Trial(row["lang"], True, await guesser.guess(row["text"], embedder) == row["agent"]))
+        if learns:
+            guesser.note(row["text"], row["agent"])
+    return trials
+
+
+def by_language(trials: list[Trial]) -> Iterator[tuple[str, list[Trial]]]:
+    for language in sorted({it.language for it in trials}):
+        yield language, [it for it in trials if it.language == language]
+
+
+def right(trials: list[Trial]) -> str:
+    return f"{sum(it.right for it in trials) / max(sum(it.decided for it in trials), 1):.1%}"
+
+
+async def router_table(data: Path, kernel: Kernel, settings: list[bool]) -> str:
+    rows = [["Data", "Compares", "Requests", "Decided", "Right", "Median ms", "95th percentile ms"]]
+    for embeddings, name in product(settings, SETS):
+        for language, trials in by_language(await route(data / name, kernel, embeddings=embeddings)):
+            cuts = statistics.quantiles((it.seconds * 1000 for it in trials), n=20)
+            figures = [f"{statistics.mean(it.decided for it in trials):.1%}", right(trials), f"{cuts[9]:.1f}"]
+            rows.append([f"{name}, {language}", COMPARES[embeddings], str(len(trials)), *figures, f"{cuts[18]:.1f}"])
+    return table(*rows)
+
+
+async def guess_table(data: Path, kernel: Kernel, settings: list[bool]) -> str:
+    rows = [["Right guesses", "Compares", "From examples", "and decisions", "From descriptions", "and decisions"]]
+    for embeddings, name in product(settings, SETS):
+        columns = [
+            dict(by_language(await guess(data / name, agents(data / name), kernel.embedder(embeddings), learns)))
+            for agents, learns in product((with_examples, with_descriptions), (False, True))
+        ]
+        rows += [[f"{name}, {it}", COMPARES[embeddings], *(right(each[it]) for each in columns)] for it in columns[0]]
+    return table(*rows)
 
 
 async def main(data: Path) -> None:
-    print("| Data | Compares | Requests | Decided | Precision | Median ms | 95th percentile ms |\n" + "|---" * 7 + "|")
-    for embeddings in (True, False) if find_spec("xllamacpp") else (False,):
-        compares = "meaning and wording" if embeddings else "wording"
-        for name in ("routing-clinc", "routing-xsid"):
-            trials = await measure(data / name, embeddings=embeddings)
-            for language in sorted({it.language for it in trials}):
-                own = [it for it in trials if it.language == language]
-                print(f"| {name}, {language} | {compares} | {figures(own)} |", flush=True)
+    settings = [True, False] if find_spec("xllamacpp") else [False]
+    async with Kernel() as kernel:
+        print(await router_table(data, kernel, settings), end="\n\n", flush=True)
+        print(await guess_table(data, kernel, settings))
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[2] / "shared" / "data"
-    if not (folder / "routing-clinc").is_dir():
-        sys.exit(f"{folder} holds no routing-clinc. Give the data's folder.")
+    if absent := [name for name in SETS if not (folder / name).is_dir()]:
+        sys.exit(f"{folder} holds no {absent[0]}. Give the data's folder.")
     asyncio.run(main(folder))

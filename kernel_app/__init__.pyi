@@ -86,6 +86,8 @@ from .run.retry import Retry as Retry
 from .run.run import ModelCallContext as ModelCallContext
 from .run.run import Run as Run
 from .run.turn import Turn as Turn
+from .search.classifier import Classifier as Classifier
+from .search.classifier import Guess as Guess
 from .search.embedder import Embedder as Embedder
 from .search.index import Hit as Hit
 from .search.index import SearchIndex as SearchIndex

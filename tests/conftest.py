@@ -32,6 +32,7 @@ def _no_embedding_model(request, monkeypatch):
 
     if not request.node.get_closest_marker("real_model"):
         monkeypatch.setattr("kernel_app_plugins.local.embedder.LocalEmbedder.embed", not_installed)
+        monkeypatch.setattr("kernel_app_plugins.local.embedder.LocalEmbedder.on_disk", False)
 
 
 @pytest.fixture

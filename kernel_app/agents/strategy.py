@@ -85,6 +85,8 @@ class Forecast:
     among: Sequence[Agent]
     question: Question | None = None
     distance: int = 0
+    embeddings: bool | str = True
+    """The embedding model that the guess may use if it is on disk already, as for `Kernel.embedder`."""
 
 
 class Selection(SelectionStrategy):

@@ -14,7 +14,7 @@ _ONE_HAN = re.compile(f"[{_HAN}]")
 _WORD = re.compile(r"[^\W_]+")
 _HUMPED = re.compile(r"\b[A-Za-z][a-z\d]*+(?:[A-Z]++[a-z\d]*+)++")
 _HUMP = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_FILLERS = frozenset(
+FILLERS = frozenset(
     _WORD.findall(
         "a an the is are was were be been am do does did i me my we our you your it its s t this that these those of to"
         " in on at for with by from as and or if so what which who how when where why can could would should will"
@@ -38,7 +38,7 @@ def indexed(text: str) -> str:
 
 def query_words(query: str) -> list[str]:
     """The distinct words, less those that say nothing of the subject, unless there are no others."""
-    return [it for it in _words(_UNSPACED_FILLERS.sub(" ", query)) if it not in _FILLERS] or _words(query)
+    return [it for it in _words(_UNSPACED_FILLERS.sub(" ", query)) if it not in FILLERS] or _words(query)
 
 
 def _words(text: str) -> list[str]:

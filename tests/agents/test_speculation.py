@@ -62,15 +62,14 @@ async def test_judge_selector_and_next_speaker_are_asked_at_once(scripted, offic
     assert [message.content for message in result.messages] == ["first draft", "second"]
 
 
-async def test_guessing_stops_where_it_keeps_failing(scripted, office):
+async def test_guessing_stops_where_it_keeps_failing(scripted, office, monkeypatch):
+    async def always_the_writer(self, request, embedder):
+        return "Writer"
+
+    monkeypatch.setattr("kernel_app.agents.speculation.first_speaker.FirstSpeaker.guess", always_the_writer)
+    scripted.respond(lambda request: "Secretary" if request.choices else "ok")
     team = Team(office())
-    wasted = []
-    for number in range(8):
-        wrong = team.root._guesser.guess(team.root.agents, f"w{number}", None)
-        right = "Writer" if wrong == "Secretary" else "Secretary"
-        scripted.respond(lambda request, right=right: right if request.choices else "ok")
-        wasted.append(len(discarded(await team.run(f"w{number}"))))
-    assert wasted == [1] * 5 + [0] * 3
+    assert [len(discarded(await team.run("Hello"))) for _ in range(8)] == [1] * 5 + [0] * 3
 
 
 async def test_a_transfers_target_is_asked_while_the_coordinator_decides(scripted, chat_agent):

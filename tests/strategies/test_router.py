@@ -7,6 +7,7 @@ import pytest
 from kernel_app import (
     AgentGroupChat,
     ChatCompletionAgent,
+    Classifier,
     ConfigError,
     Kernel,
     ModelError,
@@ -121,8 +122,6 @@ async def test_examples_that_contradict_each_other_make_it_unsure_even_of_a_clos
 
 
 def test_wording_alone_routes_most_chinese_and_japanese_requests_rightly(shared_data):
-    from kernel_app_strategies.router.classifier import Classifier
-
     rows = [json.loads(line) for line in (shared_data / "routing-xsid/examples.jsonl").read_text("utf-8").splitlines()]
     held_out = [row for row in rows[::5] if row["lang"] != "en"]
     known = [row for row in rows if row not in held_out]
@@ -159,3 +158,11 @@ async def test_a_packages_embedder_can_be_named(office, named, model):
     (kernel := Kernel()).registry.add(Hooks())
     assert await choices(Team(office(embeddings=named), kernel=kernel), "Am I busy today?") == [("Secretary", "router")]
     assert used == {model}
+
+
+def test_a_request_like_nothing_is_guessed_to_be_the_catch_alls_but_never_surely():
+    things = ["red", "old", "big", "new", "cheap", "spare"]
+    examples = {f"{verb} the {it} one": verb for verb in ("order", "return") for it in things}
+    examples |= dict.fromkeys(["who won", "moon distance", "sing", "tell jokes", "capital of Peru"], "other")
+    guess = Classifier([*examples], [*examples.values()]).guess("And the zebras?")
+    assert (guess.label, guess.sure) == ("other", False)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from kernel_app import events as ev
 from kernel_app.agents.agent import Agent
-from kernel_app.agents.speculation.guesser import END, Guesser
+from kernel_app.agents.speculation.guesser import END, Guesser, Situation
 from kernel_app.agents.strategy import Floor, Selection
 from kernel_app.concurrency import Pipe
 from kernel_app.errors import KernelAppError
@@ -42,8 +42,7 @@ class EarlyCall:
 class _Guess:
     turn: int
     name: str
-    request: str
-    last: str | None
+    situation: Situation
     call: EarlyCall | None
 
 
@@ -73,12 +72,15 @@ class Lookahead:
         if self._selection.initial_agent and not floor.turns:
             return
         last = floor.last.agent.name if floor.last and not forecast.distance else None
-        name, call = guesser.guess(forecast.among, run.request, last), None
-        if name != END:
+        situation, call = Situation(tuple(agent.name for agent in forecast.among), run.request, last), None
+        if last is None:  # Somebody will speak, so the selection need not wait for the guess.
             self._send(turn, run, forecast.question)
+        if (name := await guesser.guess(situation, forecast, run)) != END:
+            if last is not None:
+                self._send(turn, run, forecast.question)
             if guesser.trusted(last):
                 call = await self._speak_early(turn + forecast.distance, floor, name, forecast.service)
-        self._guesses.append(_Guess(turn + forecast.distance, name, run.request, last, call))
+        self._guesses.append(_Guess(turn + forecast.distance, name, situation, call))
 
     async def chosen(self, floor: Floor, speaker: Agent) -> None:
         if self._guesser:
@@ -123,7 +125,7 @@ class Lookahead:
 
     def _learn(self, guess: _Guess, actual: str) -> None:
         assert self._guesser
-        self._guesser.learn(guess.name, actual, guess.request, guess.last)
+        self._guesser.learn(guess.situation, guess.name, actual)
 
 
 def _same_endpoint(service: Service, decider: Service) -> bool:

@@ -20,8 +20,7 @@ _CONVERTED_SHARE = 6.5625 / 16
 
 def cached(name: str) -> Path:
     """The file for `OWNER/REPO` or `OWNER/REPO/FILE.gguf`. Its folder appears whole or not at all."""
-    root = cache_folder()
-    folder = root / "models" / name.replace("/", "--")
+    root, folder = cache_folder(), _folder(name)
     try:
         if not _first_file(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
@@ -34,6 +33,10 @@ def cached(name: str) -> Path:
     return _first_file(folder) or folder
 
 
+def is_cached(name: str) -> bool:
+    return _first_file(_folder(name)) is not None
+
+
 def prefix_folder() -> str:
     """Where prompt prefixes are saved, for this user alone to read. Empty if the cache cannot hold such a folder."""
     folder = cache_folder().absolute() / "prefixes"
@@ -43,6 +46,10 @@ def prefix_folder() -> str:
     except OSError:
         return ""
     return str(folder)
+
+
+def _folder(name: str) -> Path:
+    return cache_folder() / "models" / name.replace("/", "--")
 
 
 def _first_file(folder: Path) -> Path | None:

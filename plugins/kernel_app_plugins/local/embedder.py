@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,15 @@ class LocalEmbedder:
 
     def __init__(self, name: str = "", *, base_dir: Path = Path()) -> None:
         self._server = LocalServer(name or DEFAULT_MODEL, base_dir, _CONTEXT, embedding=True)
+
+    @property
+    def on_disk(self) -> bool:
+        """True if it can start without a download."""
+        if not all(map(find_spec, ("xllamacpp", "psutil"))):
+            return False
+        from kernel_app_plugins.local.cache import is_cached
+
+        return Path(self._server.job.model).is_absolute() or is_cached(self._server.job.model)
 
     async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """One row of length 1 for each text."""

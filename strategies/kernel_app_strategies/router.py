@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import Field, PrivateAttr, field_validator
 
-from kernel_app import Choice, Embedder, Floor, Forecast, Selection, as_selection
-from kernel_app_strategies.router.classifier import Classifier, Guess
+from kernel_app import Choice, Classifier, Embedder, Floor, Forecast, Guess, Selection, as_selection
 from kernel_app_strategies.selector import KernelFunctionSelectionStrategy
 
 
@@ -18,6 +17,8 @@ class _Learnt:
 
     classifier: Classifier | None = None
     embedder: Embedder | None = None
+    latest: tuple[str, Guess] | None = None
+    """With `speculate` a request is asked about twice, and need be embedded only once."""
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -60,7 +61,8 @@ class Router(Selection):
 
     async def foresee(self, floor: Floor) -> Forecast | None:
         guess = await self._guess(floor)
-        return None if guess and guess.sure else await self.otherwise.foresee(floor)
+        forecast = None if guess and guess.sure else await self.otherwise.foresee(floor)
+        return replace(forecast, embeddings=self.embeddings) if forecast else None
 
     async def _guess(self, floor: Floor) -> Guess | None:
         request = floor.run.request
@@ -78,11 +80,10 @@ class Router(Selection):
             with floor.run.untimed():  # A first download is not the run's doing.
                 async with learnt.lock:
                     learnt.classifier = learnt.classifier or await self._learn(floor, examples, learnt)
-        vectors = await learnt.embedder.embed([request]) if learnt.embedder else None
-        if learnt.embedder and vectors is None:  # The model has failed since, so the wording is learnt alone.
-            self._learnt.pop(examples, None)
-            return None
-        return learnt.classifier.guess(request, vectors)
+        if not learnt.latest or learnt.latest[0] != request:
+            vectors = await learnt.embedder.embed([request]) if learnt.embedder else None
+            learnt.latest = request, learnt.classifier.guess(request, vectors)
+        return learnt.latest[1]
 
     async def _learn(self, floor: Floor, examples: Sequence[tuple[str, str]], learnt: _Learnt) -> Classifier:
         texts, names = zip(*examples, strict=True)
