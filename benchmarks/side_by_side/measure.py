@@ -20,8 +20,10 @@ from side_by_side.work import Framework
 Figures = dict[str, float]
 LATENCY, SESSIONS, HISTORY = 0.3, 1000, 200
 STORED, AT_ONCE = 500, 50
-ROUTED, GAP = 100, 0.11
+ROUTED, GAP = 100, 0.1
 """The requests taken from each routing set, and the seconds from the start of one to the next."""
+LEARNING = 6
+"""Seconds for the guess to embed the examples, which it does in the background if the model is on disk."""
 
 
 async def routing(framework: Framework, url: str, data: str) -> Figures:
@@ -29,7 +31,7 @@ async def routing(framework: Framework, url: str, data: str) -> Figures:
 
 
 async def _first_word(framework: Framework, url: str, folder: Path) -> float:
-    """The mean, so that wrong guesses count. The first request, which opens connections, is not timed."""
+    """The mean, so that wrong guesses count. The first requests, which open connections, are not timed."""
     team, requests = routes.members(folder), routes.sample(folder, ROUTED)
     desk, calls = framework.desk(url, team), framework.ROUTE_CALLS * len(requests)
     post(url, "label", {work.WARM_UP: next(iter(team)), **requests})
@@ -41,9 +43,12 @@ async def _first_word(framework: Framework, url: str, folder: Path) -> float:
         check("".join(piece for _, piece in pieces), work.speech(1, requests[request]))
         return pieces[0][0] - started
 
-    async for _ in desk(work.WARM_UP):
-        pass
-    with expecting(url, calls, spare=getattr(framework, "GUESSES", False) * len(requests), latency=LATENCY):
+    guesses = getattr(framework, "GUESSES", False)
+    for _ in range(2):
+        async for _ in desk(work.WARM_UP):
+            pass
+    await asyncio.sleep(guesses * LEARNING)
+    with expecting(url, calls, spare=guesses * len(requests), latency=LATENCY):
         return mean(await asyncio.gather(*(wait(*each) for each in enumerate(requests)))) * 1000
 
 

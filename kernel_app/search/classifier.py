@@ -43,6 +43,7 @@ class Guess:
 
     @property
     def sure(self) -> bool:
+        """True if the lead is enough."""
         return self.lead >= self.needed
 
 
