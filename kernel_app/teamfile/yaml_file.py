@@ -16,15 +16,16 @@ _LIMITS = {False: (1_000_000, 100_000, 50), True: (20_000_000, 2_000_000, 100)}
 _TAG = "tag:yaml.org,2002:"
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})|([-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]{1,2})?)")
+_TABS = "YAML is indented with spaces, not tabs"
 _CAUSES = {
-    r"'\t'": "YAML is indented with spaces, not tabs",
+    r"'\t'": _TABS,
     "mapping values are not allowed": 'a ": " inside text, or wrong indentation. Put such text in quotes.',
     "expected <block end>": "not valid YAML: wrong indentation, or text that starts with {, [ or a quote and is not "
     "all in quotes",
 }
 _HINTS = {
     rb"\A\s*```": "The file is wrapped in a Markdown fence.",
-    rb"\n\t": "The file is indented with tabs.",
+    rb"\n\t": _TABS,
     rb"\xc2\xa0": "The file has no-break spaces, which YAML reads as text.",
 }
 
@@ -165,5 +166,5 @@ def _events(name: str, content: bytes, large: bool) -> Iterator[Any]:
             raise ConfigError(f"{name}: save it as UTF-8 text: {str(error).splitlines()[0]}") from None
         problem = getattr(error, "problem", "")
         cause = next((it for sign, it in _CAUSES.items() if sign in problem), f"not valid YAML: {problem}")
-        hint = next((f" ({it})" for sign, it in _HINTS.items() if re.search(sign, content)), "")
+        hint = next((f" ({it})" for sign, it in _HINTS.items() if it != cause and re.search(sign, content)), "")
         raise ConfigError(f"{name}:{mark.line + 1}: {cause}{hint}") from None

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from kernel_app import ToolError
 
-from .words import any_of, tidied
+from .words import any_of, single_spaced
 
 HALF_DAY = timedelta(hours=12)
 
@@ -47,23 +47,23 @@ class Clock:
     """A time of day, counted from the midnight that starts the day it was named with.
 
     `twelve_hour`: it may be twelve hours later, if the other end of a span suggests so.
-    `doubt`: why it cannot be taken by itself.
+    `ambiguity`: why it cannot be taken by itself.
     """
 
     offset: timedelta
     has_part: bool = False
     twelve_hour: bool = False
-    doubt: str = ""
+    ambiguity: str = ""
 
     def alone(self) -> timedelta:
-        if self.doubt:
-            raise ToolError(self.doubt)
+        if self.ambiguity:
+            raise ToolError(self.ambiguity)
         return self.offset
 
 
 def without_parts(text: str) -> tuple[str, list[str]]:
     """Normalized `text` without words such as "pm" and "evening", and those words."""
-    return tidied(_PART.sub(" ", text)), _PART.findall(text)
+    return single_spaced(_PART.sub(" ", text)), _PART.findall(text)
 
 
 def read_clock(match: re.Match[str], parts: list[str], phrase: str) -> Clock:
@@ -72,8 +72,8 @@ def read_clock(match: re.Match[str], parts: list[str], phrase: str) -> Clock:
     if "noon" in found:
         return Clock(timedelta(hours=12), has_part=True)
     if "midnight" in found and not any(24 in _HOURS[part] for part in parts):
-        doubt = f'"{phrase}" is ambiguous: midnight both starts and ends a day. Write 00:00 with its date.'
-        return Clock(timedelta(hours=24), has_part=True, doubt=doubt)
+        ambiguity = f'"{phrase}" is ambiguous: midnight both starts and ends a day. Write 00:00 with its date.'
+        return Clock(timedelta(hours=24), has_part=True, ambiguity=ambiguity)
     written = found.get("hour", "0")
     hour, second = int(written), int(found.get("second", 0))
     minute = int(next(filter(None, map(found.get, ("minute", "dotted", "h", "fen"))), 0))
@@ -84,9 +84,11 @@ def read_clock(match: re.Match[str], parts: list[str], phrase: str) -> Clock:
     offset = timedelta(hours=_hour_in(parts, hour, phrase) if parts else hour, minutes=minute, seconds=second)
     twelve_hour = not parts and hour <= 12 and not written.startswith("0")
     # "7:30" reads as a timetable's, but "at 7" is as likely to be dinner.
-    doubtful = twelve_hour and hour <= (8 if found.get("h") == "" or "past" in found else 6)
-    doubt = f'"{phrase}" is ambiguous: write {clock_text(offset)} for the morning or {clock_text(offset + HALF_DAY)}.'
-    return Clock(offset, bool(parts), twelve_hour, doubt if doubtful else "")
+    ambiguous = twelve_hour and hour <= (8 if found.get("h") == "" or "past" in found else 6)
+    ambiguity = (
+        f'"{phrase}" is ambiguous: write {clock_text(offset)} for the morning or {clock_text(offset + HALF_DAY)}.'
+    )
+    return Clock(offset, bool(parts), twelve_hour, ambiguity if ambiguous else "")
 
 
 def read_length(text: str) -> timedelta | None:

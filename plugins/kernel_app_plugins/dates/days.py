@@ -28,7 +28,7 @@ _YEAR = rf"(?:[ -](?:(?P<year>\d{{4}})|{_STEP}year))?"
 _YEAR_MONTH = rf"(?:(?:(?P<year>\d{{4}})|{_STEP})年)?(?P<month>\d\d?)月"
 
 
-class Unsaid(IntEnum):
+class Omitted(IntEnum):
     """What a phrase leaves to be understood. "March 5" leaves the year, and "Friday" leaves the most."""
 
     NOTHING = 0
@@ -45,7 +45,7 @@ class Day:
     """
 
     usual: date
-    unsaid: Unsaid = Unsaid.NOTHING
+    omitted: Omitted = Omitted.NOTHING
     fits: Callable[[date], bool] | None = None
     rival: date | None = None
 
@@ -107,7 +107,7 @@ def _dated(year: int | None, month: int, day: int, today: date) -> Day:
     def fits(it: date) -> bool:
         return (it.month, it.day) == (month, day)
 
-    return Day(_first(fits, today - _RECENT), Unsaid.YEAR, fits) if year is None else Day(written)
+    return Day(_first(fits, today - _RECENT), Omitted.YEAR, fits) if year is None else Day(written)
 
 
 def _written(match: Match, today: date) -> Day:
@@ -129,7 +129,7 @@ def _numbered(match: Match, today: date) -> Day:
         return it.day == number
 
     lately = _first(fits, today - timedelta(7))
-    return Day(_first(fits, today), Unsaid.MONTH, fits, lately if lately < today else None)
+    return Day(_first(fits, today), Omitted.MONTH, fits, lately if lately < today else None)
 
 
 def _in_month(match: Match, today: date) -> date | None:
@@ -152,7 +152,7 @@ def _nearest_weekday(match: Match, today: date) -> Day:
     def fits(it: date) -> bool:
         return it.weekday() == weekday and (not which or (it <= day if which == "last" else it >= day))
 
-    return Day(day, Unsaid.NOTHING if which else Unsaid.WEEK, fits)
+    return Day(day, Omitted.NOTHING if which else Omitted.WEEK, fits)
 
 
 def _weekday_of_week(match: Match, today: date) -> date:

@@ -10,7 +10,7 @@ from kernel_app import ToolError
 
 from .clocks import BARE_HOUR, CLOCK, Clock, read_clock, read_length, without_parts
 from .days import Day, read_day, read_period
-from .words import normalized, tidied
+from .words import normalized, single_spaced
 
 _YEARS = range(1900, 2200)
 
@@ -62,7 +62,7 @@ def day_named(phrase: str, today: date) -> Day:
         is_day = read_day(text, today)  # So that 10.30 is one, where only a day will do.
     reading = Reading(None) if is_day else _day_and_clock(text, parts, phrase, today)
     day, clock = reading.day or _day(text, phrase, today), reading.clock
-    return Day(day.alone() + timedelta(1)) if clock and clock.offset.days > 0 and not clock.doubt else day
+    return Day(day.alone() + timedelta(1)) if clock and clock.offset.days > 0 and not clock.ambiguity else day
 
 
 def read_start(phrase: str, now: datetime, near: date | None) -> Reading:
@@ -151,7 +151,7 @@ def _day_and_clock(text: str, parts: list[str], phrase: str, today: date) -> Rea
 
 
 def _around(match: re.Match[str]) -> str:
-    return tidied(f"{match.string[: match.start()]} {match.string[match.end() :]}")
+    return single_spaced(f"{match.string[: match.start()]} {match.string[match.end() :]}")
 
 
 def _day(text: str, phrase: str, today: date) -> Day:

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 from kernel_app import ToolError
 
 from .clocks import HALF_DAY, Clock, clock_text, read_length
-from .days import Day, Unsaid, monday_of
+from .days import Day, Omitted, monday_of
 from .phrases import day_named, period_named, read_moment, read_start
 from .words import MONTHS, normalized
 
@@ -79,7 +79,7 @@ def _edge(day: date, phrase: str) -> Day:
         return it.month == day.month and (it + timedelta(day.day > 1)).day == 1
 
     is_month = (text := normalized(phrase)) in MONTHS or re.fullmatch(r"\d\d?月", text)
-    return Day(day, Unsaid.YEAR, fits) if is_month else Day(day)
+    return Day(day, Omitted.YEAR, fits) if is_month else Day(day)
 
 
 def _clock(phrase: str, usual: timedelta) -> Clock:
@@ -95,18 +95,18 @@ def _undotted(phrase: str) -> str:
 
 def _days(first: Day, last: Day) -> tuple[date, date]:
     """The end that says less is the nearest such day to the other. A range that is under way is the one meant."""
-    start, end = (it.usual if it.unsaid is Unsaid.MONTH else it.alone() for it in (first, last))
+    start, end = (it.usual if it.omitted is Omitted.MONTH else it.alone() for it in (first, last))
     before = first.nearest(end, -1)
     together = {
-        Unsaid.YEAR: before.year == end.year,
-        Unsaid.MONTH: before.replace(day=1) == end.replace(day=1),
-        Unsaid.WEEK: monday_of(before) == monday_of(end) and end < start and not last.fits,
+        Omitted.YEAR: before.year == end.year,
+        Omitted.MONTH: before.replace(day=1) == end.replace(day=1),
+        Omitted.WEEK: monday_of(before) == monday_of(end) and end < start and not last.fits,
     }
-    if together.get(first.unsaid) and first.unsaid >= last.unsaid:
+    if together.get(first.omitted) and first.omitted >= last.omitted:
         return before, end
-    if last.unsaid >= max(first.unsaid, Unsaid.YEAR) or end < start:
+    if last.omitted >= max(first.omitted, Omitted.YEAR) or end < start:
         end = last.nearest(start, 1)
-    if end < start and first.unsaid is not Unsaid.WEEK:
+    if end < start and first.omitted is not Omitted.WEEK:
         start = before
     # "March 20" to "March 15" is a slip, not most of a year.
     if start.year < end.year and end - start > _HALF_YEAR and last.usual < first.usual:
@@ -119,11 +119,11 @@ def _clocks(first: Clock, last: Clock, overnight: bool) -> Hours:
     only_morning = not last.twelve_hour and last.offset <= first.offset + HALF_DAY  # As in 6:00 to 14:00.
     if first.twelve_hour and (last.has_part or only_morning):
         before = [it for it in (first.offset, first.offset + HALF_DAY) if it < last.offset]
-        first = replace(first, offset=before[-1], doubt="") if before else first
+        first = replace(first, offset=before[-1], ambiguity="") if before else first
     opens = first.alone()
     later = [2 * HALF_DAY] if overnight else []
     may_be_midnight = last.offset >= HALF_DAY and opens >= _EVENING
-    if last.twelve_hour and (first.has_part or last.doubt or may_be_midnight):
+    if last.twelve_hour and (first.has_part or last.ambiguity or may_be_midnight):
         later.insert(0, HALF_DAY)
     if last.offset <= opens:
         return opens, next((it for step in later if opens < (it := last.offset + step) < opens + HALF_DAY), last.offset)

@@ -89,9 +89,9 @@ def normalized(phrase: str) -> str:
     text = re.sub(r"週([一二三四五六])", r"週\1|", text).translate(_DIGITS)
     text = re.sub(r"(\d?)十(\d?)", lambda tens: f"{tens[1] or 1}{tens[2] or 0}", text)
     text = re.sub(rf"({any_of(_ERAS)}) ?(\d+)", lambda era: str(_ERAS[era[1]] + int(era[2])), text)
-    return tidied(text.replace("|", " "))
+    return single_spaced(text.replace("|", " "))
 
 
-def tidied(text: str) -> str:
+def single_spaced(text: str) -> str:
     """With single spaces, and none beside a Chinese or Japanese character."""
     return re.sub(r"(?<=[^ -~]) | (?=[^ -~])", "", " ".join(text.split()))

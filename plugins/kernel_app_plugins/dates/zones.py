@@ -1,6 +1,6 @@
 """Finds a time zone from its name or its city."""
 
-from functools import cache
+from functools import cache, lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from kernel_app import ConfigError, KernelAppError, unknown
@@ -17,13 +17,18 @@ def _names() -> dict[str, str]:
     return {key.lower(): name for key, name in (cities | names).items()}
 
 
+@lru_cache(maxsize=256)
+def iana_zone(name: str) -> ZoneInfo | None:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        return None
+
+
 def find_zone(name: str, error: type[KernelAppError]) -> ZoneInfo:
     """The zone called `name`: "Asia/Tokyo", "tokyo" or "UTC". Raises `error` if there is none."""
-    try:
-        if "/" in name or name == "UTC":  # spares the listing of every zone
-            return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        pass
+    if ("/" in name or name == "UTC") and (exact := iana_zone(name)):  # This spares listing every zone.
+        return exact
     if found := _names().get(name.strip().lower().replace(" ", "_")):
         return ZoneInfo(found)
     complaint = unknown("time zone", name[:100], set(_names().values()))

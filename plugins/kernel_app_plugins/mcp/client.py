@@ -72,9 +72,7 @@ class Client:
 
     async def on_loop(self, job: Coroutine[Any, Any, T]) -> T:
         """A team that was opened by `run_sync` may be awaited from another loop later."""
-        if asyncio.get_running_loop() is self._loop:
-            return await job
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(job, self._loop))
+        return await _on(self._loop, job)
 
     async def call(self, request: Request, run: Run | None) -> Result:
         """At a question the run pauses. It then starts here again, with one more answer."""
@@ -112,18 +110,20 @@ class Client:
 Report = Callable[[types.ProgressNotificationParams], Coroutine[Any, Any, None]]
 
 
-def _reporter(run: Run | None, hide: Callable[[str], str]) -> Report:
-    loop = asyncio.get_running_loop()
+async def _on(loop: asyncio.AbstractEventLoop, job: Coroutine[Any, Any, T]) -> T:
+    is_here = asyncio.get_running_loop() is loop
+    return await (job if is_here else asyncio.wrap_future(asyncio.run_coroutine_threadsafe(job, loop)))
 
-    async def tell(done: float, total: float | None, message: str | None) -> None:
+
+def _reporter(run: Run | None, hide: Callable[[str], str]) -> Report:
+    async def report(it: types.ProgressNotificationParams) -> None:
+        done, total = it.progress, it.total
         fraction = min(max(done / total, 0), 1) if total and math.isfinite(done / total) else None
         if run:
-            await run.progress(hide(message or (f"{done:g} of {total:g}" if total else f"{done:g}")), fraction)
+            await run.progress(hide(it.message or (f"{done:g} of {total:g}" if total else f"{done:g}")), fraction)
 
-    async def report(it: types.ProgressNotificationParams) -> None:
-        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(tell(it.progress, it.total, it.message), loop))
-
-    return report
+    loop = asyncio.get_running_loop()
+    return lambda it: _on(loop, report(it))
 
 
 @dataclass(slots=True)

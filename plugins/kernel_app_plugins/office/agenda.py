@@ -86,9 +86,8 @@ class Agenda:
     def destination(self, calendar: str) -> Source:
         """The calendar of that name, or else the first that can be written."""
         sources = self._named(calendar)
-        for source in sources:
-            if source.writable:
-                return source
+        if writable := next((it for it in sources if it.writable), None):
+            return writable
         raise sources[0].read_only()
 
     def find(self, summary: str, when: date, calendar: str) -> tuple[Source, Entry]:

@@ -124,7 +124,7 @@ class Part:
             raise ValueError("it needs one DTSTART and at most one DTEND")
         if len(values(event, "RRULE")) > MAX_RULES:
             raise ValueError(f"it has more than the limit of {MAX_RULES} RRULEs")
-        self.times.settle(event)
+        self.times.apply_zones(event)
         for rule in values(event, "RRULE"):
             check_rule(rule, time_of(event, "DTSTART"))
         return event

@@ -4,12 +4,12 @@ import re
 from datetime import UTC, date, datetime, time, tzinfo
 from functools import cached_property, lru_cache
 from typing import Any, cast
-from zoneinfo import ZoneInfo
 
 from icalendar import Component, Event, Parameters, Timezone, vDDDTypes
 from icalendar.timezone import tzp
 
 from ..dates.phrases import day_of
+from ..dates.zones import iana_zone
 from .blocks import Block, Outline
 from .limits import check_rule
 
@@ -43,15 +43,15 @@ class Times:
 
     def __init__(self, outline: Outline, user_zone: tzinfo) -> None:
         self._outline = outline
-        self._default = _iana(outline.default_zone)
+        self._default = iana_zone(outline.default_zone)
         self.user_zone = user_zone
 
-    def settle(self, event: Event) -> None:
+    def apply_zones(self, event: Event) -> None:
         """Give each time of a freshly parsed event its true zone."""
         for name in ("DTSTART", "DTEND", "RECURRENCE-ID", "EXDATE", "RDATE"):
             for prop in values(event, name):
                 for value in getattr(prop, "dts", [prop]):
-                    value.dt = self._settled(value.dt, prop.params)
+                    value.dt = self._zoned(value.dt, prop.params)
         if not isinstance(time_of(event, "DTSTART"), datetime):
             for rule in values(event, "RRULE"):
                 if "UNTIL" in rule:
@@ -80,9 +80,9 @@ class Times:
             value = next((local for zone in zones if (local := value.astimezone(zone)).time() == time()), value)
         return day_of(value)
 
-    def _settled(self, value: object, params: Parameters) -> object:
+    def _zoned(self, value: object, params: Parameters) -> object:
         if isinstance(value, tuple):
-            return tuple(self._settled(part, params) for part in value)
+            return tuple(self._zoned(part, params) for part in value)
         if not isinstance(value, datetime):
             return value
         if params.get("VALUE", "").upper() == "DATE" and value.time() == time():
@@ -95,7 +95,7 @@ class Times:
 
     def _zone(self, tzid: str) -> tzinfo:
         defined = self._defined.get(tzid)
-        zone = _iana(tzid) or (_custom(defined.data) if defined else tzp.timezone(tzid))
+        zone = iana_zone(tzid) or (_custom(defined.data) if defined else tzp.timezone(tzid))
         if zone is None:
             raise ValueError(f'its time zone "{tzid[:60]}" is unknown, and the calendar does not define it')
         return zone
@@ -104,14 +104,6 @@ class Times:
     def _defined(self) -> dict[str, Block]:
         lines = ((line, block) for block in self._outline.zones for _, line in block.properties([b"TZID"]))
         return {re.sub(r"\\(.)", r"\1", line.decode().partition(":")[2]): block for line, block in lines}
-
-
-@lru_cache(maxsize=256)
-def _iana(name: str) -> ZoneInfo | None:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        return None
 
 
 @lru_cache(maxsize=64)

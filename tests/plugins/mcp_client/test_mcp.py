@@ -103,7 +103,8 @@ async def test_wrong_settings_are_refused_at_load(team_with, settings, cause):
 async def test_a_server_that_dies_in_a_call_is_started_again_for_the_next(team_with, use):
     team = team_with(S=CHILD)
 
-    assert "may or may not have taken effect" in (await use(team, "S-die")).error
+    died = await use(team, "S-die")
+    assert "may or may not have taken effect" in died.error and died.outcome_unknown
     assert (await use(team, "S-echo", text="back")).result == "back"
 
 

@@ -474,7 +474,7 @@ def test_yaml_is_read_as_version_1_2_with_its_aliases(team_file):
         ("\n<!DOCTYPE html>\n<title>Swagger UI</title>", "is a web page"),
         ("a: &a [*a]", "stands for nothing"),
         ("a: 1\n---\nb: 2", "a second YAML document"),
-        ("a:\n\tb: 1", "indented with tabs"),
+        ("a:\n\tb: 1", "not tabs"),
         ("```yaml\na: 1\n```", "Markdown fence"),
         ("[" * 200 + "]" * 200, "limit of 100 levels"),
         ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "limit of 2,000,000"),

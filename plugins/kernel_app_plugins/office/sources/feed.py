@@ -15,8 +15,9 @@ from urllib.parse import unquote, urlsplit
 from aiohttp import ClientRequest, ClientResponse
 from yarl import URL
 
-from kernel_app import ConfigError, ToolError
+from kernel_app import ToolError
 
+from ...credentials import web_address
 from ...fetch import fetch
 from ..document import Document
 from ..limits import MAX_BYTES, MAX_SECONDS
@@ -30,14 +31,9 @@ class Feed(Source):
     """Fetched on first use and again once it is `refresh` seconds old. A stale copy never stands in for a failure."""
 
     def __init__(self, url: str, user: User, refresh: float) -> None:
-        try:
-            parts = urlsplit(re.sub(r"(?i)^webcals?:", "https:", url.strip()))
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError
-            origin = URL(parts.geturl()).origin()
-        except ValueError:
-            raise ConfigError("A calendar's address must be a valid https://, webcal:// or http:// one.") from None
-        self.name, self._user, self._refresh = parts.hostname, user.of_calendar(parts.path), refresh
+        url = re.sub(r"(?i)^webcals?:", "https:", url.strip())
+        origin, parts = web_address(url, "A calendar's address, unless it is webcal://,").origin(), urlsplit(url)
+        self.name, self._user, self._refresh = parts.hostname or "", user.of_calendar(parts.path), refresh
         self._url = URL(parts._replace(netloc=origin.raw_authority).geturl(), encoded=True)
         login = parts.netloc.rpartition("@")[0]
         self._login = {"Authorization": f"Basic {b64encode(unquote(login).encode()).decode()}"} if login else {}
