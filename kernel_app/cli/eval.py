@@ -11,7 +11,7 @@ import typer
 from kernel_app.cli import options
 from kernel_app.cli.display import dollars
 from kernel_app.cli.driver import announce_model, event_loop
-from kernel_app.cli.terminal import as_json, complain, console, note
+from kernel_app.cli.terminal import as_json, complain, console, note, table
 from kernel_app.errors import ConfigError, unknown
 from kernel_app.inert import one_line
 
@@ -111,23 +111,14 @@ def _failures(report: Report) -> str:
 
 
 def _confusion(report: Report) -> str:
-    rows: list[list[object]] = [
+    rows = [
         [name, sum(got.values()), got.get(name, 0), ", ".join(f"{it} {n}" for it, n in got.items() if it != name)]
         for name, got in report.confusion.items()
     ]
-    return _table(["expected", "cases", "right", "went instead to"], *rows) if rows else ""
+    return table(["expected", "cases", "right", "went instead to"], *rows) if rows else ""
 
 
 def _groups(report: Report, column: str) -> str:
     groups = report.by(column).items()
-    rows: list[list[object]] = [[value, len(it.outcomes), it.passed, f"{it.accuracy:.1%}"] for value, it in groups]
-    return _table([column, "cases", "passed", "accuracy"], *rows)
-
-
-def _table(*rows: list[object]) -> str:
-    """A name, two counts and a remark. The last column is not padded, so a narrow terminal cuts nothing off."""
-    from rich.cells import cell_len, set_cell_size
-
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    width = max(cell_len(row[0]) for row in cells)
-    return "\n".join(f"{set_cell_size(name, width)} {a:>7} {b:>7}  {rest}".rstrip() for name, a, b, rest in cells)
+    rows = [[value, len(it.outcomes), it.passed, f"{it.accuracy:.1%}"] for value, it in groups]
+    return table([column, "cases", "passed", "accuracy"], *rows)

@@ -8,12 +8,11 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
-from rich.cells import cell_len, set_cell_size
 
 from kernel_app.cli import files, go_on, options
 from kernel_app.cli.driver import open_session, read_session, with_store
 from kernel_app.cli.options import SessionId as Id
-from kernel_app.cli.terminal import as_json, note
+from kernel_app.cli.terminal import as_json, note, table
 from kernel_app.cli.transcripts import markdown, show_transcript
 from kernel_app.cli.typed_lines import forget_lines
 from kernel_app.errors import ResumeError
@@ -36,10 +35,7 @@ def list_sessions(
     if json:
         print(as_json([asdict(info) for info in found[:limit]], indent=2))
     elif found:
-        rows = [["ID", "TEAM", "UPDATED", "STATUS", "FIRST MESSAGE"], *map(_row, found[:limit])]
-        widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            print("  ".join(map(set_cell_size, row, widths)).rstrip())
+        print(table(["ID", "TEAM", "UPDATED", "STATUS", "FIRST MESSAGE"], *map(_row, found[:limit])))
     else:
         note("no sessions yet")
     if len(found) > limit:

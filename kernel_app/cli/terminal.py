@@ -3,8 +3,10 @@
 import json
 import re
 import sys
+from collections.abc import Iterable
 from typing import Any
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
 from kernel_app.inert import CONTROL, one_line, unbroken
@@ -13,6 +15,13 @@ from kernel_app.inert import CONTROL, one_line, unbroken
 def as_json(data: Any, indent: int | None = None) -> str:
     text = json.dumps(data, ensure_ascii=False, indent=indent)
     return re.sub(f"{CONTROL.pattern}|[\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def table(*rows: Iterable[object]) -> str:
+    """The last column is not padded, and a narrow terminal cuts nothing off."""
+    cells = [list(map(one_line, row)) for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -47,7 +47,7 @@ class Client:
 
     def __init__(self, name: str, server: Child | Remote, startup_timeout: float, hold: float) -> None:
         self._name, self._server, self._startup_timeout, self._hold = name, server, startup_timeout, hold
-        self._loop = asyncio.get_running_loop()
+        self.secrets, self._loop = server.secrets, asyncio.get_running_loop()
         self._connections: list[Connection] = []
         self._held: dict[Key, _Held] = {}
         self.closed = False
@@ -76,7 +76,7 @@ class Client:
 
     async def call(self, request: Request, run: Run | None) -> Result:
         """At a question the run pauses. It then starts here again, with one more answer."""
-        answers, report = await earlier_answers(run) if run else [], _reporter(run, self._server.secrets.hide_keys)
+        answers, report = await earlier_answers(run) if run else [], _reporter(run, self.secrets.hide_keys)
         while True:
             key = (run.session, run.idempotency_key, len(answers)) if run else ("", "", id(request))
             outcome = await self.on_loop(_Attempt(self, request, answers, key, report).advance())
@@ -98,9 +98,6 @@ class Client:
         if held := self._held.pop(key, None):
             held.expiry.cancel()
         return held
-
-    def question(self, asked: types.ElicitRequestParams) -> Question:
-        return Question.of(asked, self._server.secrets)
 
     def _release(self, key: Key) -> None:
         if held := self.take(key):
@@ -205,7 +202,7 @@ class _Attempt:
                 if not isinstance(message, Elicitation):
                     await self.report(message)
                     continue
-                question = self.client.question(message.params)
+                question = Question.of(message.params, self.client.secrets)
                 if not (answer := next((it for it in answers if it.question == question), None)):
                     self.client.hold(self.key, connection, call, message)
                     return question
@@ -222,4 +219,4 @@ class _Attempt:
             raise error
         if not (pages := types.ElicitationRequiredErrorData.model_validate(error.error.data).elicitations):
             raise error
-        return Question("\n".join(self.client.question(it).text for it in pages), kind="before")
+        return Question("\n".join(Question.of(it, self.client.secrets).text for it in pages), kind="before")

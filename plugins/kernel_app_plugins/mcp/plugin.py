@@ -67,8 +67,7 @@ class McpPlugin:
         self._secrets = self._server.secrets
         self._name, self._timeout = name, request_timeout or timeout
         self._startup_timeout = startup_timeout or min(self._timeout, _STARTUP_SECONDS)
-        self._skip_approval, self._resources, self._hold = skip_approval, resources, hold
-        self._asks_first = asks_first
+        self._skip_approval, self._asks_first, self._resources, self._hold = skip_approval, asks_first, resources, hold
         self._listed: tuple[list[Any], bool] = [], False
         self._tools: list[Tool] = []
 

@@ -119,11 +119,8 @@ class Planner:
     def _during(self, slot: Slot) -> str:
         start, end = self._local(slot.start), self._local(slot.end)
         if isinstance(start, datetime) and isinstance(end, datetime):
-            return f"{self._at(start)}–{end:%H:%M}" if start.date() == end.date() else self._between(start, end)
-        return f"{self._at(start) if end - start == _DAY else self._between(start, end - _DAY)}, all day"
-
-    def _between(self, first: date, last: date) -> str:
-        return f"{self._at(first)} – {self._at(last)}"
+            return self._at(start) + (f"–{end:%H:%M}" if start.date() == end.date() else f" – {self._at(end)}")
+        return self._at(start) + ("" if end - start == _DAY else f" – {self._at(end - _DAY)}") + ", all day"
 
     def _at(self, value: date) -> str:
         """Such as "Tue 2 March 09:00", whatever the locale. The year is left out if it is this one."""

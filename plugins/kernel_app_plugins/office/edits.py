@@ -21,21 +21,10 @@ _REPETITION = {b"RRULE", b"RDATE", b"EXDATE", b"RECURRENCE-ID"}
 
 def new_event(summary: str, start: date, end: date, location: str, reminder: timedelta | None) -> Event:
     """An event to add. One that lasts all day leaves the day free, as in Google Calendar and Outlook."""
-    event = Event()
-    event.add("UID", str(uuid4()))
-    event.add("DTSTAMP", datetime.now(UTC))
-    event.add("SUMMARY", summary)
-    event.add("DTSTART", start)
-    event.add("DTEND", end)
-    event.add("TRANSP", "OPAQUE" if isinstance(start, datetime) else "TRANSPARENT")
-    if location:
-        event.add("LOCATION", location)
+    transparency = "OPAQUE" if isinstance(start, datetime) else "TRANSPARENT"
+    event = Event.new(summary=summary, start=start, end=end, location=location or None, transparency=transparency)
     if reminder is not None:
-        alarm = Alarm()
-        alarm.add("ACTION", "DISPLAY")
-        alarm.add("DESCRIPTION", summary)
-        alarm.add("TRIGGER", -reminder)
-        event.add_component(alarm)
+        event.add_component(Alarm.new_display(summary, -reminder))
     return event
 
 
@@ -75,8 +64,7 @@ def cancelled(entry: Entry, whole_series: bool) -> bytes:
 
 
 def _line(name: str, value: vDDDTypes) -> bytes:
-    line: bytes = Contentline.from_parts(name, value.params, value).to_ical()
-    return line
+    return bytes(Contentline.from_parts(name, value.params, value).to_ical())
 
 
 def _time_line(name: str, value: date, like: Part) -> bytes:

@@ -289,3 +289,12 @@ async def test_a_version_number_in_a_team_file_keeps_its_zeros(team_file, use, s
 
     async with load_team(team_file(text), "scripted", scripted.url) as team:
         assert json.loads((await use(team, "S-about")).result)["env"]["PYTHON"] == "3.10"
+
+
+def test_the_manuals_first_example_works(command, tmp_path):
+    page = (SCRIPT.parents[3] / "docs/tool-sources.md").read_text("utf-8")
+    server, team = (page.split(f"```{it}\n")[1].split("```")[0] for it in ("python", "yaml"))
+    (tmp_path / "stock.py").write_text(server)
+    (tmp_path / "shop.yaml").write_text(team.replace("python", json.dumps(sys.executable)))
+
+    assert command("call", "Stock.count", "item=tea", "--team", str(tmp_path / "shop.yaml")).out == "12\n"

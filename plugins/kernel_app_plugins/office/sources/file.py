@@ -4,8 +4,7 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -45,21 +44,15 @@ class CalendarFile(Source):
     def documents(self, start: datetime, stop: datetime) -> list[Document]:
         return [self._current()]
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[object]:
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=MAX_SECONDS)
         try:
-            lock.acquire()
+            return FileLock(self.path.with_name(f".{self.path.name}.lock")).acquire(MAX_SECONDS)
         except Timeout:
             raise ToolError(f"Another process has kept {self.name} locked for {MAX_SECONDS} seconds.") from None
         except OSError as error:
             raise ToolError(f"Cannot lock the calendar {self.name}: {error.strerror}.") from error
-        try:
-            yield
-        finally:
-            lock.release()
 
     def add(self, event: Event) -> None:
         document = self._current()
@@ -71,7 +64,11 @@ class CalendarFile(Source):
         try:
             with tempfile.TemporaryDirectory(dir=self.path.parent, prefix=f".{self.path.name}.") as folder:
                 draft = Path(folder, "draft")
-                self._write(draft, data)
+                with draft.open("wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                self._set_rights(draft)
                 if self._read() != document.data:  # calendar programs do not take our lock
                     raise self.changed_meanwhile()
                 draft.replace(self.path)
@@ -82,13 +79,6 @@ class CalendarFile(Source):
     def _stored(self) -> Path:
         """The file that holds the events at present."""
         return self.path
-
-    def _write(self, draft: Path, data: bytes) -> None:
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        self._set_rights(draft)
 
     def _set_rights(self, draft: Path) -> None:
         shutil.copymode(self.path, draft)

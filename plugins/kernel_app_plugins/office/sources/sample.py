@@ -1,7 +1,6 @@
 """The calendar that comes with the sample teams."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -30,15 +29,13 @@ class SampleCalendar(CalendarFile):
     def writable(self) -> bool:
         return True
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[object]:
         try:
             for folder in (self.path.parent.parent, self.path.parent):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise ToolError(f"Cannot make a folder for your copy of {self.name}: {error.strerror}.") from error
-        with super().locked():
-            yield
+        return super().locked()
 
     @property
     def _stored(self) -> Path:
