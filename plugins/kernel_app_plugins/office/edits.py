@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime, timedelta
 from uuid import uuid4
 
-from icalendar import Alarm, Event, vDDDTypes
+from icalendar import TRANSP, Alarm, Event, vDDDTypes
 from icalendar.parser import Contentline
 
 from kernel_app import ToolError
@@ -21,7 +21,7 @@ _REPETITION = {b"RRULE", b"RDATE", b"EXDATE", b"RECURRENCE-ID"}
 
 def new_event(summary: str, start: date, end: date, location: str, reminder: timedelta | None) -> Event:
     """An event to add. One that lasts all day leaves the day free, as in Google Calendar and Outlook."""
-    transparency = "OPAQUE" if isinstance(start, datetime) else "TRANSPARENT"
+    transparency = TRANSP.OPAQUE if isinstance(start, datetime) else TRANSP.TRANSPARENT
     event = Event.new(summary=summary, start=start, end=end, location=location or None, transparency=transparency)
     if reminder is not None:
         event.add_component(Alarm.new_display(summary, -reminder))
