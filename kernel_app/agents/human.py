@@ -1,7 +1,6 @@
 """A person as a member of a team."""
 
 from collections.abc import Collection
-from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -49,6 +48,6 @@ class HumanAgent(Agent):
         question = render(self.question, run.state, self.name).strip() or f"{self.name}, it is your turn."
         await run.say(await ask_user(run.place, question, self._form, "none"))
 
-    @cached_property
+    @property
     def _form(self) -> Form:
         return Form(self.choices, self.output_schema)

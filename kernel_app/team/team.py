@@ -71,11 +71,10 @@ class Team(Generic[Output]):
         self.agents: Mapping[str, Agent] = walk(self.root)
         self.kernel = Kernel.around(kernel or self.root.kernel)
         self.name, self.description = name or self.root.name, description or self.root.description or ""
-        self.limits, self.global_instructions, self.state = limits or Limits(), global_instructions, state or {}
+        self.limits, self.state, self.on_input = limits or Limits(), state or {}, on_input
         # A stock kernel stays beside the one that is made around it, for its plugins and filters.
         kernels = (self.kernel,) if kernel is None or kernel is self.kernel else (kernel, self.kernel)
-        self._given = Inherited(kernels, (global_instructions,) if global_instructions else ())
-        self.on_input, self.on_output = on_input, on_output
+        self._hand_down(Inherited(kernels, (global_instructions,) if global_instructions else (), on_output))
         self.source = ""
         """What `load_team` needs to load it again: a file's full path, or a sample's name."""
         self.model_choice: dict[str, Any] | None = None
@@ -86,7 +85,6 @@ class Team(Generic[Output]):
         """Each agent's `file:line`."""
         self.reducer: Reducer | None = None
         """For the chat agents that have none of their own."""
-        self.data_flow = DataFlow(self.root, self._inherited)
         tree = [(it.name, it.kind, [member.name for member in it.children]) for it in self.agents.values()]
         self.shape = digest(repr(tree))
         self.shared: SharedStore = SharedInMemory()
@@ -101,12 +99,24 @@ class Team(Generic[Output]):
     @property
     def on_output(self) -> Guardrail | None:
         """Like `on_input`, it may be set on a team that was loaded from a file."""
-        return self._on_output
+        return self._given.on_output
 
     @on_output.setter
     def on_output(self, guardrail: Guardrail | None) -> None:
-        self._on_output = guardrail
-        self._inherited = inherited_by_name(self.root, replace(self._given, on_output=guardrail))
+        self._hand_down(replace(self._given, on_output=guardrail))
+
+    @property
+    def global_instructions(self) -> str:
+        """What every chat agent is given ahead of its own instructions. It may be set later too."""
+        return "".join(self._given.instructions)
+
+    @global_instructions.setter
+    def global_instructions(self, text: str) -> None:
+        self._hand_down(replace(self._given, instructions=(text,) if text else ()))
+
+    def _hand_down(self, given: Inherited) -> None:
+        self._given, self._inherited = given, inherited_by_name(self.root, given)
+        self.data_flow = DataFlow(self.root, self._inherited)
 
     def session(
         self,

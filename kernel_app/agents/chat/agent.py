@@ -86,6 +86,7 @@ class ChatCompletionAgent(Agent, Generic[Output]):
     """As a sub-agent, it may transfer back to its parent."""
     speculate: bool = False
 
+    _shape: tuple[object, Shape | None] = PrivateAttr(default=(None, None))
     _guesser: Guesser = PrivateAttr(default_factory=Guesser)
 
     if TYPE_CHECKING:
@@ -173,11 +174,13 @@ class ChatCompletionAgent(Agent, Generic[Output]):
         except (ValueError, ToolError):
             return text  # A reply that was cut off, or that a filter gave.
 
-    @cached_property
+    @property
     def output_shape(self) -> Shape | None:
         """Its `output_schema`, ready to check a reply against."""
         schema: Any = self.output_schema
-        return None if schema is None else shape_of(schema)
+        if schema is not None and self._shape[0] is not schema:  # It may have been assigned, or changed in a copy.
+            self._shape = schema, shape_of(schema)
+        return None if schema is None else self._shape[1]
 
     async def system_message(self, run: Run) -> list[Message]:
         """Its instructions and the global ones, filled in for this run."""
