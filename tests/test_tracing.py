@@ -16,6 +16,7 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
 from kernel_app import (
     AgentGroupChat,
+    ChatCompletionAgent,
     HumanAgent,
     Kernel,
     LoopAgent,
@@ -26,7 +27,7 @@ from kernel_app import (
     ToolError,
     tool,
 )
-from kernel_app.testing import Reply, call
+from kernel_app.testing import Reply, ScriptedServer, call
 from kernel_app_strategies import KernelFunctionSelectionStrategy, KernelFunctionTerminationStrategy
 
 CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -302,3 +303,11 @@ async def test_an_agent_that_succeeds_on_a_retry_says_so_and_is_no_error(spans, 
     (agent,) = named(spans(), "invoke_agent A")
     assert (agent.attributes["kernel_app.agent.retries"], agent.status.is_ok) == (1, True)
     assert [it.status.is_ok for it in named(spans(), "chat scripted")] == [False, True]
+
+
+async def test_a_call_is_not_put_down_to_another_server_of_the_same_model(spans, scripted):
+    with ScriptedServer("From the backup.") as backup:
+        scripted.play(Reply("Down.", status=503))
+        await Team(ChatCompletionAgent(name="A", service=scripted.service(fallback=[backup.service()]))).run("Hi")
+    answered = [it.attributes for it in spans() if it.name == "chat scripted"][-1]
+    assert (answered["server.address"], answered.get("server.port")) == ("127.0.0.1", None)

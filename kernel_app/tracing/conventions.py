@@ -12,7 +12,7 @@ from kernel_app.log.runs import is_reply
 from kernel_app.messages import Call
 from kernel_app.run.scope import TeamLike
 from kernel_app.schemas.arguments import parse_arguments
-from kernel_app.sk.service import services_of
+from kernel_app.sk.service import Connector, services_of
 from kernel_app.tracing.tree import SpanNode
 from kernel_app.values import as_text
 
@@ -52,7 +52,7 @@ class Describer:
         self._answers = {it.id: it for it in log if isinstance(it, ev.InputGiven)}
         self._team, end = team, _last(run, ev.RunEnded)
         self._stopped = end is not None and end.reason in ("cancelled", "budget")
-        self._services = {service.ai_model_id: service for service in reversed(services_of(team))}
+        self._services = services_of(team)
 
     def __call__(self, node: SpanNode) -> Description:
         kinds = {
@@ -158,15 +158,20 @@ class Describer:
         return {"kernel_app.wait.seconds": seconds, "kernel_app.wait.answered_by": answer.by or None}
 
     def _server(self, model: str) -> dict[str, Any]:
-        if (service := self._services.get(model)) is None:
-            return {"gen_ai.provider.name": "unknown"}
-        maker = type(getattr(service, "connector", service)).__name__.partition("Chat")[0]
-        url = urlsplit(service.service_url() or "")
-        return {
-            "gen_ai.provider.name": _PROVIDERS.get(maker) or maker.lower() or "unknown",
-            "server.address": url.hostname,
-            "server.port": url.port or {"http": 80, "https": 443}.get(url.scheme),
-        }
+        """The log has only the model's name, so of services that share one, this gives what they have in common."""
+        first, *others = [_server_of(it) for it in self._services if it.ai_model_id == model] or [{}]
+        common = {key: value for key, value in first.items() if all(it[key] == value for it in others)}
+        return {"gen_ai.provider.name": "unknown"} | common
+
+
+def _server_of(service: Connector) -> dict[str, Any]:
+    maker = type(getattr(service, "connector", service)).__name__.partition("Chat")[0]
+    url = urlsplit(service.service_url() or "")
+    return {
+        "gen_ai.provider.name": _PROVIDERS.get(maker) or maker.lower() or "unknown",
+        "server.address": url.hostname,
+        "server.port": url.port or {"http": 80, "https": 443}.get(url.scheme),
+    }
 
 
 def _strategy(node: SpanNode) -> Description:
