@@ -1,5 +1,6 @@
 """One agent's turn, wherever in the tree it is given."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -76,7 +77,9 @@ async def speak_apart(
     transcript = Transcript(depth=len(place.path))
     transcript.instructions = (*place.branch.transcript.instructions, *filter(None, [instructions]))
     for message in said:
-        transcript.add(Message("user", message) if isinstance(message, str) else message)
+        if isinstance(message, str):  # Servers refuse an empty message, so blank text goes as JSON.
+            message = Message("user", message if message.strip() else json.dumps(message))
+        transcript.add(message)
     place.branch.transcript, place.parents = transcript, ParentContext()
     return await take_turn(place, agent)
 

@@ -44,8 +44,9 @@ def json_in(reply: str, schema: JsonSchema | None = None) -> Any:
     """The JSON that a reply is or, after a remark such as "Here it is:", ends in. Raises `ValueError` if neither."""
     with suppress(ValueError):
         return parse_json(reply, schema)
-    if fenced := _FENCE.findall(reply):
-        return parse_json(fenced[0], schema)
+    fenced = _FENCE.search(reply)
+    if fenced and reply.count("{", 0, fenced.start()) <= reply.count("}", 0, fenced.start()):  # Not one inside a value.
+        return parse_json(fenced[1], schema)
     for start in islice(_BRACKET.finditer(reply), 20):
         try:
             return parse_json(reply[start.start() :], schema)

@@ -189,3 +189,9 @@ async def test_a_function_is_described_in_the_protocols_own_fields_alone(scripte
     scripted.play("Sunny.")
     await chat_agent(tools=[forecast]).session().run("Weather?")
     assert scripted.requests[0].body["tools"][0]["function"].keys() == {"name", "description", "parameters"}
+
+
+async def test_a_fence_inside_an_answers_own_text_is_not_taken_for_the_answer(scripted, chat_agent):
+    scripted.play('Here it is: {"snippet": "```{}```"}')
+    result = await chat_agent(output_schema={"type": "object"}).session().run("Show an empty object")
+    assert result.output == {"snippet": "```{}```"}

@@ -368,3 +368,9 @@ async def test_instructions_can_be_a_function_of_the_run(scripted, chat_agent, t
 
 def test_a_number_of_retries_may_be_quoted(team_file):
     assert load_team(team_file('agents: {A: {retry: "2"}}')).root.retry == 2
+
+
+async def test_a_blank_item_of_a_map_is_still_a_request(scripted, chat_agent):
+    scripted.respond(lambda request: request.last)
+    result = await Team(MapAgent(name="Each", over="cells", member=chat_agent())).run("Go", state={"cells": ["a", ""]})
+    assert result.output == ["a", '""']
