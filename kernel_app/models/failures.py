@@ -39,18 +39,24 @@ _STATUS_OF = {
 """For an error inside a stream that gives a name in place of a status."""
 
 
-def is_incomplete(ending: str) -> bool:
-    """Whether a reply that ended so was cut at `max_tokens`. Raises for any ending that is not known to be good."""
+def is_incomplete(ending: str, explanation: str | None = None) -> bool:
+    """Whether a reply that ended so was cut at `max_tokens`. Raises for any ending that is not known to be good.
+
+    The provider's `explanation` goes into the error, since a model needs it to correct an invalid call.
+    """
     name, reason = ending.lower(), f'the reply ended with "{ending}"'
     if name in _WHOLE or name in _AT_MAX_TOKENS:
         return name in _AT_MAX_TOKENS
+    said = f": {explanation}" if explanation else ""
     if name in _CONTEXT_FULL:
         raise ModelContextError(f"{reason}: the model's context is full")
     if _INVALID_CALL.search(name):
-        raise ModelError(f"{reason}: the function call was not valid", code="invalid_call")
+        raise ModelError(f"{reason}: the function call was not valid{said}", code="invalid_call")
     if _FILTERED.search(name):
-        raise ModelError(f"{reason}: the provider withheld it", code="filtered")
-    raise ModelError(f"{reason}, so it is not whole" if ending else "the reply stopped before its end", retry=True)
+        raise ModelError(f"{reason}: the provider withheld it{said}", code="filtered")
+    raise ModelError(
+        f"{reason}, so it is not whole{said}" if ending else "the reply stopped before its end", retry=True
+    )
 
 
 def error_for(status: int | None, error: object) -> ModelError:

@@ -108,11 +108,7 @@ class Google(Kind):
             call["thought_signature"] = b64encode(part.thought_signature or b"").decode()
         if ending := candidate.finish_reason:
             choice["finish_reason"] = ending.value
-            try:
-                is_incomplete(ending.value)
-            except ModelError as error:
-                error.reason += f": {candidate.finish_message}" if candidate.finish_message else ""
-                raise
+            is_incomplete(ending.value, candidate.finish_message)
         used = raw.usage_metadata
         return used and {
             "input_tokens": used.prompt_token_count,

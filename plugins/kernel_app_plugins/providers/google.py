@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import httpx2
 
-from kernel_app import ModelError, is_incomplete
+from kernel_app import is_incomplete
 from kernel_app_plugins.providers.service import NO_KEY, ProviderService
 
 if TYPE_CHECKING:
@@ -54,7 +54,8 @@ def _mended(generate: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[
             _closes_response.set(stack)
             async for chunk in await stack.enter_async_context(aclosing(await generate(**arguments))):
                 for candidate in chunk.candidates or ():
-                    _check_ending(candidate)
+                    if candidate.finish_reason and candidate.finish_message:  # Pydantic AI would drop those words.
+                        is_incomplete(candidate.finish_reason.value, candidate.finish_message)
                 yield chunk
 
     async def stream(**arguments: Any) -> AsyncGenerator[Any, None]:
@@ -65,13 +66,3 @@ def _mended(generate: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[
 
 async def _hold(response: httpx2.Response) -> None:
     _closes_response.get().push_async_callback(response.aclose)
-
-
-def _check_ending(candidate: Any) -> None:
-    """Pydantic AI drops Gemini's words on why a reply failed, and a model needs them to correct its call."""
-    if candidate.finish_reason and candidate.finish_message:
-        try:
-            is_incomplete(candidate.finish_reason.value)
-        except ModelError as error:
-            error.reason += f": {candidate.finish_message}"
-            raise
