@@ -11,7 +11,7 @@ from kernel_app.serve.live import Draft, LiveTurn
 from kernel_app.serve.outcomes import public_event
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.service import Service
-from kernel_app.serve.streams import PING, sse
+from kernel_app.serve.streams import PING, Outlet, sse
 
 POLL_SECONDS = 0.5
 """How often the store is asked about a run in another process."""
@@ -28,10 +28,10 @@ class Feed:
         self._turn: LiveTurn | None = None
         """The last turn seen, which may have ended with progress still to be sent."""
 
-    async def events(self, *, follow: bool) -> AsyncGenerator[bytes, None]:
+    async def write(self, outlet: Outlet, *, follow: bool) -> None:
         async with aclosing(self.batches(follow=follow)) as batches:
             async for batch in batches:
-                yield _encoded(*batch) or PING
+                await outlet.write(_encoded(*batch) or PING)
 
     async def batches(self, *, follow: bool) -> AsyncGenerator[Sequence[ev.Event], None]:
         """Stored events always come from the store, so none is lost or out of order, whoever wrote it."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from kernel_app import events as ev
 from kernel_app.errors import ResumeError
 from kernel_app.run.pause import Decision
+from kernel_app.run.scope import OnEvent
 from kernel_app.serve.outcomes import log_retry
 from kernel_app.session.result import RunResult
 from kernel_app.session.session import Session
@@ -36,8 +37,8 @@ class Note:
 class LiveTurn:
     """Followers read this and the store at their own pace, so nothing is queued for a slow one."""
 
-    def __init__(self, session: Session, wake: Callable[[], None]) -> None:
-        self.session, self._wake = session, wake
+    def __init__(self, session: Session, wake: Callable[[], None], listener: OnEvent | None = None) -> None:
+        self.session, self._wake, self._listener = session, wake, listener
         self.drafts: dict[ev.Path, Draft] = {}
         self.notes: deque[Note] = deque(maxlen=_NOTES_KEPT)
         self.seq = 0
@@ -58,7 +59,7 @@ class LiveTurn:
 
         return await self.session.resume(decisions, on_event=self.hear, on_start=begin)
 
-    async def hear(self, event: ev.Event) -> None:
+    async def hear(self, event: ev.AnyEvent) -> None:
         if not self.begun.is_set():
             self._begin(event.run, (event.seq or 1) - 1)
         if isinstance(event, ev.TextDelta):
@@ -77,6 +78,8 @@ class LiveTurn:
             self.drafts.clear()
         self.seq = max(self.seq, event.seq or 0)
         self._wake()
+        if self._listener:
+            await self._listener(event)
 
     async def decision_on(self, call: str) -> ev.ApprovalDecided:
         """Waits until the answer that this turn brought is in the log, or raises what kept it out."""

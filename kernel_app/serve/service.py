@@ -10,7 +10,7 @@ from fastapi import Depends, Request
 from starlette.types import Scope
 
 from kernel_app.errors import ConfigError, unknown
-from kernel_app.run.scope import TeamLike
+from kernel_app.run.scope import OnEvent, TeamLike
 from kernel_app.serve.approvers import Approvers
 from kernel_app.serve.caller import MCP_OWNER, Caller
 from kernel_app.serve.limits import ServerLimits
@@ -108,12 +108,12 @@ class Service:
             self._running.discard(session)
 
     @contextmanager
-    def attending(self, session: Session, owner: Caller) -> Iterator[LiveTurn]:
+    def attending(self, session: Session, owner: Caller, listener: OnEvent | None) -> Iterator[LiveTurn]:
         """For a turn of a stored session that a request runs itself. What the turn is told, its followers see."""
         if session.id in self.turns:
             raise busy()
         with self.admitted(session):
-            self.turns[session.id] = turn = LiveTurn(session, lambda: self.wake(session.id))
+            self.turns[session.id] = turn = LiveTurn(session, lambda: self.wake(session.id), listener)
             try:
                 yield turn
             finally:

@@ -1,5 +1,6 @@
 """The sessions API: stored conversations, whose turns go on whether or not anybody is connected."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Response
@@ -130,7 +131,8 @@ async def follow_events(
     last_event_id: Annotated[int | None, Header(ge=0, description="Takes the place of `after`.")] = None,
 ) -> Response:
     """Server-sent events, as `kernel-app run --json` prints them. A stored one has its `seq` as its `id`."""
-    return EventStream(Feed(service, info.id, after if last_event_id is None else last_event_id).events(follow=follow))
+    feed = Feed(service, info.id, after if last_event_id is None else last_event_id)
+    return EventStream(partial(feed.write, follow=follow))
 
 
 @router.post("/sessions/{id}/cancel")

@@ -47,18 +47,24 @@ class Narrator:
 
     def __init__(self, speakers: Speakers) -> None:
         self._speakers, self._order = speakers, ReplyOrder()
+        self._flowing: ev.Path | None = None
+        """The reply that is being read, whose pieces need wait for nothing."""
         self.gap = ""
         """What is to come before a new paragraph."""
 
     def hear(self, event: ev.Event) -> str:
         """The text that can be sent now."""
+        if isinstance(event, ev.TextDelta) and event.path == self._flowing:
+            return event.text
         if isinstance(event, ev.RunEnded):
             self._order.finish()
         elif isinstance(event, ev.TextDelta | ev.AgentMessage) and event.path and not in_call(event.path):
             unseen = isinstance(event, ev.AgentMessage) and event.interim and not self._order.is_writing(event.path)
             if not unseen:
                 self._order.write(event)
-        return "".join(self._ready())
+        text = "".join(self._ready())
+        self._flowing = event.path if text and isinstance(event, ev.TextDelta) else None
+        return text
 
     def _ready(self) -> Iterator[str]:
         for block, text in self._order.read():

@@ -50,13 +50,8 @@ class ServedTool(TeamTool):
     async def _play(self, session: Session, work: Work, report: OnEvent) -> RunResult:
         try:
             await self._service.prepare(self._team)
-            with self._service.attending(session, self._caller) as turn:
-
-                async def hear(event: ev.AnyEvent) -> None:
-                    await turn.hear(event)
-                    await report(event)
-
-                return await work(on_event=hear)
+            with self._service.attending(session, self._caller, report) as turn:
+                return await work(on_event=turn.hear)
         except Refusal as refusal:
             raise ConfigError(refusal.detail) from None
 

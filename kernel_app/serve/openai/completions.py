@@ -1,19 +1,20 @@
 """OpenAI's models and chat completions, with each team as a model."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
+from pydantic_core import to_json
 
 from kernel_app.serve.authentication import CurrentCaller
 from kernel_app.serve.openai.answers import Answer
 from kernel_app.serve.openai.chat_request import ChatRequest, check_count, history_of
 from kernel_app.serve.openai.exchange import Exchange
 from kernel_app.serve.service import CurrentService, server_url
-from kernel_app.serve.streams import EventStream, sse, while_connected
+from kernel_app.serve.streams import EventStream, Outlet, sse, while_connected
 
 router = APIRouter(tags=["OpenAI-compatible"])
 
@@ -41,7 +42,8 @@ async def complete_chat(
     history = history_of(body.messages, service.speakers[team.name], "messages")
     completion = _Completion(Exchange(service, caller, server_url(request.scope), team, body, history))
     if body.stream:
-        return EventStream(completion.chunks(bool(body.stream_options and body.stream_options.include_usage)))
+        with_usage = bool(body.stream_options and body.stream_options.include_usage)
+        return EventStream(partial(completion.stream, with_usage=with_usage))
     return JSONResponse(await while_connected(request.receive, completion.whole()))
 
 
@@ -49,9 +51,11 @@ def _model(name: str) -> dict[str, Any]:
     return {"id": name, "object": "model", "created": 0, "owned_by": "kernel-app"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Completion:
     exchange: Exchange
+    _around: Sequence[bytes] = ()
+    """What comes before and after the text in each chunk but the first. It is encoded once."""
 
     async def whole(self) -> dict[str, Any]:
         answer = await self.exchange.whole()
@@ -59,20 +63,21 @@ class _Completion:
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish_reason(answer)}
         return self._object("chat.completion", choices=[choice], usage=_usage(answer), kernel_app=answer.extra)
 
-    async def chunks(self, with_usage: bool) -> AsyncGenerator[bytes, None]:
-        opening = {"role": "assistant"}
-        async with aclosing(self.exchange.pieces()) as pieces:
-            async for piece in pieces:
-                if piece:
-                    yield self._chunk({**opening, self._field: piece})
-                    opening = {}
+    async def stream(self, outlet: Outlet, *, with_usage: bool) -> None:
+        await self.exchange.stream(outlet, self._piece)
         answer = self.exchange.answer
-        if opening:
-            yield self._chunk({**opening, "content": ""})
-        yield self._chunk({}, _finish_reason(answer), kernel_app=answer.extra)
+        if not self._around:
+            outlet.add(self._chunk({"role": "assistant", "content": ""}))
+        outlet.add(self._chunk({}, _finish_reason(answer), kernel_app=answer.extra))
         if with_usage:
-            yield sse(self._object("chat.completion.chunk", choices=[], usage=_usage(answer)))
-        yield b"data: [DONE]\n\n"
+            outlet.add(sse(self._object("chat.completion.chunk", choices=[], usage=_usage(answer))))
+        outlet.add(b"data: [DONE]\n\n")
+
+    def _piece(self, text: str) -> bytes:
+        if self._around:
+            return to_json(text).join(self._around)
+        self._around = self._chunk({self._field: "?"}).rsplit(b'"?"', 1)
+        return self._chunk({"role": "assistant", self._field: text})
 
     @property
     def _field(self) -> str:

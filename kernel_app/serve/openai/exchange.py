@@ -2,8 +2,7 @@
 
 import time
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +19,7 @@ from kernel_app.serve.openai.request import TeamRequest
 from kernel_app.serve.refusals import NO_RETRY, Refusal, busy, stopping
 from kernel_app.serve.service import WAITING, Service
 from kernel_app.serve.speakers import Narrator
+from kernel_app.serve.streams import Outlet
 from kernel_app.session.session import Session
 from kernel_app.sk.contents import ChatMessageContent, to_content
 from kernel_app.team.team import Team
@@ -49,52 +49,57 @@ class Exchange:
     created: int = field(init=False, default_factory=lambda: int(time.time()))
     answer: Answer = field(init=False)
     """There once the run has ended."""
+    _shaped: bool = field(init=False, default=False)
 
     async def whole(self) -> Answer:
-        async with self._running() as (session, hear):
-            await session.run(await self._input(session), state=self.body.state, on_event=hear, by=self.caller.id)
+        await self._run(None)
         return self.answer
 
-    async def pieces(self) -> AsyncGenerator[str, None]:
-        """The answer's text as it is written. The first piece is empty, and says that the run has begun."""
+    async def stream(self, outlet: Outlet, encode: Callable[[str], bytes], begin: Callable[[], bytes] = bytes) -> None:
+        """Write the answer's text as it comes, each piece as `encode` has it, after what `begin` says of the run."""
         narrator, begun = Narrator(self.service.speakers[self.team.name]), False
-        async with (
-            self._running() as (session, hear),
-            aclosing(session.stream(await self._input(session), state=self.body.state, by=self.caller.id)) as events,
-        ):
-            async for event in events:
-                if hear:
-                    await hear(event)
-                if not begun:
-                    begun = True
-                    yield ""
-                if session.reply_format is None and (text := narrator.hear(event)):
-                    yield text
+
+        async def hear(event: ev.Event) -> None:
+            nonlocal begun
+            if not begun:
+                begun = True
+                if opening := begin():
+                    outlet.add(opening)
+            if not self._shaped and (text := narrator.hear(event)):
+                if isinstance(event, ev.TextDelta):
+                    await outlet.write(encode(text))
+                else:  # A reader who has stalled must not keep a run from ending.
+                    outlet.add(encode(text))
+
+        await self._run(hear)
         answer = self.answer
-        if rest := answer.text if session.reply_format else answer.note and narrator.gap + answer.note:
-            yield rest
+        if rest := answer.text if self._shaped else answer.note and narrator.gap + answer.note:
+            outlet.add(encode(rest))
 
     @property
     def refuses(self) -> bool:
         return hasattr(self, "answer") and self.answer.refusal
 
-    @asynccontextmanager
-    async def _running(self) -> AsyncIterator[tuple[Session, OnEvent | None]]:
+    async def _run(self, hear: OnEvent | None) -> None:
         service, shape = self.service, self.body.shape()
         checked_state(self.team, self.body.state)
         await service.prepare(self.team)
         session = await self._session()
-        self.id = f"{session.id}_{uuid.uuid4().hex[:12]}"
+        self.id, self._shaped = f"{session.id}_{uuid.uuid4().hex[:12]}", shape is not None
         session.settings = self.body.settings()
         session.reply_format = CallersFormat(self.team, shape) if shape else None
-        made = self.store and not (self.previous and self.previous.session is session)
-        async with removed_if_unused(session, service.store, made=made):
-            if self.store:
-                with service.attending(session, self.caller) as turn:
-                    yield session, turn.hear
-            else:
-                with service.admitted(session):
-                    yield session, None
+
+        async def run(on_event: OnEvent | None) -> None:
+            await session.run(await self._input(session), state=self.body.state, on_event=on_event, by=self.caller.id)
+
+        if self.store:
+            made = not (self.previous and self.previous.session is session)
+            async with removed_if_unused(session, service.store, made=made):
+                with service.attending(session, self.caller, hear) as turn:
+                    await run(turn.hear)
+        else:
+            with service.admitted(session):
+                await run(hear)
         await self._finish(session)
 
     async def _session(self) -> Session:
@@ -153,7 +158,7 @@ class Exchange:
         echo = {**self.echo, "instructions": wanted[0].text} if self.echo and self.instructions else self.echo
         session.preface = [
             Boundary(self.id),
-            Requested(self.id, self.created, session.reply_format is not None, echo),
+            Requested(self.id, self.created, self._shaped, echo),
             *(it for it in wanted if it.text not in known),
         ]
         return [to_content(it) for it in self.messages if it.role != "system"]

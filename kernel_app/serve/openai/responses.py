@@ -1,7 +1,5 @@
 """OpenAI's responses, with each conversation as a stored session."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -18,7 +16,7 @@ from kernel_app.serve.openai.response_request import ResponseRequest
 from kernel_app.serve.outcomes import public_failure
 from kernel_app.serve.refusals import Refusal, refusal_for
 from kernel_app.serve.service import CurrentService, Service, server_url
-from kernel_app.serve.streams import EventStream, sse, while_connected
+from kernel_app.serve.streams import EventStream, Outlet, sse, while_connected
 from kernel_app.values import well_formed
 
 router = APIRouter(tags=["OpenAI-compatible"])
@@ -43,7 +41,7 @@ async def create_response(
     exchange.instructions, exchange.echo = well_formed(body.instructions or ""), body.echo()
     exchange.question = body.question
     if body.stream:
-        return EventStream(_Stream(exchange).events())
+        return EventStream(_Stream(exchange).write)
 
     async def whole() -> dict[str, Any]:
         answer = await exchange.whole()
@@ -153,22 +151,23 @@ class _Stream:
     exchange: Exchange
     _numbers: "count[int]" = field(default_factory=count)
     _said: list[str] = field(default_factory=list)
+    _begun: bool = False
 
-    async def events(self) -> AsyncGenerator[bytes, None]:
-        exchange = self.exchange
-        async with aclosing(exchange.pieces()) as pieces:
-            await anext(pieces)
-            begun = _View.of(exchange).object("in_progress")
-            yield self._event("response.created", response=begun) + self._event("response.in_progress", response=begun)
-            try:
-                async for piece in pieces:
-                    yield self._delta(piece)
-            except Exception as error:
-                problem = refusal_for(error).body()["error"]
-                yield self._event("error", **{**problem, "type": "error"}, error=problem)
-                yield self._event("response.failed", response=_View.of(exchange).failed(problem["message"]))
-                return
-        yield (b"" if self._said else self._delta("")) + self._ending()
+    async def write(self, outlet: Outlet) -> None:
+        try:
+            await self.exchange.stream(outlet, self._delta, self._opening)
+        except Exception as error:
+            if not self._begun:
+                raise
+            problem = refusal_for(error).body()["error"]
+            outlet.add(self._event("error", **{**problem, "type": "error"}, error=problem))
+            outlet.add(self._event("response.failed", response=_View.of(self.exchange).failed(problem["message"])))
+        else:
+            outlet.add((b"" if self._said else self._delta("")) + self._ending())
+
+    def _opening(self) -> bytes:
+        self._begun, begun = True, _View.of(self.exchange).object("in_progress")
+        return self._event("response.created", response=begun) + self._event("response.in_progress", response=begun)
 
     def _delta(self, piece: str) -> bytes:
         refuses, opening = self.exchange.refuses, b""
