@@ -12,7 +12,7 @@ import typer
 
 from kernel_app.cli import background, call, check, eval, plugins, run, scaffold, serve, sessions, users
 from kernel_app.cli.quick_start import defer_what_can_wait
-from kernel_app.cli.terminal import complain
+from kernel_app.cli.terminal import complain, set_up_logging
 from kernel_app.concurrency import wait_for_functions
 from kernel_app.errors import ConfigError, KernelAppError
 from kernel_app.tracing.export import export_traces
@@ -110,20 +110,5 @@ def _options(
     ] = False,
 ) -> None:
     """Teams of AI agents, on Semantic Kernel. Try: kernel-app run office"""
-    if debug:
-        logging.basicConfig()
-        logging.getLogger("kernel_app").setLevel(logging.DEBUG)
-    else:
-        logging.basicConfig(handlers=[_OneLine(logging.WARNING)])
+    set_up_logging(debug=debug)
     export_traces()
-
-
-class _OneLine(logging.Handler):
-    """Our own warnings, without their tracebacks. Those of libraries repeat errors that we report better."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        cause = record.exc_info[1] if record.exc_info else None
-        if record.name.startswith("kernel_app"):
-            complain(
-                record.getMessage() + (f" ({type(cause).__name__}; --debug shows more)" if cause else ""), "warning"
-            )

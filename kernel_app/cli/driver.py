@@ -37,9 +37,11 @@ def announce_model(team: TeamLike) -> None:
 
 
 @contextmanager
-def event_loop(*owners: Team | SqlStore) -> Iterator[asyncio.Runner]:
+def event_loop(
+    *owners: Team | SqlStore, factory: Callable[[], asyncio.AbstractEventLoop] | None = None
+) -> Iterator[asyncio.Runner]:
     """A loop in which Ctrl-C cancels the current job alone. The owners are closed at the end."""
-    with asyncio.Runner() as runner:
+    with asyncio.Runner(loop_factory=factory) as runner:
         try:
             yield runner
         finally:

@@ -8,7 +8,6 @@ import typer
 
 from kernel_app.cli import options
 from kernel_app.cli.driver import announce_model, event_loop
-from kernel_app.cli.terminal import note
 from kernel_app.errors import ConfigError, needs_extra
 from kernel_app.serve.limits import ServerLimits
 
@@ -19,6 +18,7 @@ def serve(
     teams: Annotated[list[str], typer.Argument(metavar="TEAM...", help="Team files, or names of bundled samples.")],
     host: Annotated[str, typer.Option(help="Any address but loopback needs tokens.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    workers: Annotated[int, typer.Option(min=1, help="Processes that share the port and the store.")] = 1,
     model: options.Model = None,
     base_url: options.BaseUrl = None,
     store: options.Store = None,
@@ -35,35 +35,23 @@ def serve(
 ) -> None:
     """Serve teams: a web page, an OpenAI-compatible endpoint and a sessions API."""
     with needs_extra("serve", "serving"):
-        from kernel_app.serve.listener import listen, run_server
-    from kernel_app.serve.app import create_app
-    from kernel_app.store.sql import SqlStore
-    from kernel_app.teamfile.loader import load_team
+        from kernel_app.serve.listener import listen
+    from kernel_app.cli.server import Server
 
-    tokens, initial = _tokens(token_file, "KERNEL_APP_TOKENS"), options.state_of(state)
-    approvers = _tokens(approver_token_file, "KERNEL_APP_APPROVER_TOKENS")
-    with listen(host, port, protected=tokens is not None) as (socket, url):
-        loaded, sessions = [load_team(team, model, base_url, inputs=initial) for team in teams], SqlStore(store)
-        limits = ServerLimits(max_body_bytes, max_messages, max_runs)
-        hosts, origins = allow_host or (), allow_origin or ()
-        app = create_app(
-            loaded,
-            store=sessions,
-            tokens=tokens,
-            approver_tokens=approvers,
-            hosts=hosts,
-            origins=origins,
-            limits=limits,
-        )
-        with event_loop(*loaded, sessions) as runner:
-            for team in loaded:
-                team.state = {**team.state, **initial}
-                team.inputs = [key for key in team.inputs if key not in initial]  # Callers may not change these.
-                announce_model(team)
-                runner.run(team.prepare())
-            runner.run(sessions.sessions(limit=1))  # A store that cannot be opened is better found now.
-            note(f"serving {', '.join(team.name for team in loaded)} at {url} (OpenAI base URL: {url}/v1)")
-            runner.run(run_server(app, socket))
+    server = Server(
+        teams,
+        model,
+        base_url,
+        store,
+        options.state_of(state),
+        _tokens(token_file, "KERNEL_APP_TOKENS"),
+        _tokens(approver_token_file, "KERNEL_APP_APPROVER_TOKENS"),
+        allow_host or (),
+        allow_origin or (),
+        ServerLimits(max_body_bytes, max_messages, max_runs),
+    )
+    with listen(host, port, protected=server.tokens is not None) as (socket, url):
+        server.run(socket, url, workers)
 
 
 def mcp(

@@ -1,6 +1,7 @@
 """Writing to a terminal, so that text from users, models and tools can never act on it."""
 
 import json
+import logging
 import re
 import sys
 from collections.abc import Iterable
@@ -41,3 +42,22 @@ def tell(text: object) -> None:
 def complain(error: object, label: str = "error") -> None:
     sys.stdout.flush()
     console(stderr=True).print(f"{label}: {one_line(error)}", style="red")
+
+
+def set_up_logging(*, debug: bool) -> None:
+    if debug:
+        logging.basicConfig()
+        logging.getLogger("kernel_app").setLevel(logging.DEBUG)
+    else:
+        logging.basicConfig(handlers=[_OneLine(logging.WARNING)])
+
+
+class _OneLine(logging.Handler):
+    """Our own warnings, without their tracebacks. Those of libraries repeat errors that we report better."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = record.exc_info[1] if record.exc_info else None
+        if record.name.startswith("kernel_app"):
+            complain(
+                record.getMessage() + (f" ({type(cause).__name__}; --debug shows more)" if cause else ""), "warning"
+            )

@@ -4,10 +4,12 @@ import re
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from pathlib import Path
 
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from kernel_app.errors import ConfigError
 from kernel_app.serve import approvals, files, page_api, page_files, sessions
@@ -18,6 +20,7 @@ from kernel_app.serve.mcp.endpoint import McpEndpoint
 from kernel_app.serve.openai import completions, responses
 from kernel_app.serve.refusals import ErrorBody, answer_errors
 from kernel_app.serve.service import CurrentService, Service
+from kernel_app.serve.siblings import Siblings
 from kernel_app.store.sql import SqlStore
 from kernel_app.team.team import Team
 
@@ -53,6 +56,17 @@ class TeamApp(FastAPI):
         self.add_middleware(Guard, authenticate, hosts, origins, service.limits.body_bytes)
         if origins:
             self.add_middleware(CORSMiddleware, origins, ["*"], ["*"], expose_headers=["Mcp-Session-Id"])
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._service.siblings:
+            self._service.siblings.mark(scope)
+        await super().__call__(scope, receive, send)
+
+    def join_workers(self, shared_folder: Path) -> Siblings:
+        """For `kernel-app serve --workers`: become one of the processes that share that folder."""
+        self._service.siblings = siblings = Siblings(shared_folder)
+        siblings.listen(self._service.wake)
+        return siblings
 
     async def stop(self) -> None:
         """Take no more runs, cancel those in progress, and end all streams. A session's turn stays resumable."""

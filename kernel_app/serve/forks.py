@@ -23,13 +23,17 @@ async def owned_fork(
 
 
 @asynccontextmanager
-async def removed_if_unused(session: Session, store: SqlStore, *, made: bool) -> AsyncIterator[None]:
-    """If the block fails before it has logged anything, a session that was `made` for it is deleted."""
-    before = len(session.events)
+async def removed_if_unused(id: str, store: SqlStore, *, made: bool, after: int = 0) -> AsyncIterator[None]:
+    """If the block fails with nothing logged `after` that `seq`, a session that was `made` for it is deleted."""
     try:
         yield
     except Exception as error:
-        if made and not isinstance(error, SessionBusyError) and len(session.events) == before:
+        if made and getattr(error, "code", "") != SessionBusyError.code:  # Then another request is using it.
             with suppress(KernelAppError):
-                await store.delete(session.id)
+                if not await store.load(id, after):
+                    await store.delete(id)
         raise
+
+
+def last_seq(session: Session) -> int:
+    return (events[-1].seq or 0) if (events := session.events) else 0

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kernel_app.serve.authentication import Authenticate, identify
 from kernel_app.serve.refusals import Refusal, refusal_for
+from kernel_app.serve.siblings import is_relayed
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
@@ -55,7 +56,8 @@ class Guard:
         async def send_with_headers(message: Message) -> None:
             nonlocal started
             if message["type"] == "http.response.start":
-                started, message["headers"] = True, [*message.get("headers", ()), *_HEADERS]
+                own = () if is_relayed(scope) else _HEADERS  # The worker that passes the answer on adds them.
+                started, message["headers"] = True, [*message.get("headers", ()), *own]
             await send(message)
 
         try:

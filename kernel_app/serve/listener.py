@@ -1,16 +1,17 @@
 """Running the application on uvicorn."""
 
-import gc
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import uvicorn
 
 from kernel_app.errors import ConfigError
 from kernel_app.serve.application import TeamApp
 from kernel_app.serve.guard import is_loopback
+from kernel_app.serve.pacing import Collector
 
 _BACKLOG = 2048
 
@@ -34,22 +35,33 @@ def listen(host: str, port: int, *, protected: bool) -> Iterator[tuple[socket.so
         yield bound, f"http://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}"
 
 
-async def run_server(app: TeamApp, bound: socket.socket) -> None:
-    """Serve until SIGINT or SIGTERM."""
+async def run_server(
+    app: TeamApp, bound: socket.socket, on_ready: Callable[[], None], shared_folder: Path | None = None
+) -> None:
+    """Serve until SIGINT or SIGTERM. With a `shared_folder`, this process is one of several workers."""
+    siblings, collector = app.join_workers(shared_folder) if shared_folder else None, Collector()
 
     class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            on_ready()
+
+        async def on_tick(self, counter: int) -> bool:
+            collector.step()
+            return await super().on_tick(counter)
+
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            self.servers[0].close()  # New connections are for the workers that go on.
             await app.stop()  # uvicorn waits for open streams before it tells the application.
             await super().shutdown(sockets)
 
     _allow_many_connections()
-    gc.freeze()  # Otherwise each full collection walks all that was imported, and every stream waits for it.
     for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again, before our stores would be closed.
         signal.signal(number, lambda *_: None)
     config = uvicorn.Config(
         app, log_config=None, access_log=False, server_header=False, backlog=_BACKLOG, timeout_graceful_shutdown=5
     )
-    await Server(config).serve([bound])
+    await Server(config).serve([bound, siblings.socket] if siblings else [bound])
 
 
 def _allow_many_connections() -> None:

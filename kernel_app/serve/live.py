@@ -37,8 +37,10 @@ class Note:
 class LiveTurn:
     """Followers read this and the store at their own pace, so nothing is queued for a slow one."""
 
-    def __init__(self, session: Session, wake: Callable[[], None], listener: OnEvent | None = None) -> None:
-        self.session, self._wake, self._listener = session, wake, listener
+    def __init__(
+        self, session: Session, on_begin: Callable[[str], None], wake: Callable[[str], None], listener: OnEvent | None
+    ) -> None:
+        self.session, self._on_begin, self._wake, self._listener = session, on_begin, wake, listener
         self.drafts: dict[ev.Path, Draft] = {}
         self.notes: deque[Note] = deque(maxlen=_NOTES_KEPT)
         self.seq = 0
@@ -77,7 +79,7 @@ class LiveTurn:
         elif isinstance(event, ev.RunEnded):
             self.drafts.clear()
         self.seq = max(self.seq, event.seq or 0)
-        self._wake()
+        self._wake(self.session.id)
         if self._listener:
             await self._listener(event)
 
@@ -97,10 +99,11 @@ class LiveTurn:
         self.begun.set()
         self._decided.set()
         self.ended.set()
-        self._wake()
+        self._wake(self.session.id)
 
     def _begin(self, run: str, after: int) -> None:
         self.run, self.after, self.seq = run, after, after
+        self._on_begin(self.session.id)
         self.begun.set()
         if self._cancelled:
             self.session.cancel()

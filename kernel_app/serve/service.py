@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any, TypeAlias
 
 from fastapi import Depends, Request
@@ -17,6 +17,7 @@ from kernel_app.serve.limits import ServerLimits
 from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.outcomes import SEE_LOG
 from kernel_app.serve.refusals import Refusal, busy, log_failure, no_session, stopping
+from kernel_app.serve.siblings import Sibling, Siblings, is_relayed
 from kernel_app.serve.speakers import Speakers
 from kernel_app.session.result import RunResult
 from kernel_app.session.session import Session
@@ -44,6 +45,7 @@ class Service:
         """The stored sessions that this process is running."""
         self.followers: dict[str, set[asyncio.Event]] = {}
         """For each session, what wakes each of its open streams."""
+        self.siblings: Siblings | None = None
         self._running: set[Session] = set()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -91,40 +93,49 @@ class Service:
         await session.refresh()
         return session
 
+    def runner_of(self, id: str, scope: Scope) -> Sibling | None:
+        """The other worker that runs the session, if one does and this request can be passed on to it."""
+        return self.siblings.running(id) if self.siblings and not (id in self.turns or is_relayed(scope)) else None
+
+    def has_turn(self, id: str) -> bool:
+        """True while any worker of this server runs the session."""
+        return id in self.turns or bool(self.siblings and self.siblings.running(id))
+
+    async def is_busy(self, id: str) -> bool:
+        """True while any process runs the session."""
+        return id in self.turns or await self.store.is_busy(id)
+
     async def check_idle(self, id: str) -> None:
-        if id in self.turns or await self.store.is_busy(id):
+        if await self.is_busy(id):
             raise busy()
 
     @contextmanager
     def admitted(self, session: Session) -> Iterator[None]:
         """Count a run toward the limit, and cancel it at shutdown."""
         self.check_open()
-        if len(self._running) >= self.limits.runs:
-            raise Refusal(429, "too_many_runs", f"The server is at its limit of {self.limits.runs} runs at once.")
-        self._running.add(session)
-        try:
-            yield
-        finally:
-            self._running.discard(session)
+        most = self.limits.runs
+        with self.siblings.slot(most) if self.siblings else nullcontext(len(self._running) < most) as has_room:
+            if not has_room:
+                raise Refusal(429, "too_many_runs", f"The server is at its limit of {most} runs at once.")
+            self._running.add(session)
+            try:
+                yield
+            finally:
+                self._running.discard(session)
 
     @contextmanager
     def attending(self, session: Session, owner: Caller, listener: OnEvent | None) -> Iterator[LiveTurn]:
         """For a turn of a stored session that a request runs itself. What the turn is told, its followers see."""
-        if session.id in self.turns:
-            raise busy()
-        with self.admitted(session):
-            self.turns[session.id] = turn = LiveTurn(session, lambda: self.wake(session.id), listener)
-            try:
+        turn = self._new_turn(session, listener)
+        try:
+            with self.admitted(session):
                 yield turn
-            finally:
-                self._end(turn, owner)
+        finally:
+            self._end(turn, owner)
 
     async def start(self, info: SessionInfo, owner: Caller, play: Play) -> LiveTurn:
         """Run a stored session in the background. Returns once the run has begun, or raises what kept it from that."""
-        session = self.session(info, owner)
-        if session.id in self.turns:
-            raise busy()
-        self.turns[session.id] = turn = LiveTurn(session, lambda: self.wake(session.id))
+        turn = self._new_turn(self.session(info, owner), None)
         self._tasks.add(task := asyncio.create_task(self._play(turn, owner, play)))
         task.add_done_callback(self._tasks.discard)
         await turn.begun.wait()
@@ -147,6 +158,13 @@ class Service:
 
     def _serves(self, info: SessionInfo) -> bool:
         return info.team in self.teams and info.owner not in (None, MCP_OWNER)
+
+    def _new_turn(self, session: Session, listener: OnEvent | None) -> LiveTurn:
+        if session.id in self.turns:
+            raise busy()
+        announce = self.siblings.announce if self.siblings else lambda id: None
+        self.turns[session.id] = turn = LiveTurn(session, announce, self.wake, listener)
+        return turn
 
     async def _play(self, turn: LiveTurn, owner: Caller, play: Play) -> None:
         session = turn.session
@@ -171,6 +189,8 @@ class Service:
         elif turn.run:
             self.approvers.forget(session.id)
         del self.turns[session.id]
+        if self.siblings:
+            self.siblings.withdraw(session.id)
         turn.end()
 
 

@@ -163,7 +163,7 @@ class Decided(BaseModel):
 
 
 async def status_of(service: Service, info: SessionInfo) -> Status:
-    if info.id in service.turns or (info.status == "unfinished" and await service.store.is_busy(info.id)):
+    if service.has_turn(info.id) or (info.status == "unfinished" and await service.store.is_busy(info.id)):
         return "running"
     if info.status == "unfinished":  # It may have ended since it was read.
         info = await service.store.info(info.id) or info

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 
 from kernel_app.messages import Message
 from kernel_app.serve import session_views as views
@@ -125,6 +125,7 @@ async def send_message(body: views.NewMessage, starter: Turns) -> Outcome:
 @router.get("/sessions/{id}/events", response_class=EventStream)
 async def follow_events(
     info: Found,
+    request: Request,
     service: CurrentService,
     after: Annotated[int, Query(ge=0, description="Start after the event with this `seq`.")] = 0,
     follow: Annotated[bool, Query(description="If false, end after the stored events.")] = True,
@@ -132,12 +133,16 @@ async def follow_events(
 ) -> Response:
     """Server-sent events, as `kernel-app run --json` prints them. A stored one has its `seq` as its `id`."""
     feed = Feed(service, info.id, after if last_event_id is None else last_event_id)
-    return EventStream(partial(feed.write, follow=follow))
+    return EventStream(partial(feed.write, request=request, follow=follow))
 
 
-@router.post("/sessions/{id}/cancel")
-async def cancel_run(info: Found, service: CurrentService, caller: CurrentCaller) -> views.SessionSummary:
-    """Stop the run, if there is one, and leave it resumable. 409 if another process runs it."""
+@router.post("/sessions/{id}/cancel", response_model=views.SessionSummary)
+async def cancel_run(
+    info: Found, request: Request, service: CurrentService, caller: CurrentCaller
+) -> views.SessionSummary | Response:
+    """Stop the run, if there is one, and leave it resumable. 409 if another server runs it."""
+    if sibling := service.runner_of(info.id, request.scope):
+        return await sibling.answer(request)
     if turn := service.turns.get(info.id):
         turn.cancel()
         await turn.ended.wait()

@@ -45,6 +45,11 @@ class SqlStore:
             raise ConfigError(f'sessions cannot be kept in "{kind}". {_EXAMPLES}')
         self._database = Sqlite(url, host) if kind == "sqlite" else _postgres(url, host)
 
+    @property
+    def in_memory(self) -> bool:
+        """True if its sessions end with this process, and no other can see them."""
+        return isinstance(self._database, Sqlite) and self._database.in_memory
+
     @asynccontextmanager
     async def lock(self, session: str) -> AsyncIterator[None]:
         """Be the session's only writer: wait for others in this process, raise `SessionBusyError` for any other."""

@@ -40,7 +40,7 @@ class Sqlite:
         in_memory = file in ("", ":memory:") or url.query.get("mode") == "memory"
         self._path = None if in_memory else Path(file).expanduser().absolute()
         self.name = str(self._path or "in memory")
-        self._host = host
+        self._host, self.in_memory = host, in_memory
         self._file: tuple[int, int] | None = None
         self.ready = False
         self._workers: dict[int, Worker] = {}

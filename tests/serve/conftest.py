@@ -2,9 +2,10 @@ import asyncio
 import json
 import os
 import re
+import signal
 import socket
 import sys
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import httpx
@@ -173,14 +174,16 @@ async def serve_command(scripted, store_url):
     async with AsyncExitStack() as stack:
 
         async def end(process):
-            if process.returncode is None:
-                process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             await process.communicate()
 
         async def start(*words, store=store_url, env=None):
             flags = ["--port", "0", "--model", "scripted", "--base-url", scripted.url, "--store", store]
             command = [sys.executable, "-m", "kernel_app", "serve", *map(str, words), *flags]
-            process = await asyncio.create_subprocess_exec(*command, stderr=-1, env={**os.environ, **(env or {})})
+            process = await asyncio.create_subprocess_exec(
+                *command, stderr=-1, env={**os.environ, **(env or {})}, start_new_session=True
+            )
             stack.push_async_callback(end, process)
             said = await process.stderr.readuntil(b"OpenAI base URL")
             url = re.search(r"serving .* at (\S+)", said.decode())[1]

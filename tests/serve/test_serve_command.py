@@ -28,6 +28,16 @@ def test_a_taken_port_and_a_bad_token_file_are_named(command, team_file, tmp_pat
     assert "approver tokens need tokens" in command(*serve[:-2], "--approver-token-file", serve[-1]).err
 
 
+def test_workers_are_refused_what_they_cannot_share(command, team_file, tmp_path):
+    serve = ("serve", team_file(TEAM), "--port", 0, "--workers", 2, "--store")
+    for more, cause in [
+        (("sqlite://", "--model", "m"), "cannot share a store in memory"),
+        ((f"sqlite:///{tmp_path}/s.db", "--model", "local:"), "its own copy of the model"),
+    ]:
+        result = command(*serve, *more)
+        assert (result.code, cause in result.err) == (2, True)
+
+
 @pytest.mark.slow
 async def test_sigterm_ends_the_streams_and_leaves_the_turn_resumable(serve_command, scripted, team_file, eventually):
     scripted.play(Reply("\x1b[2Jno", status=400), STUCK, STUCK, "Finished.")

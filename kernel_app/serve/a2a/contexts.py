@@ -52,7 +52,7 @@ class Contexts:
         """Oldest first. A run may end while its log is read, and must not be taken for one that crashed."""
         session, running = await self.service.read(info), False
         if session.events and not isinstance(session.events[-1], ev.RunEnded):
-            running = info.id in self.service.turns or await self.service.store.is_busy(info.id)
+            running = await self.service.is_busy(info.id)
             await session.refresh()
         if (turn := self.service.turns.get(info.id)) and turn.run and _has_ended(session.events, turn.after):
             await turn.ended.wait()  # Whoever reads the end may send the next message at once.

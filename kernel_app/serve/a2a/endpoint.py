@@ -1,5 +1,6 @@
 """A team's card, and its JSON-RPC endpoint."""
 
+from contextlib import suppress
 from importlib.metadata import version
 from urllib.parse import quote
 
@@ -16,6 +17,7 @@ from kernel_app.serve.caller import Caller
 from kernel_app.serve.service import Service
 from kernel_app.serve.streams import STALL_SECONDS
 from kernel_app.team.team import Team
+from kernel_app.values import well_formed
 
 PING_SECONDS = 2
 """a2a-sdk's client gives up on a stream that is quiet for five."""
@@ -48,8 +50,23 @@ def card(team: Team, request: Request, caller: Caller) -> Response:
 
 async def call(service: Service, team: Team, request: Request, caller: Caller) -> Response:
     await request.body()  # One over the limit gets its 413 here, as on every other route.
-    dispatcher = JsonRpcDispatcher(Handler(Contexts(service, team, caller)), enable_v0_3_compat=True)
+    contexts = Contexts(service, team, caller)
+    info = await contexts.find(await _context_named(request)) if service.siblings else None
+    if info and (sibling := service.runner_of(info.id, request.scope)):
+        return await sibling.answer(request)
+    dispatcher = JsonRpcDispatcher(Handler(contexts), enable_v0_3_compat=True)
     response = await dispatcher.handle_requests(request)
     if isinstance(response, EventSourceResponse):
         response.ping_interval, response.send_timeout = PING_SECONDS, STALL_SECONDS
     return response
+
+
+async def _context_named(request: Request) -> str:
+    """The one that the request is about. If the request is malformed, the SDK will say how."""
+    with suppress(ValueError, RecursionError):
+        match await request.json():
+            case {"params": {"id": str(task)} | {"message": {"taskId": str(task)}}} if task:
+                return well_formed(task.partition(".")[2])
+            case {"params": {"message": {"contextId": str(context)}}}:
+                return well_formed(context)
+    return ""

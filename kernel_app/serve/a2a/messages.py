@@ -61,11 +61,11 @@ async def deliver(message: a2a.Message, contexts: Contexts) -> tuple[SessionInfo
     async def play(turn: LiveTurn) -> RunResult:
         turn.session.preface = [Received(key)]
         turn.session.expect((last.events[-1].seq or 0) if last else 0)
-        async with removed_if_unused(turn.session, contexts.service.store, made=made):
-            return await turn.session.run(text, files=files, state=state, by=caller.id, on_event=turn.hear)
+        return await turn.session.run(text, files=files, state=state, by=caller.id, on_event=turn.hear)
 
     info = info or await contexts.create(message.context_id, key)
-    return info, await contexts.service.start(info, caller, play)
+    async with removed_if_unused(info.id, contexts.service.store, made=made):
+        return info, await contexts.service.start(info, caller, play)
 
 
 def _key(message: a2a.Message, contexts: Contexts) -> str:

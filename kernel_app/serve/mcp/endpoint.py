@@ -2,11 +2,16 @@
 
 import asyncio
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from fastapi import Request
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.service import Service
+
+_CONNECTION = "mcp-session-id"
 
 
 class McpEndpoint:
@@ -25,6 +30,15 @@ class McpEndpoint:
         if not name and len(service.teams) > 1:
             raise Refusal(404, "team_not_found", f"Name a team, as in /mcp/TEAM: {', '.join(service.teams)}.")
         team = service.team(name or next(iter(service.teams)), "team")
+        if siblings := service.siblings:
+            request = Request(scope, receive)
+            worker, _, connection = request.headers.get(_CONNECTION, "").partition("-")
+            if sibling := siblings.named(worker):
+                await (await sibling.answer(request))(scope, receive, send)
+                return
+            if connection:
+                MutableHeaders(scope=scope)[_CONNECTION] = connection
+            send = partial(_send_with_name, send, siblings.name)
         if team.name not in self._apps:
             self._apps[team.name] = started = asyncio.Future[ASGIApp]()
             self._tasks.append(asyncio.create_task(_keep_open(mcp_app(team, service), started)))
@@ -36,6 +50,13 @@ class McpEndpoint:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._apps, self._tasks = {}, []
+
+
+async def _send_with_name(send: Send, worker: str, message: Message) -> None:
+    """A connection lives in one worker, so its id starts with that one's name."""
+    if message["type"] == "http.response.start" and _CONNECTION in (headers := MutableHeaders(scope=message)):
+        headers[_CONNECTION] = f"{worker}-{headers[_CONNECTION]}"
+    await send(message)
 
 
 async def _keep_open(opening: AbstractAsyncContextManager[ASGIApp], started: asyncio.Future[ASGIApp]) -> None:

@@ -22,7 +22,7 @@ from kernel_app.errors import ConfigError, ResumeError, SessionBusyError
 from kernel_app.run.pause import Decision
 from kernel_app.run.scope import OnEvent
 from kernel_app.serve.caller import MCP_OWNER, Caller
-from kernel_app.serve.forks import owned_fork, removed_if_unused
+from kernel_app.serve.forks import last_seq, owned_fork, removed_if_unused
 from kernel_app.serve.inputs import checked_state, inputs_of
 from kernel_app.serve.mcp.elicitation import Person
 from kernel_app.serve.mcp.files import file_blocks
@@ -114,7 +114,8 @@ class TeamTool:
         try:
             state = checked_state(self._team, arguments.get("state"))
             session = await self._session(arguments)
-            async with removed_if_unused(session, self._store, made=session.id != arguments.get("session")):
+            made = session.id != arguments.get("session")
+            async with removed_if_unused(session.id, self._store, made=made, after=last_seq(session)):
                 result = await self._run(session, arguments["message"], arguments.get("question"), state)
         except Exception as error:
             if isinstance(error, ConfigError | ResumeError | SessionBusyError) and error.result is None:

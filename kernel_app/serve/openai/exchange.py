@@ -11,7 +11,7 @@ from kernel_app.messages import Message
 from kernel_app.run.guardrails import guarded
 from kernel_app.run.scope import OnEvent
 from kernel_app.serve.caller import Caller
-from kernel_app.serve.forks import owned_fork, removed_if_unused
+from kernel_app.serve.forks import last_seq, owned_fork, removed_if_unused
 from kernel_app.serve.inputs import checked_state
 from kernel_app.serve.openai.answers import Answer, Boundary, Part, Requested, answer_of, reference_in
 from kernel_app.serve.openai.reply_format import CallersFormat
@@ -94,7 +94,7 @@ class Exchange:
 
         if self.store:
             made = not (self.previous and self.previous.session is session)
-            async with removed_if_unused(session, service.store, made=made):
+            async with removed_if_unused(session.id, service.store, made=made, after=last_seq(session)):
                 with service.attending(session, self.caller, hear) as turn:
                     await run(turn.hear)
         else:

@@ -1,6 +1,6 @@
 // What the user can do. The address after "#" is the open session, or "approvals".
 
-import { explain, get, post, request } from "./api.js";
+import { Refused, explain, get, post, request } from "./api.js";
 import { Conversation } from "./conversation.js";
 import { $, copyText } from "./dom.js";
 import { attachmentsOf, encoded } from "./files.js";
@@ -103,17 +103,26 @@ async function messageOf(text, files) {
   };
 }
 
+/** A session that was made for a message is not left behind if that is refused. */
+async function sendFirst({ id }, message) {
+  await post(`sessions/${id}/messages`, message).catch(async (error) => {
+    if (error instanceof Refused) await request("DELETE", `sessions/${id}`).catch(() => {});
+    throw error;
+  });
+  return id;
+}
+
 export function say(text, files = []) {
   return attempt(async (talk) => {
     const [team, message] = [state.team.name, await messageOf(text, files)];
-    if (!talk.id) {
-      const { id } = await post("sessions", { team });
-      if (talk === state.talk) history.pushState(null, "", `#${id}`);
-      if (talk === state.talk) sessionStorage.removeItem(draftKey());
-      talk.open(id);
-      write({});
-    }
-    await startTurn(talk, "messages", message);
+    if (talk.id) return startTurn(talk, "messages", message);
+    const id = await sendFirst(await post("sessions", { team }), message);
+    if (talk !== state.talk) return;
+    history.pushState(null, "", `#${id}`);
+    sessionStorage.removeItem(draftKey());
+    talk.open(id);
+    talk.started();
+    write({});
   });
 }
 
@@ -171,12 +180,7 @@ export function edit(key) {
 export function runAgain(message, text) {
   return attempt(async (talk) => {
     const body = { ...(await messageOf(text, await attachmentsOf(message))), images: message.images };
-    const fork = await post(`sessions/${talk.id}/fork`, { before: message.run });
-    await post(`sessions/${fork.id}/messages`, body).catch(async (error) => {
-      await request("DELETE", `sessions/${fork.id}`);
-      throw error;
-    });
-    location.hash = fork.id;
+    location.hash = await sendFirst(await post(`sessions/${talk.id}/fork`, { before: message.run }), body);
     refocus();
   });
 }

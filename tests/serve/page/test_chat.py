@@ -3,7 +3,7 @@
 import pytest
 from pydantic import BaseModel
 
-from kernel_app import HumanAgent, ParallelAgent, agent
+from kernel_app import HumanAgent, ParallelAgent, ServerLimits, agent
 from kernel_app.testing import Reply
 from tests.serve.page.steps import STUCK, button, centre_of, say
 
@@ -166,3 +166,14 @@ async def test_a_question_is_answered_with_a_button_or_a_form_or_dismissed(page,
     await expect(page.locator(".reply")).to_contain_text("['Window', 'Aisle'] code='42' seats=2 meal=False")
     await button(page, "Dismiss").click()
     await expect(page.locator(".question .tag")).to_have_text(["Not answered"])
+
+
+async def test_a_first_message_that_is_refused_is_kept_and_leaves_no_session(page, expect, serve, scripted, chat_agent):
+    scripted.play(STUCK)
+    server = await serve(chat_agent(), limits=ServerLimits(runs=1))
+    await server.say(await server.session(), wait=False)
+    await page.goto(server.url)
+    await say(page, "One too many")
+    await expect(page.locator("#problem")).to_contain_text("limit of 1 runs")
+    await expect(page.get_by_placeholder("Message ")).to_have_value("One too many")
+    assert len((await server.http.get("/v1/sessions")).json()) == 1
