@@ -10,7 +10,7 @@ from kernel_app.cli import options
 from kernel_app.cli.driver import event_loop
 from kernel_app.cli.files import Attach, Save, attached, saved
 from kernel_app.cli.terminal import as_json, tell
-from kernel_app.errors import ConfigError, ToolError
+from kernel_app.errors import ConfigError, KernelAppError, ToolError
 from kernel_app.inert import inert
 
 if TYPE_CHECKING:
@@ -73,4 +73,9 @@ async def _call(run: Run, reference: str, typed: dict[str, str]) -> Any:
         raise ConfigError(f"{reference}: {error}") from None
     inside = Run(run.place.at(f"{CALL}1"))
     kernel = kernel_for(inside, approved=True) if tool.takes_kernel else run.kernel
-    return as_result(await within_timeout(tool.policy, tool.body(checked | hosted, inside, kernel)))
+    try:
+        return as_result(await within_timeout(tool.policy, tool.body(checked | hosted, inside, kernel)))
+    except KernelAppError:
+        raise
+    except Exception as error:
+        raise ToolError(f"{reference} failed: {type(error).__name__}: {error}") from error

@@ -122,7 +122,10 @@ class Driver:
             while result.pending and self._asks and _EXIT_CODES.get(result.reason) == _WAITING:
                 result = self._decide(result)
         except (KeyboardInterrupt, EOFError):
-            note(f"cancelled. To go on: {self._command('resume')}")
+            if self._session.pending:
+                self.show_waiting()
+            else:
+                note(f"cancelled. To go on: {self._command('resume')}")
             return 130
         except KernelAppError as error:
             if error.result and not isinstance(error, ConfigError):

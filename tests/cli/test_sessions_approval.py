@@ -70,4 +70,6 @@ def test_a_terminal_asks_at_once_and_only_a_yes_runs_the_call(sqlite_url, teams,
         os.kill(run.process.pid, signal.SIGINT)
     assert (run.wait(), teams.effects("s")) == (code, effects)
     assert stored(sqlite_url, "s")[-1].reason == ("awaiting_approval" if code else "completed")
+    asked()
+    assert (b"sessions approve s" in screen) == bool(code)
     os.close(keyboard), os.close(terminal)
