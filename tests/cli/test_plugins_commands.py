@@ -24,6 +24,10 @@ SUMS = """
     def refuse() -> None:
         raise ToolError("Not today.")
 
+    @tool
+    def crash() -> None:
+        raise KeyError("pears")
+
     @tool(timeout=0.01)
     async def hang() -> None:
         await asyncio.Event().wait()
@@ -107,6 +111,7 @@ def test_a_new_package_overwrites_nothing(command, tmp_path):
         (["Sums.ad"], 2, 'Did you mean "Sums.add"'),
         (["Sums"], 2, "name a function too: Sums.add"),
         (["Sums.refuse"], 1, "Not today."),
+        (["Sums.crash"], 1, "error: Sums.crash failed: KeyError: 'pears'"),
         (["Sums.hang"], 1, "No result within 0.01 s"),
     ],
 )
