@@ -51,6 +51,7 @@ class Recording:
         """`load_team` and `attach`. On replay the file's models are not built, so their `${KEY}`s need not be set."""
         from kernel_app.kernel import Kernel
         from kernel_app.sk.service import chat_services
+        from kernel_app.teamfile import samples
         from kernel_app.teamfile.loader import load_team
         from kernel_app.testing.taped_service import TapedService, described
 
@@ -61,7 +62,9 @@ class Recording:
         kernel = more.pop("kernel", None) or Kernel()
         for id, fields in self._tape.models.items():
             kernel.add_service(TapedService(service_id=id, tape=self._tape, **fields), overwrite=True)
-        return self.attach(load_team(team, kernel=kernel, **more))
+        loaded = load_team(team, kernel=kernel, **more)
+        self._tape.of_sample = loaded.source in samples.names()
+        return self.attach(loaded)
 
     def ignore(self, *patterns: str) -> None:
         """Blank out what these regular expressions match in requests, such as today's date."""

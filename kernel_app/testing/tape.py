@@ -36,6 +36,7 @@ class Tape:
 
     def __init__(self, path: Path, *, replaying: bool) -> None:
         self.replaying, self.spoiled = replaying, False
+        self.of_sample = False
         self.models: dict[str, dict[str, Any]] = {}
         self._path, self._exchanges = path, list[Exchange]()
         self._ignored: list[re.Pattern[str]] = []
@@ -99,17 +100,24 @@ class Tape:
                 text = pattern.sub("[ignored]", text)
             return text
 
-        if self._format == 1 and "tools" in request:  # Some types of parameter were described in other words then.
-            request = {
-                **request,
-                "tools": [
-                    {**it, "parameters": list(it["parameters"].get("properties", ()))} for it in request["tools"]
-                ],
-            }
+        if self._format == 1:
+            request = _without_our_wording(request, of_sample=self.of_sample)
         if settings := request.get("settings"):
             request = {**request, "settings": _without_secrets(settings)}
         cleaned: dict[str, Any] = _each_text(request, clean)
         return cleaned
+
+
+def _without_our_wording(request: dict[str, Any], *, of_sample: bool) -> dict[str, Any]:
+    """What a request of format 1 is compared by.
+
+    It holds that version's wording of strategies' prompts, of functions and of the samples, which is not the user's.
+    """
+    if request.get("purpose") in ("selection", "termination", "summary"):
+        return {name: request.get(name) for name in ("purpose", "choices")}
+    if of_sample:
+        return {"messages": [it for it in request["messages"] if it["role"] == "user" and "name" not in it]}
+    return {name: value for name, value in request.items() if name != "tools"}
 
 
 def _without_secrets(settings: Any) -> Any:

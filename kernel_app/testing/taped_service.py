@@ -124,7 +124,7 @@ def _as_data(value: Any) -> Any:
             counts = [it.name for it in fields(value) if it.name != "parts"]
             return _set_in(value, "text", "calls", "reasoning", *counts)
         case ToolSpec():
-            return to_jsonable_python(value, exclude={"days"}, fallback=str)
+            return to_jsonable_python(value, include={"name", "description", "parameters"}, fallback=str)
         case ModelRequest():
             return _set_in(
                 value, *(it.name for it in fields(value) if it.compare and getattr(value, it.name) != it.default)

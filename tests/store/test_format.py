@@ -16,7 +16,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from kernel_app import Call, SqlStore, StoreError, Usage, load_team
 from kernel_app import events as ev
 from kernel_app.store import tables
-from kernel_app.testing import Recording
+from kernel_app.testing import Recording, ReplayError
 from tests.store.fixtures import DATA, administer
 
 _CALL = "agent id function arguments"
@@ -205,6 +205,17 @@ async def test_a_recording_of_format_1_replays(scripted):
         session = recording.attach(OLD.teams(scripted.service(), done := [])["recorded"]).session()
         assert [(await session.run(it)).text for it in ("first", "second")] == ["Done.", "Done."]
     assert (done, scripted.requests) == (["email", "email"], [])
+
+
+async def test_a_samples_recording_of_format_1_replays_though_our_prompts_have_changed():
+    with Recording(DATA / "format_1_office_recording.json", "none") as recording:
+        session = recording.load_team("office").session()
+        for text in ("Write a slogan for tea", "Shorter"):
+            assert [(it.name, it.content) for it in (await session.run(text)).messages] == [
+                ("CopyWriterAgent", "A reply. APPROVED")
+            ]
+    with pytest.raises(ReplayError, match="coffee"), Recording(recording.path, "none") as again:
+        await again.load_team("office").run("Write a slogan for coffee")
 
 
 async def test_a_file_in_a_newer_format_is_refused_untouched(sqlite_url, tmp_path):
