@@ -61,6 +61,8 @@ def _message(body: Json, call_id: str) -> Json:
     tools = [tool["function"]["name"] for tool in body.get("tools") or ()]
     if body["model"] in (work.ASSISTANT, work.RESPONDER):
         said = [message for message in body["messages"] if message["role"] not in ("system", "developer")]
+        if said[-1]["role"] != "tool" and tools[0].endswith("Search"):
+            return _call(call_id, tools[0], {"query": "forecast Oslo"})
         if said[-1]["role"] != "tool":
             return _call(call_id, next(it for it in tools if it.endswith("lookup_3")), {"city": "Oslo", "days": 3})
         result = re.search(r"sun in \w+ for \d+ days", str(said[-1]["content"]))
