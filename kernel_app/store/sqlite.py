@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from kernel_app.errors import StoreError
 from kernel_app.locks import exclusive
 from kernel_app.store import file_locks, tables, wiping
+from kernel_app.store.statement import Statement
 from kernel_app.store.worker import Job, Worker
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _WRITE_WAIT = 60
 _READER_WAIT = 50
 """The milliseconds for which wiping waits for an ordinary read. After a longer one, it is done later."""
 _WIPE_AGAIN = 0.25
+_BEGIN = Statement("BEGIN IMMEDIATE")
 _creating = threading.RLock()
 _databases: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
 _paused: list[ExitStack] = []
@@ -44,11 +46,13 @@ class Sqlite:
         self._file: tuple[int, int] | None = None
         self.ready = False
         self._workers: dict[int, Worker] = {}
+        self._connection: sa.Connection | None = None
         self._later: threading.Timer | None = None
         self._in_use = threading.RLock()
         self._engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(self._path or ":memory:")),
             poolclass=sa.StaticPool,
+            pool_reset_on_return=None,
             connect_args={"check_same_thread": False, "timeout": _WRITE_WAIT},
         )
         sa.event.listen(self._engine, "connect", _set_pragmas)
@@ -115,7 +119,7 @@ class Sqlite:
         """Wait for the transaction in progress, close the file, and begin no other. The next one opens it again."""
         until.enter_context(self._in_use)
         if self._path:  # A database in memory has no file or locks to share, and a child gets a copy of it.
-            self._engine.dispose()
+            self._disconnect()
 
     def _submit(self, work: Callable[[sa.Connection], T], *, writes: bool) -> asyncio.Future[T]:
         if (process := os.getpid()) not in self._workers:  # A forked child has no thread of its parent's.
@@ -130,7 +134,7 @@ class Sqlite:
                 if alike := [job for job in jobs if job.writes is writes]:
                     self._together(alike)
             if any(job.work is _close for job in jobs):
-                self._engine.dispose()
+                self._disconnect()
 
     def _together(self, jobs: Sequence[Job]) -> None:
         """If one is refused, each is tried alone. A write that the database fails is the failure of all."""
@@ -153,16 +157,25 @@ class Sqlite:
             if self._host:
                 connection.exec_driver_sql("PRAGMA secure_delete = ON")
             if not getattr(connection.connection.driver_connection, "in_transaction", False):
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                _BEGIN.run(connection, {})
             return [work(connection) for work in works]
 
     def _connected(self, work: Callable[[sa.Connection], T]) -> T:
         if self._identify() != self._file:  # SQLite would go on writing to a file that nobody can open again.
             self.ready = False
-            self._engine.dispose()
+            self._disconnect()
             raise StoreError("the file was removed or replaced while it was in use")
-        with self._engine.connect() as connection:
+        connection = self._connection = self._connection or self._engine.connect()
+        try:
             return work(connection)
+        finally:
+            connection.rollback()
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+        self._engine.dispose()
 
     def _identify(self) -> tuple[int, int] | None:
         with suppress(FileNotFoundError):
@@ -186,7 +199,7 @@ class Sqlite:
             if not self._connected(lambda connection: wiping.empty_log(connection, 0)):
                 self._wipe_later()
             if self._host or not self.ready:
-                self._engine.dispose()
+                self._disconnect()
 
 
 def _close(connection: sa.Connection) -> None:
