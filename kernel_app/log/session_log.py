@@ -41,7 +41,7 @@ class SessionLog:
         self._seq, self._run = 0, ""
         self._temp: list[int] = []
         self._transcript, self._folded = Transcript(), 0
-        self._tally = Tally()
+        self._tally: Tally | None = None
         self.state, self.state_before_last_run = Values(), Values()
 
     @property
@@ -118,7 +118,7 @@ class SessionLog:
         now, erase = time.time(), self._temp if erase_temp else ()
         for seq, event in enumerate(events, self._seq + 1):
             event.session, event.run, event.seq, event.time = self.session, run, seq, now
-        if events and type(end := events[-1]) is ev.RunEnded and end.resumable:
+        if self._tally and events and type(end := events[-1]) is ev.RunEnded and end.resumable:
             end.state = self._tally.corrections(self.state.logged)
         if self._named or self._opened_as:
             self._name_user(events)
@@ -153,7 +153,8 @@ class SessionLog:
         for event in events:
             if not self.runs or self._run != event.run:
                 self.runs.append([])
-                self.state_before_last_run, self._tally = Values(self.state), Tally()
+                if event.run == events[-1].run:
+                    self.state_before_last_run, self._tally = Values(self.state), None
             self.runs[-1].append(event)
             self._seq, self._run = event.seq or 0, event.run
             if isinstance(event, ev.ModelCalled):
@@ -162,7 +163,7 @@ class SessionLog:
                 self._named = self._named or event.user
                 self.files.add(event.run, event.files or ())
             elif isinstance(event, ev.RunEnded):
-                self._named, self._tally = self._named or event.user, Tally()
+                self._named, self._tally = self._named or event.user, None
                 for key, value in (event.state or {}).items():
                     self.state.rebase(key, encoded(value))
             elif isinstance(event, ev.ToolCall):
@@ -172,7 +173,7 @@ class SessionLog:
             elif isinstance(event, ev.StateChanged):
                 self._change(event, own)
             elif isinstance(event, ev.Retried):
-                self._tally.exact = False
+                self._tally = Tally(exact=False)
 
     def _change(self, event: ev.StateChanged, own: bool) -> None:
         if event.key.startswith(TEMP):
@@ -181,7 +182,8 @@ class SessionLog:
             before = self.state.logged.get(event.key)
             self.state.apply(event)
             if own:
+                self._tally = self._tally or Tally()
                 self._tally.note(event, before, self.state.logged.get(event.key))
             elif event.path:
-                self._tally.exact = False
+                self._tally = Tally(exact=False)
         event.base = None

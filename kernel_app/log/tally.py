@@ -13,10 +13,10 @@ from kernel_app.log.state import Stored, Write, decoded
 class Tally:
     """The additions that were logged since the run began or was resumed."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, exact: bool = True) -> None:
         self._added: dict[str, tuple[Stored, list[Write]]] = {}
         self._replaced: set[str] = set()
-        self.exact = True
+        self._exact = exact
         """False after a crash or a retry, when some additions are unknown or were made twice."""
 
     def note(self, event: ev.StateChanged, before: Stored, after: Stored) -> None:
@@ -31,7 +31,7 @@ class Tally:
     def corrections(self, logged: Mapping[str, bytes]) -> dict[str, Any] | None:
         """The keys whose last logged value lacks an addition, each with all of them. Their order does not matter."""
         totals = {}
-        for key, (value, writes) in self._added.items() if self.exact else ():
+        for key, (value, writes) in self._added.items() if self._exact else ():
             if key not in self._replaced:
                 for write in writes:
                     value = write.onto(value)

@@ -3,13 +3,17 @@
 from base64 import b64decode
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, Literal, TypeAlias, cast
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from kernel_app import events as ev
 from kernel_app.files import File
+from kernel_app.log.runs import said_in
 from kernel_app.log.session_files import files_in
+from kernel_app.messages import Message
 from kernel_app.serve.caller import WaitingCall
 from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.openai.chat_request import ImageUrl
@@ -17,6 +21,7 @@ from kernel_app.serve.outcomes import exhausted_in, public_failure
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.service import Service
 from kernel_app.session.session import Session
+from kernel_app.sk.contents import to_content
 from kernel_app.store.sql import SessionInfo
 from kernel_app.team.outline import Node
 
@@ -181,7 +186,8 @@ async def view_of(service: Service, info: SessionInfo, session: Session) -> Sess
     status = await status_of(service, info)
     await session.refresh()
     events = session.events
-    run = [it for it in events if it.run == events[-1].run]
+    runs = [list(run) for _, run in groupby(events, attrgetter("run"))]
+    run = runs[-1] if runs else []
     end = run[-1] if run and isinstance(run[-1], ev.RunEnded) else None
     requests = {it.run: it.text for it in events if isinstance(it, ev.UserMessage)}
     view = _summary(info, status, session.questions) | {
@@ -189,7 +195,7 @@ async def view_of(service: Service, info: SessionInfo, session: Session) -> Sess
         "error": public_failure(end) if end and end.error else None,
         "detail": end.detail if end else "",
         "exhausted": exhausted_in(run, session),
-        "messages": [Said(agent=it.name or it.role.value, text=it.content) for it in session.messages],
+        "messages": [{"agent": it.name or it.role, "text": _shown(it)} for it in said_in(runs)],
         "runs": [RunView(id=id, text=text) for id, text in requests.items()],
         "files": file_views(events),
         "pending": [WaitingCall.of(call, info.team, info.owner) for call in session.pending],
@@ -211,6 +217,11 @@ def started(turn: LiveTurn) -> Started:
     dropped = [it for it in turn.session.events if isinstance(it, ev.ApprovalDropped) and (it.seq or 0) > turn.after]
     fields = {"session": turn.session.id, "run": turn.run, "after": turn.after, "dropped": dropped}
     return Started.model_validate(fields, from_attributes=True)
+
+
+def _shown(message: Message) -> str:
+    """Semantic Kernel's type names the first file of a message with no text, but is too slow to build for all."""
+    return message.text or to_content(message).content
 
 
 def _summary(info: SessionInfo, status: Status, questions: list[ev.InputNeeded]) -> dict[str, Any]:

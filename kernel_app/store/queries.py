@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from kernel_app import events as ev
 from kernel_app.errors import SessionChangedError, StoreError
@@ -75,7 +75,7 @@ _BLANK = events.update().where(_ERASED).values(data=sa.text("printf('%*s', lengt
 def load(connection: sa.Connection, session: str, after: int) -> list[ev.Event]:
     rows = _LOAD.rows(connection, {"id": session, "after": after})
     try:
-        return [*map(ev.event_from_dict, made_whole(json.loads(row) for (row,) in rows if not row.isspace()))]
+        return [*map(ev.event_from_dict, made_whole(_decoded(row) for (row,) in rows if not row.isspace()))]
     except EarlierValueNeeded as error:
         if after:
             return [event for event in load(connection, session, 0) if (event.seq or 0) > after]
@@ -167,3 +167,10 @@ def _encoded(row: dict[str, Any]) -> str:
         return to_json(row).decode()
     except ValueError:  # It holds a lone surrogate.
         return well_formed(json.dumps(row, ensure_ascii=False, separators=(",", ":")))
+
+
+def _decoded(row: str) -> Any:
+    try:
+        return from_json(row)
+    except ValueError:  # It is nested too deeply for the faster reader, or is damaged.
+        return json.loads(row)

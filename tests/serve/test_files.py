@@ -1,3 +1,4 @@
+import os
 from base64 import b64decode, b64encode
 
 import pytest
@@ -89,3 +90,25 @@ async def test_the_mcp_server_returns_files(scripted, chat_agent, store_url, mon
     *_, image, _, table, too_large = result.content
     assert (b64decode(image.data), b64decode(table.resource.blob)) == (PNG, b"1,2")
     assert "sessions files" in too_large.text and result.structuredContent["files"] == ["a.png", "a b.csv", "big.csv"]
+
+
+async def test_ten_times_the_images_held_cost_a_view_and_a_text_turn_no_more(serve, scripted, chat_agent, monkeypatch):
+    monkeypatch.setattr("kernel_app.run.shown_files.EARLIER_BYTES", 50_000)
+    read, read_file, costs = [], SqlStore.read_file, []
+
+    async def counted(*given):
+        read.append(len(data := await read_file(*given)))
+        return data
+
+    monkeypatch.setattr(SqlStore, "read_file", counted)
+    scripted.respond(lambda request: "Seen.")
+    server = await serve(chat_agent())
+    for count in (2, 20):
+        session = await server.session()
+        for number in range(count):
+            await server.say(session, files=[attachment(f"{number}.png", PNG + os.urandom(20_000))])
+        read.clear()
+        assert len((await server.http.get(session)).content) < 500 * (count + 1) and not read
+        await server.say(session)
+        costs.append((sum(read), str(scripted.requests[-1].messages).count("data:image")))
+    assert costs[0] == costs[1] == (2 * (len(PNG) + 20_000), 2)
