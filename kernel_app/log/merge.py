@@ -26,8 +26,13 @@ def merged(base: Any, ours: Any, theirs: Any) -> Any:
         return theirs + ours[len(base) :] if base and ours.startswith(base) and theirs.startswith(base) else ours
     if kind is list:
         return _merged_list(base, ours, theirs)
-    both = {key: merged(*(it.get(key, MISSING) for it in (base, ours, theirs))) for key in theirs | ours}
-    return {key: value for key, value in both.items() if value is not MISSING}
+    changed = [key for key in ours | base if ours.get(key, MISSING) != base.get(key, MISSING)]
+    both: dict[str, Any] = dict(theirs)
+    for key in changed:
+        both[key] = merged(*(it.get(key, MISSING) for it in (base, ours, theirs)))
+        if both[key] is MISSING:
+            del both[key]
+    return both
 
 
 def changed_by_both(base: Any, ours: Any, theirs: Any, where: str) -> Iterator[str]:
@@ -38,7 +43,7 @@ def changed_by_both(base: Any, ours: Any, theirs: Any, where: str) -> Iterator[s
     if kind is int:
         yield where
     elif kind is dict:
-        sides = [{} if it is MISSING else it for it in (base, ours, theirs)]
+        sides: list[dict[str, Any]] = [{} if it is MISSING else it for it in (base, ours, theirs)]
         for key in ours:
             old, own, other = (it.get(key, MISSING) for it in sides)
             yield from changed_by_both(old, own, other, f"{where}.{key}")

@@ -12,7 +12,8 @@ from kernel_app.locks import exclusive
 from kernel_app.log.runs import fold
 from kernel_app.log.session_files import SessionFiles
 from kernel_app.log.shared import SharedStore, copies_in, loaded, writes_in
-from kernel_app.log.state import TEMP, State, Values, encoded
+from kernel_app.log.state import TEMP, Values, encoded
+from kernel_app.log.state_mapping import State
 from kernel_app.log.store import Store
 from kernel_app.log.tally import Tally
 from kernel_app.log.transcript import Transcript

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernel_app import events as ev
-from kernel_app.log.state import Stored, Write, decoded
+from kernel_app.log.state import Stored, Write, all_onto, decoded
 
 
 class Tally:
@@ -33,8 +33,7 @@ class Tally:
         totals = {}
         for key, (value, writes) in self._added.items() if self._exact else ():
             if key not in self._replaced:
-                for write in writes:
-                    value = write.onto(value)
+                value = all_onto(value, writes)
                 if value and _differ(value, logged.get(key, b"")):
                     totals[key] = decoded(value)
         return totals or None

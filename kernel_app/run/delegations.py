@@ -83,7 +83,7 @@ class Delegations:
     def _join(self, step: Step, below: Place, position: int, conflicts: list[ConfigError] | None) -> list[ev.Event]:
         place, values = self._place, self._place.branch.values
         place.branch.transcript.join(events := below.events_in_branch(), position)
-        changes = values.join(below.branch.start, below.branch.events, conflicts=conflicts)
+        changes = values.join((below.branch.start, below.branch.events), conflicts=conflicts)
         self._joined_anew |= not (step.logged and (step.outcome or step.logged.given_up))
         if self._joined_anew:
             place.queue(changes, step.key, anew=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ class Job(NamedTuple):
 
 
 async def fan_out(
-    place: Place, jobs: Sequence[Job], concurrency: int, check: Callable[[Sequence[Place]], object] = len
+    place: Place, jobs: Sequence[Job], concurrency: int, check: Callable[[Sequence[Place]], object] | None = None
 ) -> list[Turn]:
     """A failure or a pause lets the others finish. `check` sees the finished branches before they are joined."""
     slots, begun = asyncio.Semaphore(concurrency), dict[int, Place]()
@@ -36,11 +37,13 @@ async def fan_out(
         async with slots:
             begun[number] = place.fork(f"{BRANCH}{number}")  # Slots are given in the order of asking.
             try:
-                return await job.work(begun[number])
+                turn = await job.work(begun[number])
             except KernelAppError as error:
                 error.args = (f'{job.label} of "{place.agent.name}": {error.args[0]}',)
                 await _log_failure(begun[number], error)
                 raise
+            begun[number] = begun[number] if check else _ended(begun[number], place)
+            return turn
 
     try:
         turns = await together([run(number, job) for number, job in enumerate(jobs, 1)])
@@ -49,10 +52,18 @@ async def fan_out(
     except (Exception, Stop, asyncio.CancelledError):  # Code above, or the next run, may go on from what they did.
         await _join(place, list(_with_work(place, begun, len(jobs))))
         raise
-    check(branches := list(begun.values()))
+    branches = list(begun.values())
+    if check:
+        check(branches)
     if conflicts := await _join(place, branches):
         raise conflicts[0]
     return turns
+
+
+def _ended(branch: Place, above: Place) -> Place:
+    """All that the join needs of a branch. Kept whole, a long map's would slow every garbage collection."""
+    own = branch.branch
+    return replace(branch, branch=replace(own, transcript=above.branch.transcript, values=own.start))
 
 
 async def _log_failure(branch: Place, error: KernelAppError) -> None:
@@ -72,18 +83,14 @@ def _with_work(place: Place, begun: Mapping[int, Place], count: int) -> Iterator
 
 async def _join(place: Place, branches: Sequence[Place]) -> list[ConfigError]:
     """Logs the keys that several branches wrote, unless an earlier attempt did so after the last of their events."""
-    raced: dict[str, ev.StateChanged] = {}
-    written: set[str] = set()
     conflicts: list[ConfigError] = []
     for branch in branches:
         place.branch.transcript.join(branch.events_in_branch())
-        changes = place.branch.values.join(branch.branch.start, branch.branch.events, written, conflicts)
-        raced |= {it.key: it for it in changes}
-        written.update(it.key for it in branch.branch.events if isinstance(it, ev.StateChanged))
+    raced = place.branch.values.join(*((it.branch.start, it.branch.events) for it in branches), conflicts=conflicts)
     logged = place.scope.journal.steps(place.path).get(_JOIN.id)
     latest = max((it.branch.events[-1].seq or 0 for it in branches if it.branch.events), default=0)
     if not (logged and (logged.changes[-1].seq or 0) > latest):
-        place.queue([*raced.values()], _JOIN, anew=True)
+        place.queue(raced, _JOIN, anew=True)
         await place.commit()
     return conflicts
 

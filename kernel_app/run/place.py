@@ -11,7 +11,8 @@ from typing import Any
 from kernel_app import events as ev
 from kernel_app.log.merge import MISSING
 from kernel_app.log.paths import CALL, in_tree_order
-from kernel_app.log.state import State, Stored, Values
+from kernel_app.log.state import Stored, Values
+from kernel_app.log.state_mapping import State
 from kernel_app.log.transcript import Transcript
 from kernel_app.run.guardrails import Guardrail, guarded
 from kernel_app.run.pause import Decision, Pause

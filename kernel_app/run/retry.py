@@ -50,5 +50,5 @@ async def with_retries(above: Place, agent: Speaker, take: Callable[[Place], Awa
         so_far, place = place.branch.events, above.fork(agent.name, agent)
         place.branch.events, place.scope = so_far, replace(above.scope, journal=Journal(so_far))
     above.branch.transcript.join(place.events_in_branch())
-    await above.emit(*above.branch.values.join(place.branch.start, place.branch.events))
+    await above.emit(*above.branch.values.join((place.branch.start, place.branch.events)))
     return turn

@@ -15,7 +15,7 @@ from kernel_app.concurrency import on_loop
 from kernel_app.errors import ConfigError, ToolError
 from kernel_app.files import File, FileInfo, check_size, info_of
 from kernel_app.log.paths import BRANCH
-from kernel_app.log.state import State
+from kernel_app.log.state_mapping import State
 from kernel_app.log.transcript import Transcript
 from kernel_app.messages import Message
 from kernel_app.models.request import ModelReply, ModelRequest, OnText, Question, Service, ignore

@@ -9,7 +9,7 @@ from kernel_app import events as ev
 from kernel_app.errors import AgentError, KernelAppError
 from kernel_app.log.merge import MISSING
 from kernel_app.log.paths import in_call
-from kernel_app.log.state import State
+from kernel_app.log.state_mapping import State
 from kernel_app.log.transcript import Transcript
 from kernel_app.messages import Message, marked_text
 from kernel_app.run.place import ParentContext, Place

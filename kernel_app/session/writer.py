@@ -11,7 +11,8 @@ from kernel_app.errors import ConfigError, ResumeError, SessionBusyError
 from kernel_app.log.runs import awaiting_input, unfinished, usage_of
 from kernel_app.log.session_log import SessionLog
 from kernel_app.log.shared import SharedStore
-from kernel_app.log.state import State, Values
+from kernel_app.log.state import Values
+from kernel_app.log.state_mapping import State
 from kernel_app.log.store import Store
 from kernel_app.run.limits import Clock
 from kernel_app.run.scope import TeamLike

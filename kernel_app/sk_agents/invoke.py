@@ -114,7 +114,7 @@ async def _within(
     for content in as_contents(messages):
         await thread.on_new_message(content)
     await speak_apart(place, agent, from_contents([content async for content in thread.get_messages()]))
-    above.queue(above.branch.values.join(place.branch.start, place.branch.events))
+    above.queue(above.branch.values.join((place.branch.start, place.branch.events)))
     added = AddedMessages()
     for event in [replace(it, path=it.path[len(place.path) :]) for it in place.events_in_branch()]:
         for content in added.after(event):

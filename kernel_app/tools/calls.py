@@ -233,7 +233,7 @@ class _Call:
         for event in self._inside.events_in_branch():
             if isinstance(event, ev.InputAccepted):
                 self._place.apply(event)
-        changes = values.join(inside.start, inside.events, conflicts=self._inside.state.conflicts)
+        changes = values.join((inside.start, inside.events), conflicts=self._inside.state.conflicts)
         for change in changes:
             change.path = self._inside.path
         return changes

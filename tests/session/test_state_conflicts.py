@@ -144,3 +144,23 @@ def test_a_tracked_number_is_used_like_any_other():
     assert (json.dumps([three, half]), f"{three:02d} {half}", "ab" * three) == ("[3, 0.5]", "03 0.5", "ababab")
     assert (three + Decimal(1), three / 2, 7 // three, round(half + 1), {3: "x"}[three]) == (4, 1.5, 2, 2, "x")
     assert [type(it) for it in (pickle.loads(pickle.dumps(three)), copy.copy(half))] == [int, float]
+
+
+async def test_ten_times_the_items_that_add_to_one_list_read_ten_times_the_bytes(monkeypatch):
+    read = []
+    monkeypatch.setattr("kernel_app.log.state.from_json", lambda data: read.append(len(data)) or json.loads(data))
+
+    @agent
+    async def note(run):
+        run.state["notes"].append(run.request * 100)
+
+    @agent(sub_agents=[note])
+    async def lead(run):
+        await run.map(note, ["a"] * int(run.request))
+
+    costs = []
+    for count in (20, 200):
+        read.clear()
+        assert len((await Team(lead, state={"notes": []}).run(str(count))).state["notes"]) == count
+        costs.append(sum(read))
+    assert costs[1] < 11 * costs[0]
