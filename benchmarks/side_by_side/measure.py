@@ -22,7 +22,7 @@ LATENCY, SESSIONS, HISTORY = 0.3, 1000, 200
 STORED, AT_ONCE = 500, 50
 ROUTED, GAP = 100, 0.1
 """The requests taken from each routing set, and the seconds from the start of one to the next."""
-LEARNING = 6
+LEARNING = 10
 """Seconds for the guess to embed the examples, which it does in the background if the model is on disk."""
 
 

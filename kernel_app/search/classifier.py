@@ -26,10 +26,8 @@ _CATCH_ALL = 0.45
 """The part that a catch-all gets of the score that no label has earned."""
 _LEAST_LEAD, _LEAST_LEAD_BY_WORDING = 0.2, 0.25
 """Examples say nothing of requests that belong to nobody, so however well they separate, this much is asked."""
-_ERROR_SHARE = 0.85
-"""The part of the allowed errors that is planned for, since requests vary more than examples do."""
 _PRIOR_LEADS = np.linspace(-0.3, 0.9, 100)
-_PRIOR_RIGHT = 1 / (1 + np.exp(-8 * _PRIOR_LEADS))
+_PRIOR_RIGHT = 1 / (1 + np.exp(-0.5 - 6 * _PRIOR_LEADS))
 """Imagined trials, which steady the curve. They set the threshold until a team has examples to outweigh them."""
 
 
@@ -152,5 +150,5 @@ def _threshold(leads: Floats, right: NDArray[np.bool_], precision: float) -> flo
     for _ in range(25):
         chances = 1 / (1 + np.exp(-inputs @ curve))
         curve += np.linalg.solve((inputs.T * chances * (1 - chances)) @ inputs, inputs.T @ (outcomes - chances))
-    enough = np.cumsum(1 - chances) / np.arange(1, len(chances) + 1) <= _ERROR_SHARE * (1 - precision)
+    enough = np.cumsum(1 - chances) / np.arange(1, len(chances) + 1) <= 1 - precision
     return float(leads[order][enough].min(initial=np.inf))
