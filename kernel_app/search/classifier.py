@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from kernel_app.errors import ConfigError
 from kernel_app.search.wording import Wording
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
@@ -54,6 +55,8 @@ class Classifier:
     def __init__(
         self, texts: Sequence[str], labels: Sequence[str], vectors: Floats | None = None, precision: float = 0.97
     ) -> None:
+        if not texts or len(labels) != len(texts) or (vectors is not None and len(vectors) != len(texts)):
+            raise ConfigError("a classifier needs at least one text, and as many labels and vectors as texts")
         numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
         truth = np.array([numbers[label] for label in labels])
         self._labels, self._wording = list(numbers), Wording(texts)

@@ -166,3 +166,9 @@ def test_a_request_like_nothing_is_guessed_to_be_the_catch_alls_but_never_surely
     examples |= dict.fromkeys(["who won", "moon distance", "sing", "tell jokes", "capital of Peru"], "other")
     guess = Classifier([*examples], [*examples.values()]).guess("And the zebras?")
     assert (guess.label, guess.sure) == ("other", False)
+
+
+@pytest.mark.parametrize("given", [([], []), (["a", "b"], ["A"]), (["a"], ["A"], np.eye(2))])
+def test_a_classifier_refuses_examples_that_do_not_match_up(given):
+    with pytest.raises(ConfigError, match="as many labels"):
+        Classifier(*given)
