@@ -12,13 +12,15 @@ from kernel_app.locks import exclusive
 from kernel_app.log.runs import fold
 from kernel_app.log.session_files import SessionFiles
 from kernel_app.log.shared import SharedStore, copies_in, loaded, writes_in
-from kernel_app.log.state import TEMP, Values, encoded
+from kernel_app.log.state import TEMP, Stored, Values, encoded
 from kernel_app.log.state_mapping import State
 from kernel_app.log.store import Store
 from kernel_app.log.tally import Tally
 from kernel_app.log.transcript import Transcript
 
 _ID = attrgetter("id")
+_JOINED = ("completed", "max_iterations")
+"""The reasons with which a run ends only after all its branches have been joined."""
 _WITH_FILES = (ev.FilesAttached, ev.ToolResult, ev.InputGiven)
 
 
@@ -43,6 +45,7 @@ class SessionLog:
         self._temp: list[int] = []
         self._transcript, self._folded = Transcript(), 0
         self._tally: Tally | None = None
+        self._uncorrected: dict[str, Stored] = {}
         self.state, self.state_before_last_run = Values(), Values()
 
     @property
@@ -119,7 +122,7 @@ class SessionLog:
         now, erase = time.time(), self._temp if erase_temp else ()
         for seq, event in enumerate(events, self._seq + 1):
             event.session, event.run, event.seq, event.time = self.session, run, seq, now
-        if self._tally and events and type(end := events[-1]) is ev.RunEnded and end.resumable:
+        if self._tally and events and type(end := events[-1]) is ev.RunEnded and end.reason not in _JOINED:
             end.state = self._tally.corrections(self.state.logged)
         if self._named or self._opened_as:
             self._name_user(events)
@@ -154,6 +157,7 @@ class SessionLog:
         for event in events:
             if not self.runs or self._run != event.run:
                 self.runs.append([])
+                self._uncorrected.clear()
                 if event.run == events[-1].run:
                     self.state_before_last_run, self._tally = Values(self.state), None
             self.runs[-1].append(event)
@@ -165,8 +169,8 @@ class SessionLog:
                 self.files.add(event.run, event.files or ())
             elif isinstance(event, ev.RunEnded):
                 self._named, self._tally = self._named or event.user, None
-                for key, value in (event.state or {}).items():
-                    self.state.rebase(key, encoded(value))
+                if event.state or self._uncorrected:
+                    self._correct(event)
             elif isinstance(event, ev.ToolCall):
                 self.call_ids.add(event.id)
             elif isinstance(event, _WITH_FILES) and event.files:
@@ -176,12 +180,21 @@ class SessionLog:
             elif isinstance(event, ev.Retried):
                 self._tally = Tally(exact=False)
 
+    def _correct(self, end: ev.RunEnded) -> None:
+        """A tally stands in for a join only until the run has finished."""
+        for key, value in (end.state or {}).items():
+            self._uncorrected.setdefault(key, self.state.logged.get(key))
+            self.state.rebase(key, encoded(value))
+        while end.reason in _JOINED and self._uncorrected:
+            self.state.rebase(*self._uncorrected.popitem())
+
     def _change(self, event: ev.StateChanged, own: bool) -> None:
         if event.key.startswith(TEMP):
             self._temp.append(self._seq)
         else:
             before = self.state.logged.get(event.key)
             self.state.apply(event)
+            self._uncorrected.pop(event.key, None)
             if own:
                 self._tally = self._tally or Tally()
                 self._tally.note(event, before, self.state.logged.get(event.key))

@@ -23,10 +23,13 @@ class Tally:
         """`before` and `after` are the session's values, which need not be those of the event's branch."""
         if not event.path:
             return
+        writes = self._added.setdefault(event.key, (before, []))[1]
+        if event.base == after and event.relative:  # A join, which repeats what its branches logged.
+            return
         if not event.relative or event.computed:
             self._replaced.add(event.key)
-        elif event.base != after:
-            self._added.setdefault(event.key, (before, []))[1].append(Write(None, event.base, after, True))
+        else:
+            writes.append(Write(None, event.base, after, True))
 
     def corrections(self, logged: Mapping[str, bytes]) -> dict[str, Any] | None:
         """The keys whose last logged value lacks an addition, each with all of them. Their order does not matter."""

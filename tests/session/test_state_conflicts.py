@@ -164,3 +164,28 @@ async def test_ten_times_the_items_that_add_to_one_list_read_ten_times_the_bytes
         assert len((await Team(lead, state={"notes": []}).run(str(count))).state["notes"]) == count
         costs.append(sum(read))
     assert costs[1] < 11 * costs[0]
+
+
+async def test_each_pause_of_two_maps_at_once_shows_all_that_their_items_have_added():
+    added = set()
+
+    def worker(name):
+        @agent(name=name)
+        async def work(run):
+            for step in range(2):
+                await run.ask_user("Go on?")
+                run.state["n"] += 1
+                await run.say("added")
+                added.add((run.path, step))
+
+        return work
+
+    @agent(sub_agents=(members := [worker("A"), worker("B")]))
+    async def lead(run):
+        await asyncio.gather(*(run.map(it, ["x", "y"]) for it in members))
+
+    session = Team(lead, state={"n": 0}).session()
+    result = await session.run("go")
+    for number in range(8):
+        result = await session.answer(result.questions[-(number % 2)].id, "yes")
+        assert result.state["n"] == len(added) == number + 1
