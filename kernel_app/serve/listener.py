@@ -47,7 +47,8 @@ async def run_server(
             on_ready()
 
         async def on_tick(self, counter: int) -> bool:
-            collector.step()
+            if counter % 10 == 0:  # Once a second.
+                collector.step(len(self.server_state.tasks))
             return await super().on_tick(counter)
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -91,9 +91,11 @@ class LiveTurn:
                 return event
         raise self.error or ResumeError("the run stopped before it came to the call, which has not been answered")
 
-    def cancel(self) -> None:
+    async def cancel(self) -> None:
+        """Returns once the turn has ended."""
         self._cancelled = True
         self.session.cancel()
+        await self.ended.wait()
 
     def end(self) -> None:
         self.begun.set()

@@ -8,7 +8,7 @@ import time
 from collections import deque
 
 _SOCKETS_A_PASS = 8
-_GROWTH = 1.5
+_GROWTH, _GROWTH_WHEN_BUSY, _MANY_REQUESTS = 1.25, 3, 50
 _FULL_SECONDS = 300
 
 
@@ -19,8 +19,8 @@ def new_event_loop() -> asyncio.AbstractEventLoop:
 class _ShortPasses(selectors.DefaultSelector):
     """Gives the event loop the ready sockets a few at a time.
 
-    A request takes a dozen passes of the loop to get to its first token. If each pass served every stream that has a
-    token, a server that is 50 ms behind would keep it for 600.
+    A request takes a dozen passes of the loop to get to its first token, and only two or three of those wait for a
+    socket. The rest need not each wait for every stream that has a token.
     """
 
     def __init__(self) -> None:
@@ -37,23 +37,24 @@ class _ShortPasses(selectors.DefaultSelector):
 
 
 class Collector:
-    """Collects garbage in steps that take a millisecond or two.
+    """Collects garbage so that open streams hardly ever wait for it.
 
     Python collects when the number of objects has grown. In a steady server it hardly does, so a collection that comes
-    at last must walk all that every open stream holds, while they all wait.
+    at last must walk all that every open stream holds, which takes a sixth of a second for 500.
     """
 
     def __init__(self) -> None:
         gc.freeze()  # What was imported is never garbage.
         self._note_size()
 
-    def step(self) -> None:
-        """Takes what is new since the last step. It takes all only if memory has grown, or now and then."""
-        if sys.getallocatedblocks() > self._most_blocks or time.monotonic() > self._due:
+    def step(self, requests: int) -> None:
+        """Takes what is new since the last step. Taking all is put off while many `requests` are in progress."""
+        growth, overdue = sys.getallocatedblocks() / self._blocks, time.monotonic() > self._due
+        if overdue or growth > (_GROWTH if requests < _MANY_REQUESTS else _GROWTH_WHEN_BUSY):
             gc.collect()
             self._note_size()
         else:
             gc.collect(1)
 
     def _note_size(self) -> None:
-        self._most_blocks, self._due = sys.getallocatedblocks() * _GROWTH, time.monotonic() + _FULL_SECONDS
+        self._blocks, self._due = sys.getallocatedblocks() or 1, time.monotonic() + _FULL_SECONDS

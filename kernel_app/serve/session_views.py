@@ -1,6 +1,5 @@
 """What the sessions API takes and gives."""
 
-from base64 import b64decode
 from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import groupby
@@ -15,10 +14,10 @@ from kernel_app.log.runs import said_in
 from kernel_app.log.session_files import files_in
 from kernel_app.messages import Message
 from kernel_app.serve.caller import WaitingCall
+from kernel_app.serve.inputs import decoded_file
 from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.openai.chat_request import ImageUrl
 from kernel_app.serve.outcomes import exhausted_in, public_failure
-from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.service import Service
 from kernel_app.session.session import Session
 from kernel_app.sk.contents import to_content
@@ -42,10 +41,7 @@ class Attachment(_Body):
     media_type: str = Field(default="", description="By default it follows from the bytes and the name.")
 
     def file(self) -> File:
-        try:
-            return File(self.name, b64decode("".join(self.data.split()), validate=True), self.media_type)
-        except ValueError:
-            raise Refusal(400, "invalid_value", "A file's data must be base64.", "files") from None
+        return decoded_file(self.name, self.data, self.media_type, "files")
 
 
 class NewMessage(_Body):
@@ -207,7 +203,7 @@ async def view_of(service: Service, info: SessionInfo, session: Session) -> Sess
 
 def file_views(events: Sequence[ev.Event]) -> list[FileView]:
     return [
-        FileView(**asdict(info), run=event.run, origin="returned" if isinstance(event, ev.ToolResult) else "attached")
+        FileView(**asdict(info), run=event.run, origin="returned" if files_in([event], returned=True) else "attached")
         for event in events
         for info in files_in([event])
     ]

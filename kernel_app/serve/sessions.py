@@ -10,7 +10,7 @@ from kernel_app.serve import session_views as views
 from kernel_app.serve.authentication import CurrentCaller
 from kernel_app.serve.feed import Feed
 from kernel_app.serve.forks import owned_fork
-from kernel_app.serve.inputs import checked_state, inputs_of
+from kernel_app.serve.inputs import checked_state, examples_for, inputs_of
 from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.refusals import Refusal, busy
 from kernel_app.serve.service import CurrentService, Play
@@ -64,7 +64,7 @@ async def list_teams(service: CurrentService, caller: CurrentCaller) -> list[vie
         views.TeamView(
             name=team.name,
             description=team.description,
-            examples=[example for agent in team.agents.values() for example in agent.examples[:2]],
+            examples=examples_for(team),
             inputs=inputs_of(team),
             root=outline(team.root),
         )
@@ -144,10 +144,9 @@ async def cancel_run(
     if sibling := service.runner_of(info.id, request.scope):
         return await sibling.answer(request)
     if turn := service.turns.get(info.id):
-        turn.cancel()
-        await turn.ended.wait()
+        await turn.cancel()
     elif await service.store.is_busy(info.id):
-        raise Refusal(409, "session_busy", "Another process is running this session, and only that one can stop it.")
+        raise Refusal(409, "session_busy", "Another server is running this session, and only that one can stop it.")
     return await views.summary_of(service, await service.find(info.id, caller))
 
 

@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import socket
+import sys
 import weakref
 from contextlib import ExitStack
 
@@ -65,10 +66,13 @@ def collector():
 def test_young_garbage_goes_at_the_next_step_and_old_garbage_once_memory_has_grown(collector, monkeypatch):
     kept = Cycle()
     young, old = weakref.ref(Cycle()), weakref.ref(kept)
-    collector.step()
+    collector.step(requests=0)
     del kept
-    collector.step()
+    collector.step(requests=0)
     assert (young(), old() is None) == (None, False)
-    monkeypatch.setattr("sys.getallocatedblocks", lambda: 10**9)
-    collector.step()
+    doubled = 2 * sys.getallocatedblocks()
+    monkeypatch.setattr("sys.getallocatedblocks", lambda: doubled)
+    collector.step(requests=500)
+    assert old() is not None
+    collector.step(requests=0)
     assert old() is None

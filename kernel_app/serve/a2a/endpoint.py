@@ -14,6 +14,7 @@ from sse_starlette import EventSourceResponse
 from kernel_app.serve.a2a.contexts import Contexts
 from kernel_app.serve.a2a.handler import Handler
 from kernel_app.serve.caller import Caller
+from kernel_app.serve.inputs import examples_for
 from kernel_app.serve.service import Service
 from kernel_app.serve.streams import STALL_SECONDS
 from kernel_app.team.team import Team
@@ -29,7 +30,7 @@ def card(team: Team, request: Request, caller: Caller) -> Response:
     path = quote(request.scope["path"].removesuffix("/.well-known/agent-card.json"))
     url = f"{request.url.scheme}://{request.url.netloc}{path}"
     about = team.description or team.root.description or f"The team {team.name}."
-    examples = [example for agent in team.agents.values() for example in agent.examples[:2]]
+    examples = examples_for(team)
     made = a2a.AgentCard(
         name=team.name,
         description=about,

@@ -35,8 +35,9 @@ def _public_errors() -> Iterator[None]:
         refusal = refusal_for(error)
         if refusal.status_code in (429, 503):  # These keep their HTTP status, which proxies and clients act on.
             raise refusal from None
-        kinds = {400: errors.InvalidParamsError, 404: errors.TaskNotFoundError, 409: errors.UnsupportedOperationError}
-        raise kinds.get(refusal.status_code, errors.InternalError)(refusal.detail) from None
+        kinds = {404: errors.TaskNotFoundError, 409: errors.UnsupportedOperationError}
+        other = errors.InvalidParamsError if refusal.status_code < 500 else errors.InternalError
+        raise kinds.get(refusal.status_code, other)(refusal.detail) from None
 
 
 class Handler(RequestHandler):
@@ -88,11 +89,10 @@ class Handler(RequestHandler):
         with _public_errors():
             task = await self._contexts.task(params.id)
             if (turn := self._service.turns.get(task.info.id)) and turn.run == task.run:
-                turn.cancel()
-                await turn.ended.wait()
+                await turn.cancel()
                 task = await self._contexts.task(params.id)
             if task.state == WORKING:
-                raise errors.TaskNotCancelableError("Another process runs this task, and only that one can stop it.")
+                raise errors.TaskNotCancelableError("Another server runs this task, and only that one can stop it.")
             if task.state not in (WAITING, a2a.TaskState.TASK_STATE_CANCELED):
                 raise errors.TaskNotCancelableError("The task has ended.")
             await task.session.abandon(task.run)

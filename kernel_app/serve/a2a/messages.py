@@ -56,14 +56,12 @@ async def deliver(message: a2a.Message, contexts: Contexts) -> tuple[SessionInfo
         if message.task_id and not last.session.questions:
             return replace(last, note="That answer names no call, so nothing has run.")
 
-    made = info is None
-
     async def play(turn: LiveTurn) -> RunResult:
         turn.session.preface = [Received(key)]
         turn.session.expect((last.events[-1].seq or 0) if last else 0)
         return await turn.session.run(text, files=files, state=state, by=caller.id, on_event=turn.hear)
 
-    info = info or await contexts.create(message.context_id, key)
+    made, info = info is None, info or await contexts.create(message.context_id, key)
     async with removed_if_unused(info.id, contexts.service.store, made=made):
         return info, await contexts.service.start(info, caller, play)
 

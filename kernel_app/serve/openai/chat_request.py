@@ -1,6 +1,5 @@
 """The body of a chat completion request, and the conversation that a caller's messages hold."""
 
-import base64
 import re
 from collections.abc import Iterator, Sequence, Sized
 from typing import Annotated, Any, Literal
@@ -10,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from kernel_app.files import File
 from kernel_app.messages import Call, Message
 from kernel_app.schemas.shape import Shape
+from kernel_app.serve.inputs import decoded_file
 from kernel_app.serve.openai.request import Format, TeamRequest
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.speakers import Speakers
@@ -48,11 +48,7 @@ class Attachment(BaseModel):
             message = f"{param}: send the file itself. This server keeps no uploads, and fetches no file."
             raise Refusal(400, "invalid_value", message, param)
         about, _, content = self.file_data.rpartition(",")
-        try:
-            data = base64.b64decode("".join(content.split()), validate=True)
-        except ValueError:
-            raise Refusal(400, "invalid_value", f"{param}: file_data is not base64.", param) from None
-        return File(well_formed(self.filename or ""), data, about.removeprefix("data:").removesuffix(";base64"))
+        return decoded_file(self.filename or "", content, about.removeprefix("data:").removesuffix(";base64"), param)
 
 
 class Part(BaseModel):

@@ -14,6 +14,7 @@ const VIEWS = {
   user: userView,
   reply: replyView,
   call: callView,
+  files: attachedView,
   question: questionCard,
   dropped: droppedView,
   notice: noticeView,
@@ -127,6 +128,10 @@ function callView(call, talk) {
     trouble,
     call.outcome && filesView(call.outcome),
   );
+}
+
+function attachedView(item) {
+  return h("div.aside", { key: item.key }, `${item.agent} attaches`, filesView(item));
 }
 
 function droppedView(call) {

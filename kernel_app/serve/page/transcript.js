@@ -87,6 +87,7 @@ export class Transcript {
       this.notes.delete(`${placeOf(event)}/call:${event.id}`);
       this.#change(event, { outcome: event });
     },
+    files_attached: (event) => this.#add("files", event),
     input_needed: (event) => this.questions.set(event.id, this.#add("question", event)),
     input_given: (event) => {
       if (this.questions.has(event.id)) this.questions.get(event.id).answered = true;
@@ -141,7 +142,7 @@ export class Transcript {
     if (waits(reason) || detail === "forked") return;
     const since = this.items.slice(this.items.findLastIndex((item) => item.request) + 1);
     if (reason === "completed") {
-      const answered = since.some((item) => ["reply", "user"].includes(item.kind) || item.outcome?.files);
+      const answered = since.some((item) => ["reply", "user", "files"].includes(item.kind) || item.outcome?.files);
       if (!answered) this.#add("notice", { title: "No reply", text: "The run ended without one." });
     } else if (!since.some((item) => item.kind === "notice" && item.text === detail)) {
       this.ending = this.#add("notice", { run, tone: reason, title: endingOf(event), text: error ?? detail });

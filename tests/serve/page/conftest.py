@@ -21,7 +21,7 @@ def expect():
 
 
 @pytest.fixture
-async def browser(serve, expect):
+async def browser(serve, expect, tmp_path):
     """The test fails on a script's error, a breach of the content policy, or a request to another site."""
     from playwright.async_api import async_playwright
 
@@ -30,7 +30,13 @@ async def browser(serve, expect):
         pytest.skip("chromium is not on PATH: source .ci/clients")
     async with async_playwright() as playwright:
         if firefox:
-            launched = await playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+            # The driver can neither emulate a dark scheme in it, nor see a download of a blob.
+            (tmp_path / "downloads").mkdir()
+            prefs = {"layout.css.prefers-color-scheme.content-override": 0, "browser.download.folderList": 2}
+            prefs["browser.download.dir"] = str(tmp_path / "downloads")
+            launched = await playwright.firefox.launch(
+                executable_path=program, channel="moz-firefox", firefox_user_prefs=prefs
+            )
         else:
             launched = await playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
         context, faults = await launched.new_context(viewport={"width": 1360, "height": 820}), []
@@ -49,6 +55,24 @@ async def browser(serve, expect):
 @pytest.fixture
 async def page(browser):
     return await browser.new_page()
+
+
+@pytest.fixture
+def download(page, tmp_path, eventually):
+    """Presses the control, and gives the name and the bytes of what the browser saves."""
+
+    async def saved_by(control):
+        if os.environ.get("KERNEL_APP_TEST_FIREFOX"):
+            await control.click()
+            await eventually(lambda: [it.stat().st_size > 0 for it in tmp_path.glob("downloads/*")] == [True])
+            [file] = tmp_path.glob("downloads/*")
+            return file.name, file.read_bytes()
+        async with page.expect_download() as saving:
+            await control.click()
+        saved = await saving.value
+        return saved.suggested_filename, (await saved.path()).read_bytes()
+
+    return saved_by
 
 
 @pytest.fixture

@@ -57,7 +57,6 @@ async def test_a_dropped_call_and_an_edited_one_are_shown_as_they_ended(page, ex
     await expect(page.locator("#timeline .tool").last).not_to_contain_text("600")
 
 
-@pytest.mark.usefixtures("chromium_only")
 async def test_a_second_click_does_not_approve_the_next_call(page, expect, serve, scripted, payer, payments):
     scripted.play(*(call("pay", to=to, amount=1) for to in ("Ann", "Bob", "Eve")))
     await page.goto((await serve(payer)).url)
@@ -70,9 +69,10 @@ async def test_a_second_click_does_not_approve_the_next_call(page, expect, serve
             document.querySelector(".waiting .primary").click();
         }"""
     )
-    await page.mouse.move(*await centre_of(button(page, "Approve")))
-    await page.mouse.down(click_count=2)  # The second half of a slow double click.
-    await page.mouse.up(click_count=2)
+    await expect(button(page, "Approve")).to_be_enabled()
+    await button(page, "Approve").evaluate(  # The second half of a slow double click.
+        "it => it.dispatchEvent(new MouseEvent('click', {detail: 2, bubbles: true, cancelable: true}))"
+    )
     await button(page, "Deny").click()
     await expect(page.locator(".approval .tag")).to_have_text(["Approved", "Done", "Denied", "Needs approval"])
     assert payments == [("Ann", 1)]

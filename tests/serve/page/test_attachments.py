@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from kernel_app import File, ServerLimits, tool
+from kernel_app import File, ServerLimits, agent, tool
 from kernel_app.testing import call
 from tests.serve.page.steps import button, say, sign_in
 
@@ -38,8 +38,9 @@ async def test_files_are_picked_pasted_and_dropped_and_kept_by_an_edit(page, exp
     ] * 2
 
 
-@pytest.mark.usefixtures("chromium_only")
-async def test_returned_files_are_shown_and_downloaded_with_a_token(page, expect, serve, scripted, chat_agent):
+async def test_returned_files_are_shown_and_downloaded_with_a_token(
+    page, expect, serve, scripted, chat_agent, download
+):
     @tool
     def draw() -> list[File]:
         """Draw a chart."""
@@ -50,8 +51,20 @@ async def test_returned_files_are_shown_and_downloaded_with_a_token(page, expect
     await sign_in(page, "t" * 16)
     await say(page, "Draw")
     await expect(page.locator("#chat img")).to_have_js_property("naturalWidth", 1)
-    async with page.expect_download() as saving:
-        await button(page, "Download chart.gif").click()
-    saved = await saving.value
-    assert (saved.suggested_filename, (await saved.path()).read_bytes()) == ("chart.gif", PIXEL)
+    assert await download(button(page, "Download chart.gif")) == ("chart.gif", PIXEL)
     await expect(button(page, "Download 圖.svg")).to_be_visible()
+
+
+async def test_a_file_that_an_agent_attaches_is_shown_as_returned(page, expect, serve):
+    @agent
+    async def Writer(run):
+        await run.attach(File("report.txt", "All is well."))
+
+    server = await serve(Writer)
+    await page.goto(server.url)
+    await say(page, "Report")
+    await expect(button(page, "Download report.txt")).to_be_visible()
+    await expect(page.locator(".step.done")).to_have_text("Completed")
+    await expect(page.locator(".notice")).to_have_count(0)
+    files = (await server.http.get(f"/v1/sessions/{page.url.partition('#')[2]}/files")).json()
+    assert [it["origin"] for it in files] == ["returned"]

@@ -11,7 +11,6 @@ from tests.serve.page.steps import STUCK, button, centre_of, say, sign_in
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.usefixtures("chromium_only")
 async def test_a_mounted_page_asks_for_its_token_and_has_themes_and_a_reference(page, expect, serve, scripted, pair):
     def mounted(app):
         host = FastAPI()
