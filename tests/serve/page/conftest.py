@@ -32,10 +32,12 @@ async def browser(serve, expect, tmp_path):
         if firefox:
             # The driver can neither emulate a dark scheme in it, nor see a download of a blob.
             (tmp_path / "downloads").mkdir()
-            prefs = {"layout.css.prefers-color-scheme.content-override": 0, "browser.download.folderList": 2}
-            prefs["browser.download.dir"] = str(tmp_path / "downloads")
+            prefs = {"layout.css.prefers-color-scheme.content-override": 0}
             launched = await playwright.firefox.launch(
-                executable_path=program, channel="moz-firefox", firefox_user_prefs=prefs
+                executable_path=program,
+                channel="moz-firefox",
+                firefox_user_prefs=prefs,
+                downloads_path=tmp_path / "downloads",
             )
         else:
             launched = await playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
