@@ -9,7 +9,7 @@ agents:
     sticky: true
   MathsExpert:
     description: Solves calculations, equations and proofs.
-    instructions: You are a mathematician. Show the steps, then the result.
+    instructions: You are a mathematician. Give the main steps in a line or two, then the result.
   WritingExpert:
     description: Drafts and improves essays, letters and stories.
     instructions: You are an editor. Write plainly.

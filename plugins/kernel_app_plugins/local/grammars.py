@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernel_app import ToolSpec
+from kernel_app_plugins.local.transfers import TRANSFER
 from kernel_app_plugins.local.written_calls import CLOSING, OPENINGS
 
-_TRANSFER = "transfer_to_agent"
-"""It ends the turn, so no call may follow it."""
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
 
 
@@ -26,7 +25,8 @@ def calls_to(tools: Sequence[ToolSpec], *, required: bool, most: int) -> str:
     A reply that starts with a call but forgets its tag is held to the schema too, and ends there.
     """
     opening, closing = _literal(f"{OPENINGS[0]}\n"), _literal(f"\n{CLOSING}")
-    ordinary = [f"tool{index}" for index, tool in enumerate(tools) if tool.name != _TRANSFER]
+    # A transfer ends the turn, so no call may follow it.
+    ordinary = [f"tool{index}" for index, tool in enumerate(tools) if tool.name != TRANSFER]
     earlier = f'(({" | ".join(ordinary)}) {closing} "\\n" {opening}){{0,{most - 1}}} ' if ordinary and most > 1 else ""
     untagged = "".join(f' | head{index} arguments{index} "}}"' for index in range(len(tools)))
     rules = [

@@ -9,6 +9,14 @@ from dataclasses import replace
 from unicodedata import normalize
 
 from kernel_app import Call, ModelReply, ModelRequest
+from kernel_app_plugins.dates.words import normalized
+
+_TIME = re.compile(r"(?<!\d)(\d\d?):\d\d")
+_WORD = re.compile(r"[\d:]+|[^\W\d]{1,20}")
+_LENGTH = re.compile(
+    r"hour|(\b|\d)(h|hrs?|mins?|minutes?)\b|\b(until|till|ends?|noon|midnight|longer|shorter)\b|小[時时]|分[鐘钟間]|時間|まで",
+    re.IGNORECASE,
+)
 
 
 def without_inventions(reply: ModelReply, request: ModelRequest) -> ModelReply:
@@ -19,6 +27,8 @@ def without_inventions(reply: ModelReply, request: ModelRequest) -> ModelReply:
     said = _plain("\n".join(message.text for message in request.messages))
 
     def was_said(value: object) -> bool:
+        if time := _TIME.search(str(value)):
+            return _may_follow(int(time[1]), [it.text for it in request.messages if it.from_user])
         return all(word in said for word in re.findall(r"\w+", _plain(str(value))))
 
     def checked(call: Call) -> Call:
@@ -27,6 +37,14 @@ def without_inventions(reply: ModelReply, request: ModelRequest) -> ModelReply:
         return replace(call, arguments=json.dumps(kept, ensure_ascii=False))
 
     return replace(reply, calls=tuple(map(checked, reply.calls)))
+
+
+def _may_follow(hour: int, requests: list[str]) -> bool:
+    """A time is seldom copied letter for letter. It stands if the user gave its hour, or a length or an end."""
+    text = "\n".join(requests)
+    in_digits = " ".join(normalized(word) if word.isalpha() else word for word in set(_WORD.findall(text)))
+    numbers = {int(it) % 12 for it in re.findall(r"(?<![\d:])\d\d?(?!\d)", in_digits)}
+    return hour % 12 in numbers or bool(_LENGTH.search(text))
 
 
 def _plain(text: str) -> str:

@@ -21,6 +21,7 @@ from kernel_app import (
 from kernel_app_plugins.local.constrained import ConstrainedModel
 from kernel_app_plugins.local.prefixes import SavedPrefixes, fixed_part
 from kernel_app_plugins.local.server import LocalServer
+from kernel_app_plugins.local.transfers import without_bounce
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 TEMPLATE = Path(__file__).with_name("smollm3.jinja")
@@ -69,7 +70,7 @@ class LocalChatService(ChatService):
             raise ModelError(f'embedded model "{self.ai_model_id}": {reason}', code="refused", reason=reason)
         model, prefixes = await self._connect()
         try:
-            return await _ask(model, prefixes, request, on_text)
+            return await _ask(model, prefixes, without_bounce(request), on_text)
         except ModelError as error:
             if isinstance(error, ModelConnectionError):
                 error.reason = "its process ended. Is memory short?"

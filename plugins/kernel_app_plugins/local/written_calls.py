@@ -31,7 +31,13 @@ For each function call, return a json object with function name and arguments wi
 <tool_call>
 {{"name": <function-name>, "arguments": <args-json-object>}}
 </tool_call>"""
-_LANGUAGE = "Unless told otherwise, reply in the user's language."
+_LANGUAGES = {
+    "[ぁ-ヿ]": "名前は原文のままにして、特に指示がなければ日本語で答えてください。",
+    "[一-鿿]": "名字保持原文。若未另行指定，用中文回答。",  # Traditional and simplified write these alike.
+    r"[^\W\x00-\x7f]": "Unless told otherwise, reply in the user's language.",
+}
+"""The reminder for a request with such letters. A title that is translated cannot be found by the next call."""
+_RETRY = "If the call only had a slip in it, correct it and call again. Otherwise tell the user what is wrong."
 _OWN_PART = "Now do your own part, as your instructions say."
 """Otherwise a small model goes on from other agents' words, or recites them."""
 _REMINDER_CHARS = 100
@@ -113,6 +119,7 @@ def _conversation(messages: Sequence[Message]) -> Iterator[Message]:
         request = message.text if message.from_user else request
         if message.answers:
             reminder = [] if following and following.answers else _reminder(request, instructions)
+            reminder = [_RETRY, *reminder] if message.text.startswith("Error: ") else reminder
             result = _defuse(readable(message.text))
             yield Message("user", "\n".join(["<tool_response>", result, "</tool_response>", *reminder]))
         elif at < latest and is_labelled(message):
@@ -127,8 +134,8 @@ def _conversation(messages: Sequence[Message]) -> Iterator[Message]:
 def _reminder(request: str, instructions: str) -> list[str]:
     """Results are mostly in English, and a small model goes on in the language that it read last."""
     first_line = instructions.partition("\n")[0][:_REMINDER_CHARS]
-    lines = ((request, _LANGUAGE), (first_line, first_line))
-    return [line for text, line in lines if any(it.isalpha() and not it.isascii() for it in text)]
+    language = [line for letters, line in _LANGUAGES.items() if re.search(letters, request)][:1]
+    return [*language, first_line] if any(it.isalpha() and not it.isascii() for it in first_line) else language
 
 
 def _with_calls_written(message: Message) -> Message:

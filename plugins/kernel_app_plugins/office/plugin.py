@@ -112,7 +112,7 @@ class OfficePlugin:
         self,
         summary: Annotated[str, "The event's title", Field(max_length=500)],
         start: Annotated[str, 'Day and time, such as "tomorrow 15:00". A day alone means all day'],
-        end: Annotated[str, 'Such as "16:30". Leave out for one hour'] = "",
+        end: Annotated[str, 'Such as "16:30". Leave out for one hour', _QUOTED] = "",
         location: Annotated[str, Field(max_length=500), _QUOTED] = "",
         reminder_minutes: Annotated[int | None, "Remind this many minutes before", Field(ge=0, le=40_320)] = None,
         allow_clash: AllowClash = False,
@@ -128,7 +128,7 @@ class OfficePlugin:
         summary: Title,
         date: When,
         new_start: Annotated[str, 'The new day, time or both, such as "Friday 15:00"'],
-        new_end: Annotated[str, "Leave out to keep its length"] = "",
+        new_end: Annotated[str, "Leave out to keep its length", _QUOTED] = "",
         allow_clash: AllowClash = False,
         calendar: CalendarName = "",
     ) -> Result:

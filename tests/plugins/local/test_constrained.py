@@ -159,11 +159,40 @@ def test_the_mark_reaches_the_service_and_not_the_server(scripted):
     assert marked == ["day"] and "x-day" not in json.dumps(scripted.requests[0].body)
 
 
-@pytest.mark.parametrize(("text", "reminded"), [("明天呢？", True), ("And tomorrow’s?", False)])
-async def test_after_a_result_the_model_is_reminded_of_the_users_language(ask, scripted, text, reminded):
+@pytest.mark.parametrize(
+    ("text", "ending"),
+    [
+        ("明天呢？", "用中文回答。"),
+        ("明日は？", "日本語で答えてください。"),
+        ("Et après?", "the user's language."),
+        ("And tomorrow’s?", "</tool_response>"),
+    ],
+)
+async def test_after_a_result_the_model_is_reminded_of_the_users_language(ask, scripted, text, ending):
     scripted.play("Rain.")
     await ask([Message("user", text), *exchange("Rain")], [WEATHER])
-    assert scripted.requests[0].last.endswith("the user's language.") == reminded
+    assert scripted.requests[0].last.endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("移到下午一點。", "下午一點 (13:00)。"),
+        ("午前9時半に", "午前9時半 (09:30)に"),
+        ("午後2時間ほど", "午後2時間ほど"),
+    ],
+)
+async def test_a_time_in_chinese_or_japanese_is_given_in_digits_too(ask, scripted, text, shown):
+    scripted.play("好。")
+    await ask([Message("user", text)], [MARKED])
+    assert scripted.requests[0].last.endswith(shown)
+
+
+async def test_after_an_error_the_model_is_asked_to_correct_its_call(ask, scripted):
+    called, result = exchange("")
+    scripted.play(written("Friday"))
+    await ask([QUESTION, called, Message("tool", "Error: no such day.", answers=result.answers)], [WEATHER])
+    assert "correct it and call again" in scripted.requests[0].last
 
 
 async def test_instructions_in_another_language_have_the_last_word_after_a_result(ask, scripted):
@@ -271,3 +300,22 @@ def test_a_quoted_argument_that_nobody_gave_is_left_out(scripted, text, kept):
     )
     ChatCompletionAgent(name="Clerk", service=Embedded(ai_model_id="local"), tools=[book]).session().run_sync(text)
     assert booked == [{"what": "Trim", **kept}] and "x-quoted" not in scripted.requests[0].text
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("Move it to 1pm.", False),
+        ("移到下午一點。", False),
+        pytest.param("Move it to 1pm. " * 100, False, id="long"),
+        ("Make it 1 to 4pm.", True),
+        ("下午一點到四點。", True),
+        ("At 1pm, for three hours.", True),
+    ],
+)
+async def test_a_quoted_time_stands_only_if_it_follows_from_the_users_words(scripted, text, kept):
+    scripted.play(written("16:00"))
+    messages = [QUESTION, *exchange({"end": "16:00"}), Message("assistant", "It ends at 16:00."), Message("user", text)]
+    request = ModelRequest(messages, [ToolSpec("Weather-Get", "", DATE, quoted=["date"])])
+    reply = await ConstrainedModel(scripted.service(), False).complete(request, None)
+    assert ("16:00" in reply.calls[0].arguments) == kept

@@ -1,0 +1,21 @@
+"""A small model wants to call whatever is on offer, so an expert hands back the question that it was just given."""
+
+from dataclasses import replace
+
+from kernel_app import ModelRequest
+
+TRANSFER = "transfer_to_agent"
+_HAND_BACK = "Hand back "
+"""How that function's description starts when it leads only to the agent's parent."""
+
+
+def without_bounce(request: ModelRequest) -> ModelRequest:
+    """Only an agent that kept the floor from the last request may hand this one back, and only once."""
+    tools = [it for it in request.tools if not (it.name == TRANSFER and it.description.startswith(_HAND_BACK))]
+    if len(tools) == len(request.tools) or request.tool_choice == "required":
+        return request
+    messages = request.messages
+    latest = max((at for at, it in enumerate(messages) if it.from_user), default=0)
+    kept_floor = latest > 0 and messages[latest - 1].role == "assistant"
+    handed_back = any(call.name == TRANSFER for message in messages[latest:] for call in message.calls)
+    return request if kept_floor and not handed_back else replace(request, tools=tools)
