@@ -6,34 +6,45 @@ import selectors
 import sys
 import time
 from collections import deque
+from typing import TypeAlias
 
-_SOCKETS_A_PASS = 8
+_Ready: TypeAlias = tuple[selectors.SelectorKey, int]
+
+_SOCKETS_A_PASS, _POLL_SECONDS, _QUIET_SECONDS = 8, 0.02, 1
 _GROWTH, _GROWTH_WHEN_BUSY, _MANY_REQUESTS = 1.25, 3, 50
 _FULL_SECONDS = 300
 
 
 def new_event_loop() -> asyncio.AbstractEventLoop:
-    return asyncio.new_event_loop() if sys.platform == "win32" else asyncio.SelectorEventLoop(_ShortPasses())
+    return asyncio.new_event_loop() if sys.platform == "win32" else asyncio.SelectorEventLoop(_NewcomersFirst())
 
 
-class _ShortPasses(selectors.DefaultSelector):
-    """Gives the event loop the ready sockets a few at a time.
+class _NewcomersFirst(selectors.DefaultSelector):
+    """Gives the event loop the ready sockets a few at a time, and first those that have been quiet.
 
-    A request takes a dozen passes of the loop to get to its first token, and only two or three of those wait for a
-    socket. The rest need not each wait for every stream that has a token.
+    A request takes a dozen passes of the loop to get to its first token. If each pass served every stream that has a
+    token, a server that is a little behind would keep the request waiting several times as long as any token.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self._ready: deque[tuple[selectors.SelectorKey, int]] = deque()
+        self._ready: deque[_Ready] = deque()
+        self._polled, self._last_ready = 0.0, dict[int, float]()
 
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if not self._ready:
-            if len(ready := super().select(timeout)) <= _SOCKETS_A_PASS:
-                return ready
-            self._ready.extend(ready)
+    def select(self, timeout: float | None = None) -> list[_Ready]:
+        if not self._ready or time.monotonic() - self._polled > _POLL_SECONDS:
+            self._poll(0 if self._ready else timeout)
         few = [self._ready.popleft() for _ in range(min(len(self._ready), _SOCKETS_A_PASS))]
         return [it for it in few if self.get_map().get(it[0].fd) is it[0]]  # Less those closed or changed since.
+
+    def _poll(self, timeout: float | None) -> None:
+        queued, ready = {key.fd for key, _ in self._ready}, super().select(timeout)
+        self._polled = now = time.monotonic()
+        for it in ready:
+            if (fd := it[0].fd) not in queued:
+                was_quiet = now - self._last_ready.get(fd, 0) > _QUIET_SECONDS
+                (self._ready.appendleft if was_quiet else self._ready.append)(it)
+            self._last_ready[fd] = now
 
 
 class Collector:

@@ -36,6 +36,26 @@ def test_a_task_gets_ahead_of_a_crowd_of_sockets_and_each_of_them_gets_its_turn(
     assert (ahead < 100, fair) == (True, True)
 
 
+def test_a_socket_that_was_quiet_goes_ahead_of_busy_ones(monkeypatch):
+    monkeypatch.setattr("kernel_app.serve.pacing._POLL_SECONDS", 0)
+    served = []
+
+    async def main(ends):
+        while len(served) < 3 * len(ends):
+            await asyncio.sleep(0)
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            theirs.send(b"x")
+            asyncio.get_running_loop().add_reader(ours, served.append, ours)
+            served.clear()
+            while ours not in served:
+                await asyncio.sleep(0)
+            asyncio.get_running_loop().remove_reader(ours)
+            return served.index(ours)
+
+    assert with_ready_sockets(100, served.append, main) < 20
+
+
 def test_a_reader_that_replaces_another_is_not_dropped_for_the_old_ones_event():
     served = set()
 
