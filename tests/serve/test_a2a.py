@@ -241,7 +241,7 @@ async def test_a_running_task_is_cancelled_where_it_runs(serve, slow, connect):
     here, there = await connect(await serve(slow)), await connect(await serve(slow))
     updates = here.send_message(request("Go"))
     task = (await anext(updates)).task
-    with pytest.raises(errors.TaskNotCancelableError, match="Another process"):
+    with pytest.raises(errors.TaskNotCancelableError, match="Another server"):
         await cancel(there, task)
     with pytest.raises(errors.UnsupportedOperationError, match="is running"):
         await send(there, "More", context_id=task.context_id)
