@@ -228,3 +228,12 @@ async def test_progress_a_retry_and_a_loop_that_gave_up_are_reported(connect, fl
         result = await client.call_tool("A", {"message": "Go"}, progress_callback=progress)
     assert steps[:2] == ["Flaky: Half way (50%)", 'Flaky tries again. The agent "Flaky" failed. ' + SEE_LOG]
     assert (result.structuredContent["exhausted"], "A gave up" in result.content[-1].text) == (["A"], True)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"message": 5}])
+async def test_arguments_that_do_not_fit_are_refused_before_a_session_is_made(chat_agent, arguments):
+    tool = TeamTool(Team(chat_agent()), store := SqlStore("sqlite://"))
+    async with create_connected_server_and_client_session(tool.server) as client:
+        result = await client.call_tool("A", arguments)
+    assert result.isError and "Input validation error" in result.content[0].text
+    assert not await store.sessions()

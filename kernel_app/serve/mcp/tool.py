@@ -12,6 +12,8 @@ from importlib.metadata import version
 from itertools import count
 from typing import Any, TypeAlias
 
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
@@ -91,7 +93,7 @@ class TeamTool:
         self._name = re.sub(r"[^A-Za-z0-9_-]+", "_", team.name).strip("_")[:64] or "team"
         self.server: Server[Any, Any] = Server(team.name, version("kernel-app"))
         self.server.list_tools()(self._list)  # type: ignore[no-untyped-call]
-        self.server.call_tool()(self._call)
+        self.server.call_tool(validate_input=False)(self._call)  # The SDK would check the schema itself each time.
 
     async def serve_stdio(self) -> None:
         async with stdio_server() as (read, write):
@@ -100,17 +102,21 @@ class TeamTool:
 
     async def _list(self) -> list[types.Tool]:
         about = self._team.description or f"Ask the team of agents named {self._team.name}."
+        output = _Answer.model_json_schema()
+        return [types.Tool(name=self._name, description=about, inputSchema=self._input_schema(), outputSchema=output)]
+
+    def _input_schema(self) -> dict[str, Any]:
         schema: dict[str, Any] = _INPUT
         if inputs := inputs_of(self._team):
             state = {"type": "object", "description": f"Values for the team's inputs: {', '.join(inputs)}."}
             schema = schema | {"properties": schema["properties"] | {"state": state}}
-        return [
-            types.Tool(name=self._name, description=about, inputSchema=schema, outputSchema=_Answer.model_json_schema())
-        ]
+        return schema
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         if name != self._name:
             return _failure(f'There is no tool "{name}". Call "{self._name}".')
+        if mistake := best_match(Draft202012Validator(self._input_schema()).iter_errors(arguments)):
+            return _failure(f"Input validation error: {mistake.message}")
         try:
             state = checked_state(self._team, arguments.get("state"))
             session = await self._session(arguments)
