@@ -38,9 +38,9 @@ _LANGUAGES = {
 }
 """The reminder for a request with such letters. A title that is translated cannot be found by the next call."""
 _RETRY = "If the call only had a slip in it, correct it and call again. Otherwise tell the user what is wrong."
-_OWN_PART = "Now do your own part, as your instructions say."
-"""Otherwise a small model goes on from other agents' words, or recites them."""
-_REMINDER_CHARS = 100
+_OWN_PART = "Now do your own part."
+"""Otherwise a small model recites other agents' words, or answers the request as if it had no instructions."""
+_REMINDER_CHARS = 160
 _UNSAID = ("additionalProperties", "title", "maxLength")
 """The grammar enforces these, and on a CPU every 30 tokens of prompt are a second of waiting."""
 
@@ -114,11 +114,12 @@ def _defuse(text: str) -> str:
 
 def _conversation(messages: Sequence[Message]) -> Iterator[Message]:
     instructions, request = next((it.text for it in messages if it.role == "system"), ""), ""
+    first_line = instructions.partition("\n")[0][:_REMINDER_CHARS]
     latest = max((at for at, it in enumerate(messages) if it.from_user), default=0)
     for at, (message, following) in enumerate(zip_longest(messages, messages[1:])):
         request = message.text if message.from_user else request
         if message.answers:
-            reminder = [] if following and following.answers else _reminder(request, instructions)
+            reminder = [] if following and following.answers else _reminder(request, first_line)
             reminder = [_RETRY, *reminder] if message.text.startswith("Error: ") else reminder
             result = _defuse(readable(message.text))
             yield Message("user", "\n".join(["<tool_response>", result, "</tool_response>", *reminder]))
@@ -126,14 +127,13 @@ def _conversation(messages: Sequence[Message]) -> Iterator[Message]:
             # On the user's side, another agent's earlier answer runs into the new request, and the model recites it.
             yield Message("assistant", message.text.removeprefix(label_of(message)), message.name)
         elif is_labelled(message) and not (following and is_labelled(following)):
-            yield Message("user", f"{message.text}\n\n{_OWN_PART}", message.name)
+            yield Message("user", f"{message.text}\n\n{_OWN_PART} {first_line}".rstrip(), message.name)
         elif message.role != "system":
             yield _with_calls_written(message)
 
 
-def _reminder(request: str, instructions: str) -> list[str]:
+def _reminder(request: str, first_line: str) -> list[str]:
     """Results are mostly in English, and a small model goes on in the language that it read last."""
-    first_line = instructions.partition("\n")[0][:_REMINDER_CHARS]
     language = [line for letters, line in _LANGUAGES.items() if re.search(letters, request)][:1]
     return [*language, first_line] if any(it.isalpha() and not it.isascii() for it in first_line) else language
 

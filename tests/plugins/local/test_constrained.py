@@ -211,11 +211,11 @@ async def test_repeating_is_discouraged_only_where_there_is_no_result_to_repeat(
 async def test_another_agents_earlier_answer_is_kept_apart_from_the_new_request(ask, scripted):
     scripted.play("Rain.")
     earlier, now = (Message("user", f"[Writer] said: {it}", "Writer") for it in ("Buy it.", "Ask the clerk."))
-    await ask([Message("user", "A slogan?"), earlier, QUESTION, now])
-    _, answer, latest = scripted.requests[0].messages
+    await ask([Message("system", "Be brief.\nUse facts."), Message("user", "A slogan?"), earlier, QUESTION, now])
+    _, _, answer, latest = scripted.requests[0].messages
     assert answer == {"role": "assistant", "content": "Buy it."}
     assert QUESTION.text in latest["content"] and latest["content"].endswith(
-        f"{now.text}\n\nNow do your own part, as your instructions say."
+        f"{now.text}\n\nNow do your own part. Be brief."
     )
 
 
