@@ -9,8 +9,11 @@ from tests.serve.test_workers import TEAM
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 
-async def test_streaming_stopping_and_approving_work(page, expect, serve_command, scripted, team_file):
-    await page.goto((await serve_command(team_file(TEAM), "--workers", 3)).url)
+async def test_streaming_stopping_and_approving_work(
+    page, expect, serve_command, scripted, team_file, tmp_path_factory
+):
+    env = {"TMPDIR": str(tmp_path_factory.mktemp("t"))}
+    await page.goto((await serve_command(team_file(TEAM), "--workers", 3, env=env)).url)
     for turn in range(1, 4):
         scripted.play(STUCK, call("MemoryPlugin-Remember", fact="Tea."), "Noted.")
         await say(page, "Go")
