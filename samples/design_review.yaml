@@ -15,11 +15,12 @@ agents:
     output_key: design
   Reviewer:
     instructions: |
-      Review the design against the requirements. Ask the security expert if it handles personal data.
+      Ask the security expert about the design, in one sentence, and review it against the requirements.
       Then give only the two changes that matter most, in one sentence each.
       Requirements: {requirements}
       Design: {design}
     tools: [SecurityExpert]
+    tool_choice: required
     output_key: review
   SecurityExpert:
     description: Names the security risks in a design.

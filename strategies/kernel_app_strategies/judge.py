@@ -8,7 +8,10 @@ from kernel_app import Floor, Message, Termination, Verdict
 from kernel_app_strategies.parsing import bare, verdict_in
 from kernel_app_strategies.prompted import Prompted, quoted
 
-_JUDGE = "Say yes if the user got a response, of any quality. Say no only if another agent still has work to do."
+_JUDGE = (
+    "Answer yes or no. "
+    "Say yes if the user got a response, of any quality. Say no only if another agent still has work to do."
+)
 _QUESTION = "\n\nDid the user get a response?"
 """Asked for a "full" one, or an "answer", a small model grades the reply and turns down good ones."""
 _EXAMPLES = (

@@ -2,7 +2,6 @@ import json
 import re
 import subprocess
 import sys
-from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -35,10 +34,7 @@ def test_the_office_answers_follow_ups_from_the_calendar_and_the_clock(run):
     # The time comes last, so that the turns before it are the same from minute to minute.
     requests = "Any meetings for me on Monday?", "Thanks!", "What about Tuesday and Wednesday?", "What time is it?"
     replies, results = run("office", *requests)
-    # The judge sometimes asks for more after a full answer, so a request's replies are read together.
-    monday, thanks, later, time = (
-        " ".join(it["text"] for it in said).lower() for _, said in groupby(replies, lambda it: it["run"])
-    )
+    monday, thanks, later, time = (it["text"].lower() for it in replies)
     days = {it["arguments"]["date"].lower(): titles(it) for it in results if it["function"].endswith("GetSchedule")}
     assert list(days) == ["monday", "tuesday", "wednesday"]
     for reply, expected in ((monday, days["monday"]), (thanks, set()), (later, days["tuesday"] | days["wednesday"])):
