@@ -99,7 +99,7 @@ async def test_what_cannot_be_honoured_is_a_400_that_names_it(serve, scripted, c
         ({"tool_choice": {"type": "function", "function": {"name": "f"}}}, "its own tools"),
         ({"response_format": {"type": "json_schema"}}, "needs its schema"),
         (saying([{"type": "file", "file": {"file_id": "file-1"}}]), "keeps no uploads"),
-        (saying([{"type": "file", "file": {"file_data": "not base64!"}}]), "not base64"),
+        (saying([{"type": "file", "file": {"file_data": "not base64!"}}]), "must be base64"),
         ({"frobnicate": 1}, "frobnicate"),
         ({"temperature": 7}, "temperature"),
         ({"messages": []}, "messages"),
