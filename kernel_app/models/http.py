@@ -4,6 +4,7 @@ import asyncio
 import os
 from base64 import b64encode
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing
 from typing import NamedTuple, TypeAlias
 from urllib.parse import SplitResult, unquote, urlsplit
 from weakref import finalize
@@ -14,24 +15,21 @@ from yarl import URL
 
 from kernel_app.concurrency import call_off_loop
 from kernel_app.errors import ConfigError, ModelAuthError, ModelConnectionError
-from kernel_app.models.transport import Client, Post
+from kernel_app.models.transport import Connections, Post
 from kernel_app.secrets import Secrets
 
 ApiKey: TypeAlias = str | Callable[[], str | Awaitable[str]]
 
 OPENAI = "https://api.openai.com/v1"
 _KEY_HEADERS = {"authorization", "api-key", "x-api-key"}
-_STARTS_A_TICK = 8
-"""Requests begun in one pass of the event loop. A burst then neither stalls the loop nor needs a connection each."""
 
-_holders: set[AsyncGenerator[Client, None]] = set()
-"""Keeps clients from the garbage collector until their endpoint goes, so that they are closed without a warning."""
+_holders: set[AsyncGenerator[Connections, None]] = set()
+"""Keeps connections from the garbage collector until their endpoint goes, so that they are closed without a warning."""
 
 
 class _OnLoop(NamedTuple):
-    client: Client
-    starting: asyncio.Semaphore
-    holder: AsyncGenerator[Client, None]
+    connections: Connections
+    holder: AsyncGenerator[Connections, None]
 
 
 class Endpoint:
@@ -59,7 +57,7 @@ class Endpoint:
         self._timeout, self._retries = timeout, retries
         self._key_in_query = Secrets(url=self._url).hide_keys(parts.query) != parts.query
         self._query = parts.query
-        self._clients: dict[asyncio.AbstractEventLoop, _OnLoop] = {}
+        self._on_loops: dict[asyncio.AbstractEventLoop, _OnLoop] = {}
 
     @property
     def has_key(self) -> bool:
@@ -76,11 +74,9 @@ class Endpoint:
         if self._get_key:
             headers = _with_key(headers, await self._token(self._get_key))
         loop = asyncio.get_running_loop()
-        client, starting, _ = self._clients.get(loop) or await self._open(loop)
-        await starting.acquire()
-        loop.call_soon(starting.release)
+        connections, _ = self._on_loops.get(loop) or await self._open(loop)
         try:
-            response = await client.start(Post(URL(f"{self.address}/{path}?{self._query}"), headers, content))
+            response = await connections.start(Post(URL(f"{self.address}/{path}?{self._query}"), headers, content))
         except openai.APIConnectionError as error:
             # The cause may quote the address with its query.
             raise _connection_error(error.__cause__ and error.__cause__.__cause__) from None
@@ -89,7 +85,7 @@ class Endpoint:
         return response
 
     async def aclose(self) -> None:
-        if held := self._clients.pop(asyncio.get_running_loop(), None):
+        if held := self._on_loops.pop(asyncio.get_running_loop(), None):
             await held.holder.aclose()
             _holders.discard(held.holder)
 
@@ -111,19 +107,19 @@ class Endpoint:
         return token
 
     async def _open(self, loop: asyncio.AbstractEventLoop) -> _OnLoop:
-        """Connections belong to an event loop, so each loop has its own client."""
-        holder = _hold(Client(self.address, self._timeout, self._retries))
+        """Connections belong to an event loop, so each loop has its own."""
+        holder = _hold(Connections(self.address, self._timeout, self._retries))
         _holders.add(holder)
         finalize(self, _holders.discard, holder)
-        self._clients = {other: held for other, held in self._clients.items() if not other.is_closed()}
-        self._clients[loop] = opened = _OnLoop(await anext(holder), asyncio.Semaphore(_STARTS_A_TICK), holder)
+        self._on_loops = {other: held for other, held in self._on_loops.items() if not other.is_closed()}
+        self._on_loops[loop] = opened = _OnLoop(await anext(holder), holder)
         return opened
 
 
-async def _hold(client: Client) -> AsyncGenerator[Client, None]:
-    """An event loop closes its generators as it ends, and so this client, also for a host that never closes us."""
-    async with client:
-        yield client
+async def _hold(connections: Connections) -> AsyncGenerator[Connections, None]:
+    """An event loop closes its generators as it ends, and so these, also for a host that never closes us."""
+    async with aclosing(connections):
+        yield connections
 
 
 def _with_key(headers: dict[str, str], key: str = "") -> dict[str, str]:

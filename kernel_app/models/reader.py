@@ -14,6 +14,7 @@ from kernel_app.models.think_tags import ThinkingHabit, ThinkSplitter
 
 MAX_REPLY_BYTES = 64 * 2**20
 """The most that one response may send: about 250,000 tokens at the protocols' 250 bytes a chunk."""
+_NOTHING_YET = ModelReply()
 _UNREADABLE = (ModelError, ValueError, AttributeError, LookupError, TypeError)
 
 
@@ -29,7 +30,7 @@ class ReplyReader(ABC):
         self._line: list[bytes] = []
         self._document: list[bytes] = []
         self._streamed = False
-        self._outcome: ModelReply | ModelError = ModelReply()
+        self._outcome: ModelReply | ModelError = _NOTHING_YET
         self._shown: list[str] = []
         self.done = False
         """True once the server has said that the stream is over, or it has failed."""

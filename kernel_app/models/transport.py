@@ -1,17 +1,19 @@
-"""How the `openai` client's requests travel: on aiohttp alone, as the layers of httpx took a sixth of a turn's CPU.
+"""Sending a request to a model's server, on aiohttp.
 
-The client decides what is tried again, and when, and raises the errors.
+When that fails, the `openai` client takes over: it decides what is tried again and when, and raises the errors.
+Its layers and those of httpx would take a third of a turn's CPU, so a request that succeeds at once passes neither.
 """
 
-from collections.abc import Awaitable, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, cast
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import httpx2
 import openai
-from openai._models import FinalRequestOptions
 from yarl import URL
 
 from kernel_app.models.request import on_retry
@@ -24,8 +26,9 @@ _PUBLIC = {
     "Content-Type": "application/json",
     "User-Agent": f"AsyncOpenAI/Python {openai.__version__}",
 }
-_NOTHING = httpx2.ByteStream(b"")
 _ERROR_BYTES = 2**20
+_STARTS_A_TICK = 8
+"""Requests begun in one pass of the event loop. A burst then neither stalls the loop nor needs a connection each."""
 
 
 class Post(NamedTuple):
@@ -34,46 +37,15 @@ class Post(NamedTuple):
     body: bytes
 
 
-class Client(openai.AsyncOpenAI):
-    """For one server, on one event loop."""
+Outcome: TypeAlias = aiohttp.ClientResponse | httpx2.Response | BaseException
+"""A success, a refusal, or what broke the connection."""
+
+
+class Connections:
+    """Those to one server, on one event loop."""
 
     def __init__(self, address: str, timeout: float, retries: int) -> None:
-        super().__init__(
-            base_url=address,
-            api_key="set for each request",
-            max_retries=retries,
-            http_client=_Connections(URL(address), timeout),
-        )
-        self._options = FinalRequestOptions.construct(method="post", url="", security={}, idempotency_key="not sent")
-
-    async def start(self, post: Post) -> aiohttp.ClientResponse:
-        options = self._options.model_copy(update={"json_data": post})
-        return cast(_Started, await self.request(httpx2.Response, options, stream=True)).source
-
-    def _build_request(self, options: FinalRequestOptions, *, retries_taken: int = 0) -> httpx2.Request:
-        """With none of the client's own headers, which come from the environment or tell of this machine."""
-        return httpx2.Request("POST", self.base_url, stream=_NOTHING, extensions={"post": options.json_data})
-
-    async def _sleep_for_retry(self, **retry: Any) -> None:
-        """The client's own `on_retry` would slow every request down."""
-        if report := on_retry.get():
-            cause, tries = _RETRY_CAUSES.get(retry["reason"], "failed"), retry["max_retries"] + 1
-            await report(f"The model server {cause}. Trying again ({retry['retries_taken'] + 2} of {tries})…")
-        await super()._sleep_for_retry(**retry)
-
-
-class _Started(httpx2.Response):
-    """A success, whose headers and body are read from its `source`."""
-
-    source: aiohttp.ClientResponse
-
-    def raise_for_status(self) -> "_Started":
-        return self
-
-
-class _Connections(httpx2.AsyncClient):
-    def __init__(self, home: URL, timeout: float) -> None:
-        super().__init__(transport=httpx2.AsyncBaseTransport())
+        home, self._address, self._retries = URL(address), address, retries
         self._homes = {(home.scheme, home.raw_host, home.port)}
         if home.port == 80:
             self._homes.add(("https", home.raw_host, 443))
@@ -85,32 +57,69 @@ class _Connections(httpx2.AsyncClient):
             proxy=_proxy_for(home),
             max_field_size=65536,
         )
+        self._unanswered, self._starts = 0, asyncio.Semaphore(_STARTS_A_TICK)
 
-    async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
-        url, headers, body = request.extensions["post"]
-
-        def hop(it: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> Awaitable[aiohttp.ClientResponse]:
-            """A key may be in any header, such as Azure's `api-key`, so none follows a redirect to another server."""
-            it.headers.update(_PUBLIC)
-            if it.url is url or (it.url.scheme, it.url.raw_host, it.url.port) in self._homes:
-                it.headers.update(headers)
-            return send(it)
-
-        try:
-            source = await self._session.post(url, data=body, middlewares=(hop,))
-        except BROKEN as error:
-            raise httpx2.TransportError(type(error).__name__) from error
-        if source.status >= 300:
-            return await _refusal(source, request)
-        response = _Started(source.status, stream=_NOTHING, request=request)
-        response.source = source
-        return response
+    async def start(self, post: Post) -> aiohttp.ClientResponse:
+        """A successful response, with its body still to come. Raises `APIStatusError` or `APIConnectionError`."""
+        first = await self._send(post)
+        if isinstance(first, aiohttp.ClientResponse):
+            return first
+        tries = _Tries(first, partial(self._send, post))
+        client = openai.AsyncOpenAI(
+            base_url=self._address, api_key="unused", max_retries=self._retries, http_client=tries, on_retry=_report
+        )
+        await client.post("", cast_to=httpx2.Response)
+        return cast(aiohttp.ClientResponse, tries.latest)
 
     async def aclose(self) -> None:
         await self._session.close()
 
+    async def _send(self, post: Post) -> Outcome:
+        def hop(it: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> Awaitable[aiohttp.ClientResponse]:
+            """A key may be in any header, such as Azure's `api-key`, so none follows a redirect to another server."""
+            it.headers.update(_PUBLIC)
+            if it.url is post.url or (it.url.scheme, it.url.raw_host, it.url.port) in self._homes:
+                it.headers.update(post.headers)
+            return send(it)
 
-async def _refusal(source: aiohttp.ClientResponse, request: httpx2.Request) -> httpx2.Response:
+        self._unanswered += 1
+        try:
+            if self._unanswered > _STARTS_A_TICK:
+                await self._starts.acquire()
+                asyncio.get_running_loop().call_soon(self._starts.release)
+            response = await self._session.post(post.url, data=post.body, middlewares=(hop,))
+            return response if response.status < 300 else await _refusal(response)
+        except BROKEN as error:
+            return error
+        finally:
+            self._unanswered -= 1
+
+
+class _Tries(httpx2.AsyncClient):
+    """What the `openai` client sends through. Its first try is the one that has failed already."""
+
+    def __init__(self, first: Outcome, again: Callable[[], Awaitable[Outcome]]) -> None:
+        super().__init__(transport=httpx2.AsyncBaseTransport())
+        self.latest, self._again, self._begun = first, again, False
+
+    async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
+        if self._begun:
+            self.latest = await self._again()
+        self._begun = True
+        if isinstance(self.latest, BaseException):
+            raise httpx2.TransportError(type(self.latest).__name__) from self.latest
+        response = self.latest if isinstance(self.latest, httpx2.Response) else httpx2.Response(200)
+        response.request = request
+        return response
+
+
+async def _report(retry: openai.RetryEvent) -> None:
+    if report := on_retry.get():
+        cause = _RETRY_CAUSES.get(retry.reason, "failed")
+        await report(f"The model server {cause}. Trying again ({retry.next_attempt} of {retry.max_attempts})…")
+
+
+async def _refusal(source: aiohttp.ClientResponse) -> httpx2.Response:
     """Its status counts even if its body breaks off."""
     body = b""
     with suppress(*BROKEN):
@@ -118,7 +127,7 @@ async def _refusal(source: aiohttp.ClientResponse, request: httpx2.Request) -> h
             while len(body) < _ERROR_BYTES and (data := await source.content.readany()):
                 body += data
     headers = [it for it in source.raw_headers if it[0].lower() != b"content-encoding"]
-    return httpx2.Response(source.status, headers=headers, content=body, request=request)
+    return httpx2.Response(source.status, headers=headers, content=body)
 
 
 def _proxy_for(home: URL) -> str | None:

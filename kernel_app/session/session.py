@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from secrets import token_hex
 from typing import Any, Generic, Literal, cast
 
 from kernel_app import events as ev
@@ -52,7 +52,7 @@ class Session(Generic[Output]):
             check_session_id(id)
         if user is not None:
             check_user(user)
-        self.team, self.id = team, id or uuid.uuid4().hex[:16]
+        self.team, self.id = team, id or token_hex(8)
         self.copies: dict[object, Any] | None = {}
         self.settings: Data = {}
         """Model settings, such as `temperature`, for the chat agents that do not set them. Never stored."""

@@ -1,9 +1,9 @@
 """The one writer of a session: it holds the lock, and logs the messages and answers that people send."""
 
-import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
+from secrets import token_hex
 from typing import Any
 
 from kernel_app import events as ev
@@ -60,7 +60,7 @@ class Writer:
         await team.prepare()
         inherited = await log.inherited_state(state)
         team.require([*log.state.logged, *state, *(it.key for it in inherited if not it.deleted)])
-        id, opened = uuid.uuid4().hex[:16], [*self.preface, *opening.events, *inherited, *state.changes()]
+        id, opened = token_hex(8), [*self.preface, *opening.events, *inherited, *state.changes()]
         if opening.data:
             await log.files.save(opening.data, self.user)
         if unfinished(log.last_run) and (closing := results_for_open_calls(log.last_run)):

@@ -90,6 +90,7 @@ async def test_a_key_that_the_server_quotes_is_hidden(scripted, ask, api, reply)
 
 
 async def test_a_key_in_the_query_is_kept_out_of_the_logs(scripted, ask, caplog):
-    with caplog.at_level("DEBUG"):
+    scripted.respond(lambda request: Reply(status=404))
+    with caplog.at_level("DEBUG"), pytest.raises(ModelError):
         await ask(OpenAIChatService("m", f"{scripted.url}?key=0123456789abcdef"))
     assert ("HTTP Response" in caplog.text, "0123456789abcdef" in caplog.text) == (True, False)

@@ -197,7 +197,7 @@ class ChatCompletionAgent(Agent, Generic[Output]):
         if shape := self._shape_in(run):
             parts.append(f"Give your final reply as JSON alone, fitting this schema: {as_text(shape.schema)}")
         text = "\n\n".join(filter(str.strip, parts))
-        return [Message("system", text)] if text else []
+        return [self._as_given if text == self._as_given.text else Message("system", text)] if text else []
 
     def _shape_in(self, run: Run) -> Shape | None:
         wanted = run.place.scope.reply_format
@@ -230,6 +230,11 @@ class ChatCompletionAgent(Agent, Generic[Output]):
             usable = [it for id, it in by_service.items() if id in ("default", *self.kernel.services)]
             return (usable or [*by_service.values()])[-1]
         return None if isinstance(self.settings, dict) else self.settings
+
+    @cached_property
+    def _as_given(self) -> Message:
+        """Instructions with nothing filled in are one message for all requests, and so are encoded once."""
+        return Message("system", self._instructions)
 
     @cached_property
     def _tools(self) -> ChatTools:
