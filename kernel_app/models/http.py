@@ -129,6 +129,10 @@ def _with_key(headers: dict[str, str], key: str = "") -> dict[str, str]:
 def _connection_error(cause: BaseException | None) -> ModelConnectionError:
     if isinstance(cause, aiohttp.SocketTimeoutError):
         return ModelConnectionError("the server did not answer in time")
+    if isinstance(cause, aiohttp.ClientConnectorCertificateError):
+        why = getattr(cause.certificate_error, "verify_message", "")
+        fix = "For an authority of your own, set SSL_CERT_FILE."
+        return ModelConnectionError(f"the server's certificate is not trusted ({why}). {fix}", code="unreachable")
     dropped = aiohttp.ServerDisconnectedError | aiohttp.ClientOSError | ConnectionResetError
     if isinstance(cause, dropped) and not isinstance(cause, aiohttp.ClientConnectorError):
         return ModelConnectionError("the server dropped the connection before it answered")

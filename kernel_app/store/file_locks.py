@@ -8,17 +8,24 @@ import hashlib
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
+_LOOKS = 200
+"""The milliseconds for which those who only look are waited out."""
 _guard = threading.RLock()
 # Closing any descriptor of a file drops all the process's locks on it, so the holders share one.
 _open: dict[str, tuple[int, set[str]]] = {}
 
 
 @contextmanager
-def try_lock(path: str, name: str) -> Iterator[bool]:
-    """Give False if another process holds `name`. Within a process, the callers must take turns."""
+def try_lock(path: str, name: str, *, to_look: bool = False) -> Iterator[bool]:
+    """Give False if another process holds `name`. Within a process, the callers must take turns.
+
+    One who takes it only `to_look` shares it, and so is not mistaken for a holder.
+    """
     offset = int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
     process = os.getpid()
     with _guard:
@@ -28,31 +35,43 @@ def try_lock(path: str, name: str) -> Iterator[bool]:
         users.add(name)
     taken = False
     try:
-        yield (taken := _set(descriptor, offset, locked=True))
+        yield (taken := _set(descriptor, offset, "shared") if to_look else _take(descriptor, offset))
     finally:
         if os.getpid() == process:  # A forked child inherits no lock.
             with _guard:
                 users.remove(name)
                 try:
                     if taken:
-                        _set(descriptor, offset, locked=False)
+                        _set(descriptor, offset, "free")
                 finally:
                     if not users:
                         os.close(_open.pop(path)[0])
 
 
-def _set(descriptor: int, offset: int, *, locked: bool) -> bool:
+def _take(descriptor: int, offset: int) -> bool:
+    for _ in range(_LOOKS):
+        if _set(descriptor, offset, "held"):
+            return True
+        if not _set(descriptor, offset, "shared"):
+            break
+        _set(descriptor, offset, "free")
+        time.sleep(0.001)
+    return False
+
+
+def _set(descriptor: int, offset: int, state: Literal["held", "shared", "free"]) -> bool:
     try:
         if sys.platform == "win32":
             import msvcrt
 
             with _guard:
                 os.lseek(descriptor, offset, os.SEEK_SET)
-                msvcrt.locking(descriptor, msvcrt.LK_NBLCK if locked else msvcrt.LK_UNLCK, 1)
+                msvcrt.locking(descriptor, msvcrt.LK_UNLCK if state == "free" else msvcrt.LK_NBLCK, 1)
         else:
             import fcntl
 
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if locked else fcntl.LOCK_UN, 1, offset)
+            kind = fcntl.LOCK_EX if state == "held" else fcntl.LOCK_SH
+            fcntl.lockf(descriptor, fcntl.LOCK_UN if state == "free" else kind | fcntl.LOCK_NB, 1, offset)
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EAGAIN):
             raise

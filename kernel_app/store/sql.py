@@ -64,15 +64,7 @@ class SqlStore:
         """True while any process runs the session."""
         key = self._database.identity, session
         async with exclusive(("is_busy", key)):  # Two who ask must not take each other for a run.
-            if is_taken(key):
-                return True
-            if not isinstance(database := self._database, Sqlite):
-                return await self._use(database.is_locked, session)
-            try:
-                async with self.lock(session):
-                    return False
-            except SessionBusyError:
-                return True
+            return is_taken(key) or await self._use(self._database.is_locked, session)
 
     async def load(self, session: str, after: int = 0) -> list[Event]:
         """The events whose `seq` is above `after`, in order. An unknown session has none."""

@@ -109,6 +109,13 @@ class Sqlite:
         with file_locks.try_lock(f"{self.identity}-lock", session) if self._path else nullcontext(True) as taken:
             yield taken
 
+    async def is_locked(self, session: str) -> bool:
+        if self._path is None:
+            return False
+        async with exclusive((self.identity, session)):
+            with file_locks.try_lock(f"{self.identity}-lock", session, to_look=True) as free:
+                return not free
+
     async def aclose(self) -> None:
         if self.ready:
             self.ready = False

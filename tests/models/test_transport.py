@@ -1,6 +1,8 @@
 """What HTTP has to offer between us and a model's server."""
 
 import gzip
+import ssl
+import subprocess
 import time
 from contextlib import asynccontextmanager
 
@@ -14,7 +16,7 @@ WHOLE = b'{"choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}]}
 
 
 @asynccontextmanager
-async def answering(*responses):
+async def answering(*responses, **options):
     """A server's address, and the requests that it has had."""
     requests, waiting = [], list(responses)
 
@@ -23,8 +25,10 @@ async def answering(*responses):
         requests.append(request)
         return waiting.pop(0) if waiting else web.Response(body=WHOLE)
 
-    async with RawTestServer(handle) as server:
-        yield f"http://127.0.0.1:{server.port}", requests
+    server = RawTestServer(handle)
+    await server.start_server(**options)
+    async with server:
+        yield str(server.make_url("")), requests
 
 
 def zipped(body, status=200):
@@ -84,3 +88,14 @@ async def test_a_message_is_encoded_once_and_changed_functions_are_sent_anew(scr
         forms += first.encoded.values()
     assert forms[0] is forms[1]
     assert [len(it.body["tools"]) for it in scripted.requests] == [1, 2]
+
+
+async def test_a_certificate_is_refused_by_name_until_its_authority_is_trusted(ask, tmp_path, monkeypatch):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test -addext"
+    subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True, capture_output=True)
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    async with answering(ssl=context) as (url, _):
+        with pytest.raises(ModelError, match=r"certificate is not trusted \(self.signed.*SSL_CERT_FILE"):
+            await ask(OpenAIChatService("m", url, max_retries=0))
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+        assert (await ask(OpenAIChatService("m", url))).text == "ok"

@@ -1,6 +1,7 @@
 import random
 import sqlite3
 import stat
+import subprocess
 import sys
 from contextlib import closing
 
@@ -103,3 +104,20 @@ async def test_stores_in_memory_are_apart():
     async with first.lock("s"), second.lock("s"):
         await first.create("s", team="team")
     assert (len(await first.sessions()), await second.sessions()) == (1, [])
+
+
+async def test_another_process_that_asks_whether_a_session_runs_does_not_keep_it_from_running(sqlite_url, tmp_path):
+    look = f"""
+import time
+from kernel_app.store.file_locks import try_lock
+with try_lock({str((tmp_path / "sessions.db-lock").resolve())!r}, "s", to_look=True) as free:
+    print(free, flush=True)
+    time.sleep(0.05)
+"""
+    async with SqlStore(sqlite_url) as store:
+        assert not await store.is_busy("s")
+        with subprocess.Popen([sys.executable, "-c", look], stdout=subprocess.PIPE) as looking:
+            assert looking.stdout.readline() == b"True\n"
+            assert not await store.is_busy("s")
+            async with store.lock("s"):
+                assert subprocess.check_output([sys.executable, "-c", look]) == b"False\n"
