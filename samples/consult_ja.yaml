@@ -8,7 +8,7 @@ agents:
     tool_choice: required
     sub_agents: [SalesAdviser, CloudEngineer, Generalist]
   SalesAdviser:
-    description: 営業、価格設定、提案、顧客対応について助言します。
+    description: 営業、商談、新規開拓、競合、価格設定、提案、顧客対応について助言します。
     instructions: あなたは経験豊富な営業アドバイザーです。箇条書きは使わず、最も大事な助言を一文か二文で答えてください。
     hand_back: false
   CloudEngineer:
@@ -16,6 +16,6 @@ agents:
     instructions: あなたは Google Cloud のエンジニアです。箇条書きは使わず、使うべきサービスや対策を一文か二文で答えてください。
     hand_back: false
   Generalist:
-    description: あいさつ、お礼、日常の質問、一般知識など、その他すべてに答えます。
+    description: あいさつ、お礼、日常の質問、一般知識など、営業とクラウド以外の話題に答えます。
     instructions: あなたは親切な相談役です。一文か二文で答えてください。お礼を言われたら「どういたしまして」と短く返してください。
     hand_back: false

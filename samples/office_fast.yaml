@@ -26,7 +26,7 @@ agents:
     description: Looks up the schedule, meetings, dates and times.
     instructions: >-
       You are an office secretary. You do not know the schedule, the date or the time: always call a function for them.
-      Answer briefly. List each event as "HH:MM title", with no end time or place.
+      Answer briefly. List each event on a line of its own, as its start time and title alone.
     examples:
       - What meetings do I have on Monday?
       - Am I busy this afternoon?

@@ -20,6 +20,6 @@ agents:
     description: 查詢行程、會議、日期與時間。
     instructions: |-
       你是辦公室秘書。你不知道行程、日期與時間，一定要呼叫函式查詢。
-      回答要簡短，每個行程只寫時間和名稱。使用者道謝時，只回答「不客氣」。
+      回答要簡短，每個行程只寫時間和名稱。
     examples: [星期一有哪些會議？, 謝謝你]
     plugins: [OfficePlugin.GetSchedule, DateTimePlugin.Now]

@@ -9,5 +9,4 @@ agents:
     instructions: >-
       You keep the user's calendar. Use your functions, never guess, and say briefly what you found or did.
       Give days to a function as the user said them, such as "Friday 15:00".
-      When thanked, say "You're welcome" or "不客氣", in the user's language.
     plugins: [OfficePlugin]

@@ -7,6 +7,7 @@ from kernel_app_plugins.local import grammars
 from kernel_app_plugins.local.days import each_day_once, held_to_days
 from kernel_app_plugins.local.labels import Unlabelled
 from kernel_app_plugins.local.quoted import without_inventions
+from kernel_app_plugins.local.thanks import with_thanks_noted
 from kernel_app_plugins.local.times import with_times_in_digits
 from kernel_app_plugins.local.written_calls import ProseOnly, as_text_only, defused, with_calls_read
 
@@ -28,7 +29,10 @@ class ConstrainedModel:
     def as_sent(self, request: ModelRequest) -> ModelRequest:
         """What the server is asked."""
         tools = () if request.tool_choice == "none" else request.tools
-        settings, messages = dict(request.settings), [defused(message) for message in request.messages]
+        settings, messages = (
+            dict(request.settings),
+            [defused(message) for message in with_thanks_noted(request).messages],
+        )
         if any(tool.days for tool in request.tools):
             messages = [with_times_in_digits(message) for message in messages]
         # The server takes "required" as a hint, and a model may then write prose without end.

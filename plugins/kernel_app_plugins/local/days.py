@@ -13,6 +13,7 @@ from datetime import date
 from kernel_app import Call, ModelReply, ModelRequest, ToolError, ToolSpec
 from kernel_app_plugins.dates.phrases import day_named
 from kernel_app_plugins.dates.spans import resolve_days
+from kernel_app_plugins.local.times import names_a_time
 
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W\u2e80-\u9fff]+")
@@ -30,9 +31,12 @@ def held_to_days(request: ModelRequest) -> tuple[Sequence[ToolSpec], int]:
     """
     messages, marked = request.messages, {tool.name: tool for tool in request.tools if tool.days}
     turn = messages[max((at for at, it in enumerate(messages) if it.from_user), default=len(messages)) :]
-    if not (marked and turn and (named := _days_named(turn[0].text))):
+    if not (marked and turn):
         return request.tools, 0
     calls = [call for message in turn for call in message.calls]
+    if not (named := _days_named(turn[0].text)):
+        # Told to move an event to two o'clock, a model may only say that it has.
+        return request.tools, int(not calls and names_a_time(turn[0].text))
     if calls:
         seen = [period for call in calls for period in _periods_in(call)]
         if any(call.name not in marked for call in calls):  # Such as the clock, which takes no day and means today.

@@ -33,7 +33,7 @@ For each function call, return a json object with function name and arguments wi
 </tool_call>"""
 _LANGUAGES = {
     "[ぁ-ヿ]": "名前は原文のままにして、特に指示がなければ日本語で答えてください。",
-    "[一-鿿]": "名字保持原文。若未另行指定，用中文回答。",  # Traditional and simplified write these alike.
+    "[一-鿿]": "名字保持原文。Unless told otherwise, reply in Chinese: 用{}中文回答。",
     r"[^\W\x00-\x7f]": "Unless told otherwise, reply in the user's language.",
 }
 """The reminder for a request with such letters. A title that is translated cannot be found by the next call."""
@@ -134,7 +134,9 @@ def _conversation(messages: Sequence[Message]) -> Iterator[Message]:
 
 def _reminder(request: str, first_line: str) -> list[str]:
     """Results are mostly in English, and a small model goes on in the language that it read last."""
-    language = [line for letters, line in _LANGUAGES.items() if re.search(letters, request)][:1]
+    # GB 2312 lacks most traditional characters, and a model that is told only "Chinese" writes simplified ones.
+    script = "繁體" if any(not it.encode("gb2312", "ignore") for it in re.findall("[一-鿿]", request)) else ""
+    language = [line.format(script) for letters, line in _LANGUAGES.items() if re.search(letters, request)][:1]
     return [*language, first_line] if any(it.isalpha() and not it.isascii() for it in first_line) else language
 
 

@@ -114,6 +114,13 @@ async def test_a_request_that_names_no_day_forces_and_holds_nothing(ask, scripte
     assert not got.forced and "enum" not in got.grammar
 
 
+@pytest.mark.parametrize("text", ["Make it 2pm.", "Move it to 14:30", "改到下午兩點。"])
+async def test_a_request_that_names_a_time_starts_with_a_call(ask, scripted, text):
+    scripted.play(written("Friday"), "Done.")
+    before, after = [await ask([Message("user", text), *rest], [MARKED]) for rest in ([], exchange("Moved"))]
+    assert (before.forced, after.forced, "enum" in before.grammar) == (True, False, False)
+
+
 async def test_once_a_day_is_looked_up_the_model_may_answer_or_follow_a_date_in_the_result(ask, scripted):
     scripted.play("Rain.")
     got = await ask([QUESTION, *exchange({"dry_again": "2030-01-07"})], [MARKED])
@@ -163,6 +170,7 @@ def test_the_mark_reaches_the_service_and_not_the_server(scripted):
     ("text", "ending"),
     [
         ("明天呢？", "用中文回答。"),
+        ("還有嗎？", "用繁體中文回答。"),
         ("明日は？", "日本語で答えてください。"),
         ("Et après?", "the user's language."),
         ("And tomorrow’s?", "</tool_response>"),
@@ -186,6 +194,13 @@ async def test_a_time_in_chinese_or_japanese_is_given_in_digits_too(ask, scripte
     scripted.play("好。")
     await ask([Message("user", text)], [MARKED])
     assert scripted.requests[0].last.endswith(shown)
+
+
+@pytest.mark.parametrize(("text", "noted"), [("好的，謝謝！", True), ("謝謝，那週五呢？", False), ("找謝經理", False)])
+async def test_the_model_is_told_how_to_answer_thanks_only_when_it_is_thanked(ask, scripted, text, noted):
+    scripted.play("好。")
+    await ask([Message("user", text)])
+    assert ("不客氣" in scripted.requests[0].last) == noted
 
 
 async def test_after_an_error_the_model_is_asked_to_correct_its_call(ask, scripted):
