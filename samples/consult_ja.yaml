@@ -13,7 +13,7 @@ agents:
     hand_back: false
   CloudEngineer:
     description: Cloud Run、BigQuery、GKE など Google Cloud の技術的な質問に答えます。
-    instructions: あなたは Google Cloud のエンジニアです。箇条書きは使わず、使うべきサービスや対策を一文か二文で答えてください。
+    instructions: あなたは Google Cloud のエンジニアです。箇条書きは使わず、使うべき Google Cloud のサービスや対策を一文か二文で答えてください。
     hand_back: false
   Generalist:
     description: あいさつ、お礼、日常の質問、一般知識など、営業とクラウド以外の話題に答えます。

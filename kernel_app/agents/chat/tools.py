@@ -80,7 +80,7 @@ class ChatTools:
             approve = list(agent.approve)
             if behavior and not behavior.auto_invoke_kernel_functions:
                 approve += [label_of(*it) for it in tools]  # The host asked that nothing run on the model's word.
-            controls = [("", transfer_tool(agent, targets))] if targets else []
+            controls = [("", transfer_tool(agent.name, targets))] if targets else []
             controls += [("", Tool.from_function(exit_loop))] if exits else []
             controls += [("", Tool.from_function(ask_user))] if agent.ask_user else []
             if len({label_of(*it) for it in tools}) > agent.max_tools:

@@ -92,8 +92,8 @@ class _Holder(Selection):
         return Forecast(question.service, holder.sub_agents, distance=1) if question else None
 
 
-def transfer_tool(agent: Agent, targets: Sequence[Agent]) -> Tool:
-    only_back = all(any(sub is agent for sub in target.sub_agents) for target in targets)
+def transfer_tool(owner: str, targets: Sequence[Agent]) -> Tool:
+    only_back = all(any(sub.name == owner for sub in target.sub_agents) for target in targets)
     listing = "\n".join(line for target in targets for line in _introduction(target))
     name = {"type": "string", "enum": [target.name for target in targets]}
     return Tool.from_schema(

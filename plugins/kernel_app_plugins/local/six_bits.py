@@ -13,7 +13,7 @@ def quantized(rows: NDArray[np.float32]) -> NDArray[np.uint8]:
     """The bytes of each row, whose length must be a multiple of `BLOCK`."""
     groups = rows.reshape(-1, 16, 16)
     # A signed range has one more step below zero than above it, so the value of the greatest size is put there.
-    wanted = _extreme(groups) / -32
+    wanted = _extreme(groups) / np.float32(-32)
     unit = (_extreme(wanted) / -128).astype("<f2")
     scales = _steps(wanted, unit.astype("f4"), 128)
     levels = _steps(groups, scales * unit.astype("f4")[:, None], 32)

@@ -75,8 +75,9 @@ def _described(job: Job, url: str) -> dict[str, object]:
 
 def _serve(job: Job) -> tuple[Any, str]:
     """The server, and the folder where it saves prefixes."""
-    # Spinning threads starve the host, and each other, when cores are few.
+    # Threads that spin for long starve the host, and each other, when cores are few. A short spin saves a tenth.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         with needs_extra("local", "it"):
@@ -93,6 +94,7 @@ def _serve(job: Job) -> tuple[Any, str]:
     os.umask(0o077)
     folder = "" if job.embedding else prefix_folder()
     params = _configure(xllamacpp.CommonParams(), job, path, folder)
+    params.fit_params = len(xllamacpp.get_device_info()) > 1  # It takes a second, and only serves a GPU.
     if cores := core_limit():
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = cores
     with tempfile.TemporaryFile() as log:

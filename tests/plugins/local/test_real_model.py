@@ -60,7 +60,7 @@ async def test_a_function_is_called_as_often_as_it_fits():
     tools, service = [ToolSpec("Weather-Get", "Get the weather in a city.", city)], LocalChatService()
     try:
         called = await service.complete(ModelRequest([Message("user", "What is the weather in Oslo and Rome?")], tools))
-        answered = await service.complete(ModelRequest([Message("user", "Write a haiku about cats.")], tools))
+        answered = await service.complete(ModelRequest([Message("user", "Tell me a joke.")], tools))
     finally:
         await service.aclose()
     assert [json.loads(call.arguments) for call in called.calls] == [{"city": "Oslo"}, {"city": "Rome"}]
