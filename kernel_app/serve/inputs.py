@@ -1,27 +1,15 @@
-"""What a remote caller may send with a message, by whichever protocol."""
+"""What a remote caller may send with a message, by whichever protocol. It needs no `serve` extra, as MCP does not."""
 
-from base64 import b64decode
 from collections.abc import Mapping
 from typing import Any
 
 from kernel_app.errors import ConfigError, unknown
-from kernel_app.files import File
 from kernel_app.log.state import APP
-from kernel_app.serve.refusals import Refusal
 from kernel_app.team.team import Team
-from kernel_app.values import well_formed
 
 
 def examples_for(team: Team) -> list[str]:
     return [example for agent in team.agents.values() for example in agent.examples[:2]]
-
-
-def decoded_file(name: str, data: str, media_type: str, param: str) -> File:
-    try:
-        content = b64decode("".join(data.split()), validate=True)
-    except ValueError:
-        raise Refusal(400, "invalid_value", f"{param}: a file's data must be base64.", param) from None
-    return File(well_formed(name), content, media_type)
 
 
 def inputs_of(team: Team) -> list[str]:

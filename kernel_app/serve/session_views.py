@@ -14,11 +14,11 @@ from kernel_app.log.runs import said_in
 from kernel_app.log.session_files import files_in
 from kernel_app.messages import Message
 from kernel_app.serve.caller import WaitingCall
-from kernel_app.serve.inputs import decoded_file
 from kernel_app.serve.live import LiveTurn
 from kernel_app.serve.openai.chat_request import ImageUrl
 from kernel_app.serve.outcomes import exhausted_in, public_failure
 from kernel_app.serve.service import Service
+from kernel_app.serve.uploads import decoded_file
 from kernel_app.session.session import Session
 from kernel_app.sk.contents import to_content
 from kernel_app.store.sql import SessionInfo

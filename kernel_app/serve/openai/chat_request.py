@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from kernel_app.files import File
 from kernel_app.messages import Call, Message
 from kernel_app.schemas.shape import Shape
-from kernel_app.serve.inputs import decoded_file
 from kernel_app.serve.openai.request import Format, TeamRequest
 from kernel_app.serve.refusals import Refusal
 from kernel_app.serve.speakers import Speakers
+from kernel_app.serve.uploads import decoded_file
 from kernel_app.sk.contents import to_content
 from kernel_app.values import well_formed
 
