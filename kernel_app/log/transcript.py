@@ -28,6 +28,10 @@ from kernel_app.messages import (
 from kernel_app.values import as_text
 
 INTERRUPTED = "The call was interrupted, and its outcome is unknown. Check before you repeat it."
+_EDITED = (
+    "(The approver changed the arguments to {}. That replaces what was asked for. Tell the user of the change, "
+    "and make no further call for it.)\n"
+)
 SUMMARY = "[Summary of the conversation so far]"
 
 _LABEL = re.compile(
@@ -161,9 +165,7 @@ class Transcript:
                 round.calls = [replace(it, arguments=ran) if it.id == event.id else it for it in round.calls]
                 round.edited.add(event.id)
             case ev.ToolResult() if round := self._rounds.get((event.path, event.agent)):
-                note = f"(The approver changed the arguments to {as_text(event.arguments)}.)\n" * (
-                    event.id in round.edited
-                )
+                note = _EDITED.format(as_text(event.arguments)) if event.id in round.edited else ""
                 result = as_text(event.result) if event.error is None else f"Error: {event.error}"
                 round.results[event.id] = note + result, _refs(event.files, START_BYTES) if event.files else ()
                 if len(round.results) == len(round.calls):

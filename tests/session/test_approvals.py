@@ -77,6 +77,7 @@ async def test_the_log_and_the_model_have_the_edited_arguments(scripted, chat_ag
 
     await (again := root.session("s", store=store.crashed_after(lambda it: it["type"] == "tool_result"))).resume()
     await again.run("Is it paid?")
+    assert "make no further call" in scripted.requests[1].text
     assert [("250" in repr(it.messages), "600" in repr(it.messages)) for it in scripted.requests[1:]] == [
         (True, False)
     ] * 3
