@@ -74,13 +74,14 @@ class ModelCall:
             await self._hear(reply.text)
         return reply
 
-    async def _hear(self, piece: str) -> None:
+    def _hear(self, piece: str) -> Awaitable[None]:
         self._pieces.append(piece)
         if self._guardrail is None:
-            await self.on_text(piece)
-        elif not self._decides:  # Only the whole of a decision shows whether it is to be guarded.
-            self._lines = self._lines or Lines(self._guardrail, self.on_text)
-            await self._lines(piece)
+            return self.on_text(piece)
+        if self._decides:  # Only the whole of a decision shows whether it is to be guarded.
+            return ignore(piece)
+        self._lines = self._lines or Lines(self._guardrail, self.on_text)
+        return self._lines(piece)
 
     async def _restart(self) -> None:
         if self._pieces:

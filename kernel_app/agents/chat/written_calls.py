@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,12 +113,12 @@ class Gate:
         self._show, self._toolbox = show, toolbox
         self._held: str | None = ""
 
-    async def __call__(self, text: str) -> None:
-        if self._held is None:
-            await self._show(text)
-            return
-        self._held += text
-        if not (self._held.isspace() or (self._toolbox.specs and may_be_call(self._held, self._toolbox))):
+    def __call__(self, text: str) -> Awaitable[None]:
+        return self._show(text) if self._held is None else self._hold(self._held + text)
+
+    async def _hold(self, held: str) -> None:
+        self._held = held
+        if not (held.isspace() or (self._toolbox.specs and may_be_call(held, self._toolbox))):
             await self.open()
 
     async def open(self) -> None:
