@@ -62,6 +62,7 @@ from .messages import Part as Part
 from .messages import Reasoning as Reasoning
 from .messages import Text as Text
 from .messages import as_lines as as_lines
+from .messages import request_index as request_index
 from .models.alternation import alternating as alternating
 from .models.failures import error_for as error_for
 from .models.failures import is_incomplete as is_incomplete

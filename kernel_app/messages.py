@@ -223,7 +223,7 @@ def marked_text(text: str, incomplete: bool) -> str:
 
 
 def request_index(view: Sequence[Message]) -> int:
-    """Where the user's latest message is."""
+    """Where the user's latest message is, or 0 if there is none."""
     return next((at for at in range(len(view) - 1, -1, -1) if view[at].from_user), 0)
 
 

@@ -6,6 +6,8 @@ from functools import lru_cache
 from kernel_app.events import AgentMessage, Event, ModelCalled, Path, RunEnded, StepStarted
 
 TURN, PASS, BRANCH, CALL = MARKERS = "turn:", "pass:", "branch:", "call:"
+FINISHED = ("completed", "max_iterations")
+"""The reasons with which a run has got to its end, and so has joined all its branches."""
 
 
 @lru_cache(1024)
@@ -20,7 +22,7 @@ def effective_events(run: Sequence[Event]) -> list[Event]:
     A reply that was interrupted counts only if nothing came to replace it, and the run did not get past it.
     """
     end = run[-1] if run else None
-    finished = isinstance(end, RunEnded) and end.reason in ("completed", "max_iterations")
+    finished = isinstance(end, RunEnded) and end.reason in FINISHED
     retried: set[Path] = set()
     kept: list[Event] = []
     for event in reversed(run):

@@ -9,6 +9,7 @@ from typing import Any, cast
 from kernel_app import events as ev
 from kernel_app.errors import SessionChangedError
 from kernel_app.locks import exclusive
+from kernel_app.log.paths import FINISHED
 from kernel_app.log.runs import fold
 from kernel_app.log.session_files import SessionFiles
 from kernel_app.log.shared import SharedStore, copies_in, loaded, writes_in
@@ -19,8 +20,6 @@ from kernel_app.log.tally import Tally
 from kernel_app.log.transcript import Transcript
 
 _ID = attrgetter("id")
-_JOINED = ("completed", "max_iterations")
-"""The reasons with which a run ends only after all its branches have been joined."""
 _WITH_FILES = (ev.FilesAttached, ev.ToolResult, ev.InputGiven)
 
 
@@ -122,7 +121,7 @@ class SessionLog:
         now, erase = time.time(), self._temp if erase_temp else ()
         for seq, event in enumerate(events, self._seq + 1):
             event.session, event.run, event.seq, event.time = self.session, run, seq, now
-        if self._tally and events and type(end := events[-1]) is ev.RunEnded and end.reason not in _JOINED:
+        if self._tally and events and type(end := events[-1]) is ev.RunEnded and end.reason not in FINISHED:
             end.state = self._tally.corrections(self.state.logged)
         if self._named or self._opened_as:
             self._name_user(events)
@@ -185,7 +184,7 @@ class SessionLog:
         for key, value in (end.state or {}).items():
             self._uncorrected.setdefault(key, self.state.logged.get(key))
             self.state.rebase(key, encoded(value))
-        while end.reason in _JOINED and self._uncorrected:
+        while end.reason in FINISHED and self._uncorrected:
             self.state.rebase(*self._uncorrected.popitem())
 
     def _change(self, event: ev.StateChanged, own: bool) -> None:

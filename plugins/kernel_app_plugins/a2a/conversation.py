@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from kernel_app import Event, Message, Run
+from kernel_app import Event, Message, Run, request_index
 
 
 @dataclass(slots=True)
@@ -41,7 +41,7 @@ def news(run: Run, agent: str, before: Briefed) -> tuple[list[Message], Briefed]
         return [_as_history(it, agent) for it in view if it.role != "tool"], now
     start = before.seen
     if _digest(view[:start]) != before.digest:  # A request that was cancelled has left the conversation.
-        start = max((at for at, it in enumerate(view) if it.from_user), default=0)
+        start = request_index(view)
     return [it for it in view[start:] if it.role == "user" and it.name != agent], now
 
 

@@ -6,9 +6,8 @@ A parameter asks for this with `"x-quoted": true` in its schema.
 import json
 import re
 from dataclasses import replace
-from unicodedata import normalize
 
-from kernel_app import Call, ModelReply, ModelRequest
+from kernel_app import Call, ModelReply, ModelRequest, folded
 from kernel_app_plugins.dates.words import normalized
 
 _TIME = re.compile(r"(?<!\d)(\d\d?):\d\d")
@@ -24,12 +23,12 @@ def without_inventions(reply: ModelReply, request: ModelRequest) -> ModelReply:
     marked = {tool.name: set(tool.quoted) - set(tool.parameters.get("required", ())) for tool in request.tools}
     if not any(marked.get(call.name) for call in reply.calls):
         return reply
-    said = _plain("\n".join(message.text for message in request.messages))
+    said = folded("\n".join(message.text for message in request.messages))
 
     def was_said(value: object) -> bool:
         if time := _TIME.search(str(value)):
             return _may_follow(int(time[1]), [it.text for it in request.messages if it.from_user])
-        return all(word in said for word in re.findall(r"\w+", _plain(str(value))))
+        return all(word in said for word in re.findall(r"\w+", folded(str(value))))
 
     def checked(call: Call) -> Call:
         given = json.loads(call.arguments)
@@ -45,7 +44,3 @@ def _may_follow(hour: int, requests: list[str]) -> bool:
     in_digits = " ".join(normalized(word) if word.isalpha() else word for word in set(_WORD.findall(text)))
     numbers = {int(it) % 12 for it in re.findall(r"(?<![\d:])\d\d?(?!\d)", in_digits)}
     return hour % 12 in numbers or bool(_LENGTH.search(text))
-
-
-def _plain(text: str) -> str:
-    return normalize("NFKC", text).casefold()

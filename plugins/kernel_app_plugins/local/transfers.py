@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kernel_app import ModelRequest
+from kernel_app import ModelRequest, request_index
 
 TRANSFER = "transfer_to_agent"
 _HAND_BACK = "Hand back "
@@ -15,7 +15,7 @@ def without_bounce(request: ModelRequest) -> ModelRequest:
     if len(tools) == len(request.tools) or request.tool_choice == "required":
         return request
     messages = request.messages
-    latest = max((at for at, it in enumerate(messages) if it.from_user), default=0)
+    latest = request_index(messages)
     kept_floor = latest > 0 and messages[latest - 1].role == "assistant"
     handed_back = any(call.name == TRANSFER for message in messages[latest:] for call in message.calls)
     return request if kept_floor and not handed_back else replace(request, tools=tools)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
-from kernel_app import Call, Message, ModelError, ModelReply, OnText, ToolSpec
+from kernel_app import Call, Message, ModelError, ModelReply, OnText, ToolSpec, request_index
 from kernel_app_plugins.local.labels import is_labelled, label_of
 from kernel_app_plugins.local.results import readable
 
@@ -115,7 +115,7 @@ def _defuse(text: str) -> str:
 def _conversation(messages: Sequence[Message]) -> Iterator[Message]:
     instructions, request = next((it.text for it in messages if it.role == "system"), ""), ""
     first_line = instructions.partition("\n")[0][:_REMINDER_CHARS]
-    latest = max((at for at, it in enumerate(messages) if it.from_user), default=0)
+    latest = request_index(messages)
     for at, (message, following) in enumerate(zip_longest(messages, messages[1:])):
         request = message.text if message.from_user else request
         if message.answers:
