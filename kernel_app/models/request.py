@@ -29,6 +29,8 @@ class ToolSpec:
     """The parameters that were marked `x-day`. The mark itself is not sent, as some servers refuse unknown keywords."""
     quoted: Sequence[str] = ()
     """The parameters that were marked `x-quoted`, likewise."""
+    hands_back: bool = False
+    """True for a transfer that leads only back to the agent's parent."""
 
 
 @dataclass(frozen=True, slots=True)

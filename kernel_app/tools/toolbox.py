@@ -110,14 +110,14 @@ class Toolbox:
 def _spec(offered: Offered) -> ToolSpec:
     schema = offered.tool.input_schema
     properties = schema.get("properties") or {}
-    marks = ("x-day", "x-quoted")
-    days, quoted = (
+    marks = ("x-day", "x-quoted", "x-hands-back")
+    days, quoted, back = (
         tuple(name for name, it in properties.items() if isinstance(it, dict) and it.get(mark)) for mark in marks
     )
-    if marked := days + quoted:
+    if marked := days + quoted + back:
         unmarked = {name: {key: it for key, it in properties[name].items() if key not in marks} for name in marked}
         schema = {**schema, "properties": {**properties, **unmarked}}
-    return ToolSpec(offered.name, offered.tool.description or "", schema, days, quoted)
+    return ToolSpec(offered.name, offered.tool.description or "", schema, days, quoted, bool(back))
 
 
 def _takes(tool: Tool, argument: str) -> bool:

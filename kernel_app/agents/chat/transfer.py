@@ -96,10 +96,11 @@ def transfer_tool(owner: str, targets: Sequence[Agent]) -> Tool:
     only_back = all(any(sub.name == owner for sub in target.sub_agents) for target in targets)
     listing = "\n".join(line for target in targets for line in _introduction(target))
     name = {"type": "string", "enum": [target.name for target in targets]}
+    mark = {"x-hands-back": True} if only_back else {}
     return Tool.from_schema(
         TRANSFER,
         f"{_HAND_BACK if only_back else _HAND_ON}\n{listing}",
-        {"properties": {"agent_name": name}, "required": ["agent_name"]},
+        {"properties": {"agent_name": {**name, **mark}}, "required": ["agent_name"]},
         _transfer,
         idempotent=True,
         guard_result=False,

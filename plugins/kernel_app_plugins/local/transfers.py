@@ -5,13 +5,11 @@ from dataclasses import replace
 from kernel_app import ModelRequest, request_index
 
 TRANSFER = "transfer_to_agent"
-_HAND_BACK = "Hand back "
-"""How that function's description starts when it leads only to the agent's parent."""
 
 
 def without_bounce(request: ModelRequest) -> ModelRequest:
     """Only an agent that kept the floor from the last request may hand this one back, and only once."""
-    tools = [it for it in request.tools if not (it.name == TRANSFER and it.description.startswith(_HAND_BACK))]
+    tools = [it for it in request.tools if not it.hands_back]
     if len(tools) == len(request.tools) or request.tool_choice == "required":
         return request
     messages = request.messages
